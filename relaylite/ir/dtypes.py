@@ -1,0 +1,38 @@
+"""Element types. A dtype is a string in its canonical spelling, such as "float32"."""
+
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from relaylite.ir.errors import RelayError
+
+FLOAT_DTYPES = ("float16", "float32", "float64")
+INT_DTYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+#: The dtypes that programs can compute with. Others, such as "float32x4", only parse and print.
+RUNNABLE_DTYPES = (*FLOAT_DTYPES, *INT_DTYPES, "bool")
+
+_ALIASES = {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "bool"}
+_SPELLING = re.compile(r"((u?int|b?float)[1-9][0-9]{0,2}|bool)(x[1-9][0-9]{0,4})?")
+
+
+def is_dtype_name(name: str) -> bool:
+    return name in _ALIASES or _SPELLING.fullmatch(name) is not None
+
+
+@cache
+def canonical_dtype(dtype: Any) -> str:
+    """The canonical name of a dtype given as a string, a NumPy dtype or a NumPy scalar class."""
+    name = str(dtype) if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name
+    if not is_dtype_name(name):
+        raise RelayError(f"unknown dtype {name!r}: expected one of {', '.join(RUNNABLE_DTYPES)}")
+    return _ALIASES.get(name, name)
+
+
+def is_float(dtype: str) -> bool:
+    return dtype.startswith(("float", "bfloat"))
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype.startswith(("int", "uint"))

@@ -1,0 +1,22 @@
+"""The node and module methods that need a later layer.
+
+The package's `__init__` fills these in, so that `ir` itself imports nothing above it.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from relaylite.ir.expr import Expr
+    from relaylite.ir.module import IRModule
+    from relaylite.ir.types import Type
+
+#: (node, show_meta_data, annotate) -> text with its header
+astext: Callable[[Any, bool, Callable[[Any], object] | None], str]
+#: node -> text without header or metadata
+to_text: Callable[[Any], str]
+#: Pickling goes through JSON, which keeps sharing and does not recurse.
+save_json: Callable[[Any], str]
+load_json: Callable[[str], Any]
+infer_local: Callable[["Expr"], "Type"]
+import_from_std: Callable[["IRModule", str], None]

@@ -1,0 +1,124 @@
+"""`NDArray`, the tensor that constants hold and executors return.
+
+It wraps one C-ordered NumPy array of a runnable dtype, and never changes its shape or address.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray as NumpyArray
+
+from relaylite.ir.dtypes import RUNNABLE_DTYPES, canonical_dtype
+from relaylite.ir.errors import ArgumentError
+
+Array = NumpyArray[Any]
+
+_DTYPE_NAMES = {np.dtype(name): name for name in RUNNABLE_DTYPES}
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where a tensor lives. Only the CPU, type 1, exists."""
+
+    device_type: int = 1
+    device_id: int = 0
+
+    @property
+    def exist(self) -> bool:
+        return self.device_type == 1
+
+    def sync(self) -> None:
+        """Return at once: a call has finished by the time it returns."""
+
+    def __repr__(self) -> str:
+        return f"cpu({self.device_id})" if self.exist else f"device({self.device_type})"
+
+
+class NDArray:
+    """A tensor. `NDArray(array)` shares the array's memory if its layout allows; `array` copies."""
+
+    __slots__ = ("_array", "dtype", "__weakref__")
+    device = ctx = context = Device()
+
+    def __init__(self, source: Any) -> None:
+        values = np.asarray(source, order="C")
+        if not values.dtype.isnative or not values.flags.aligned:
+            values = values.astype(values.dtype.newbyteorder("="))
+        if values.dtype not in _DTYPE_NAMES:
+            raise ArgumentError(f"expected a tensor of numbers or booleans, got {values.dtype}")
+        self._array: Array = values
+        self.dtype: str = _DTYPE_NAMES[values.dtype]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def data(self) -> Self:
+        return self
+
+    def numpy(self) -> Array:
+        """A copy as a NumPy array. `np.asarray(tensor)` gives a view instead."""
+        return self._array.copy()
+
+    asnumpy = numpy
+
+    def copyfrom(self, source_array: Any) -> Self:
+        values = np.asarray(source_array)
+        if values.shape != self.shape:
+            raise ValueError(f"copyfrom: expected shape {self.shape}, got {values.shape}")
+        self._array[...] = values
+        return self
+
+    def copyto(self, target: "NDArray | Device", mem_scope: object = None) -> "NDArray":
+        return target.copyfrom(self) if isinstance(target, NDArray) else array(self)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
+
+    def __float__(self) -> float:
+        return float(self._array.item())
+
+    def __int__(self) -> int:
+        return int(self._array.item())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NDArray, (self._array,)
+
+    def __str__(self) -> str:
+        return str(self._array)
+
+    def __repr__(self) -> str:
+        return f"<NDArray shape={self.shape}, {self.device}>\n{self._array!r}"
+
+
+def array(
+    arr: Any, device: object = None, mem_scope: object = None, *, ctx: object = None
+) -> NDArray:
+    """A tensor holding a copy of `arr`."""
+    return NDArray(np.array(np.asarray(arr), order="C"))
+
+
+def empty(
+    shape: Any,
+    dtype: Any = "float32",
+    device: object = None,
+    mem_scope: object = None,
+    *,
+    ctx: object = None,
+) -> NDArray:
+    """A tensor to be filled later; it starts as zeros."""
+    return NDArray(np.zeros(shape, canonical_dtype(dtype)))
