@@ -1,9 +1,26 @@
 """What every node of the IR can do: print itself, pickle, and compare by identity."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from relaylite.ir import hooks
+
+T = TypeVar("T", covariant=True)
+
+
+class Items(tuple[T, ...]):
+    """The tuple in a node's field. It also has `same_as`, and can be added to a list."""
+
+    __slots__ = ()
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __add__(self, other: Any) -> Any:
+        return [*self, *other] if isinstance(other, list) else tuple.__add__(self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        return [*other, *self] if isinstance(other, list) else NotImplemented
 
 
 class Node:

@@ -160,7 +160,15 @@ def with_children(
     return copy
 
 
-def post_order(root: Expr) -> list[Expr]:
+def children_and_binders(node: Expr) -> tuple[Expr, ...]:
+    """The children of `node`, each after the variables that `node` binds for it."""
+    if isinstance(node, Match):
+        arms = (part for arm in node.clauses for part in (*pattern_vars(arm.lhs), arm.rhs))
+        return (node.data, *arms)
+    return (*binders(node), *children(node))
+
+
+def post_order(root: Expr, children: Callable[[Expr], Sequence[Expr]] = children) -> list[Expr]:
     """Each distinct node under `root`, children first, left to right."""
     order: list[Expr] = []
     seen = {root}
