@@ -105,9 +105,12 @@ class Op(Expr):
     def has_attr(self, attr_name: str) -> bool:
         return attr_name in self._attributes
 
+    def attr_level(self, attr_name: str) -> int | None:
+        return self._attributes[attr_name][0] if attr_name in self._attributes else None
+
     def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
         """Set an attribute unless it is already set at a higher level."""
-        level = self._attributes[attr_name][0] if attr_name in self._attributes else None
+        level = self.attr_level(attr_name)
         if level == plevel:
             raise RelayError(f"{self.name}: {attr_name} is already registered at level {plevel}")
         if level is None or level < plevel:

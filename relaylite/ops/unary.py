@@ -1,0 +1,257 @@
+"""Elementwise operators of one tensor.
+
+On integers, a real function such as `exp` is computed in float64 and truncated.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+import relaylite.ops as ops
+from relaylite.ir.attrs import REQUIRED, Schema
+from relaylite.ir.dtypes import is_float
+from relaylite.ir.errors import OperandError
+from relaylite.ir.expr import Call, Expr
+from relaylite.ir.tensor import Array
+from relaylite.ir.types import TensorType
+from relaylite.ops import fields
+from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.shapes import same_type, scalar, type_of
+
+#: (dy, y, x) -> dx
+_Derivative = Callable[[Expr, Expr, Expr], Expr]
+
+
+class UnaryBuilder(Protocol):
+    def __call__(self, data: Expr) -> Call: ...
+
+
+def unary(
+    name: str,
+    description: str,
+    reference: Callable[[Array], Any],
+    derivative: _Derivative | None,
+    level: int = 3,
+    type_rule: Callable[[TensorType], TensorType] = same_type,
+) -> UnaryBuilder:
+    """Define an elementwise operator without attributes, and return its builder."""
+    op = defop(
+        name,
+        description,
+        operands="data",
+        level=level,
+        pattern=OpPattern.ELEMWISE,
+        type_rule=type_rule,
+        reference=reference,
+        gradient=(lambda dy, y, x: [derivative(dy, y, x)]) if derivative else None,
+    )
+
+    def build(data: Expr) -> Call:
+        return Call(op, (data,))
+
+    build.__name__ = build.__qualname__ = name.rpartition(".")[2]
+    build.__doc__ = description
+    return build
+
+
+def as_real(x: Array) -> Array:
+    """`x` in a dtype that is good for computing real functions and long sums."""
+    if x.dtype.kind != "f":
+        return x.astype(np.float64)
+    return x.astype(np.float32) if x.dtype == np.float16 else x
+
+
+def _real(
+    name: str, description: str, function: Callable[[Array], Any], derivative: _Derivative
+) -> UnaryBuilder:
+    return unary(name, description, lambda x: function(as_real(x)), derivative, level=1)
+
+
+def _one(x: Expr) -> Expr:
+    return scalar(1, x)
+
+
+def _one_minus_square(x: Expr) -> Expr:
+    return (_one(x) - x) * (_one(x) + x)  # factored, which keeps its digits near 1
+
+
+def _erf(x: Array) -> Any:
+    from scipy.special import erf  # slow to import, and seldom needed
+
+    return erf(x)
+
+
+exp = _real("exp", "The exponential.", np.exp, lambda dy, y, x: dy * y)
+log = _real("log", "The natural logarithm.", np.log, lambda dy, y, x: dy / x)
+log2 = _real(
+    "log2", "The logarithm to base 2.", np.log2, lambda dy, y, x: dy / (x * scalar(math.log(2), x))
+)
+log10 = _real(
+    "log10",
+    "The logarithm to base 10.",
+    np.log10,
+    lambda dy, y, x: dy / (x * scalar(math.log(10), x)),
+)
+sqrt = _real("sqrt", "The square root.", np.sqrt, lambda dy, y, x: dy * scalar(0.5, x) / y)
+rsqrt = _real(
+    "rsqrt",
+    "One over the square root.",
+    lambda x: 1 / np.sqrt(x),
+    lambda dy, y, x: dy * scalar(-0.5, x) * y / x,
+)
+sigmoid = _real(
+    "sigmoid",
+    "The logistic function, 1 / (1 + exp(-x)).",
+    lambda x: 1 / (1 + np.exp(-x)),
+    lambda dy, y, x: dy * (y * (_one(x) - y)),
+)
+erf = _real(
+    "erf",
+    "The error function.",
+    _erf,
+    lambda dy, y, x: dy * scalar(2 / math.sqrt(math.pi), x) * exp(-(x * x)),
+)
+sin = _real("sin", "The sine.", np.sin, lambda dy, y, x: dy * ops.cos(x))
+cos = _real("cos", "The cosine.", np.cos, lambda dy, y, x: dy * -sin(x))
+tan = _real("tan", "The tangent.", np.tan, lambda dy, y, x: dy * (_one(x) + y * y))
+asin = _real(
+    "asin", "The inverse sine.", np.arcsin, lambda dy, y, x: dy / sqrt(_one_minus_square(x))
+)
+acos = _real(
+    "acos", "The inverse cosine.", np.arccos, lambda dy, y, x: -dy / sqrt(_one_minus_square(x))
+)
+atan = _real("atan", "The inverse tangent.", np.arctan, lambda dy, y, x: dy / (_one(x) + x * x))
+sinh = _real("sinh", "The hyperbolic sine.", np.sinh, lambda dy, y, x: dy * ops.cosh(x))
+cosh = _real("cosh", "The hyperbolic cosine.", np.cosh, lambda dy, y, x: dy * sinh(x))
+tanh = _real("tanh", "The hyperbolic tangent.", np.tanh, lambda dy, y, x: dy * (_one(x) - y * y))
+asinh = _real("asinh", "The inverse hyperbolic sine.", np.arcsinh, lambda dy, y, x: dy / cosh(y))
+acosh = _real(
+    "acosh",
+    "The inverse hyperbolic cosine.",
+    np.arccosh,
+    lambda dy, y, x: dy / (sqrt(x - _one(x)) * sqrt(x + _one(x))),
+)
+atanh = _real(
+    "atanh",
+    "The inverse hyperbolic tangent.",
+    np.arctanh,
+    lambda dy, y, x: dy / _one_minus_square(x),
+)
+
+
+def _on_floats(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    return lambda x: function(x) if x.dtype.kind == "f" else x
+
+
+def _round_half_away(x: Array) -> Any:
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+floor = unary("floor", "Round down.", _on_floats(np.floor), None)
+ceil = unary("ceil", "Round up.", _on_floats(np.ceil), None)
+trunc = unary("trunc", "Round toward zero.", _on_floats(np.trunc), None)
+round = unary("round", "Round, with halves away from zero.", _on_floats(_round_half_away), None)
+sign = unary("sign", "-1, 0 or 1.", lambda x: x if x.dtype == bool else np.sign(x), None)
+negative = unary(
+    "negative", "Minus the operand.", lambda x: x if x.dtype == bool else -x, lambda dy, y, x: -dy
+)
+abs = unary(
+    "abs",
+    "The absolute value.",
+    np.abs,
+    lambda dy, y, x: ops.where(x < scalar(0, x), -dy, dy),
+)
+copy = unary("copy", "The operand itself.", np.copy, lambda dy, y, x: dy)
+stop_gradient = unary(
+    "stop_gradient", "The operand itself, as a constant for gradients.", lambda x: x, None, level=10
+)
+
+
+def bits_type(data: TensorType) -> TensorType:
+    if is_float(data.dtype):
+        raise OperandError(f"expected an integer or bool dtype, got {data.dtype}")
+    return data
+
+
+def _bool_type(data: TensorType) -> TensorType:
+    return TensorType(data.shape, "bool")
+
+
+logical_not = unary("logical_not", "Whether it is zero or false.", np.logical_not, None, level=4)
+bitwise_not = unary("bitwise_not", "Flip every bit.", np.invert, None, 4, bits_type)
+isnan = unary("isnan", "Whether it is NaN.", np.isnan, None, type_rule=_bool_type)
+isinf = unary("isinf", "Whether it is infinite.", np.isinf, None, type_rule=_bool_type)
+isfinite = unary("isfinite", "Whether it is finite.", np.isfinite, None, type_rule=_bool_type)
+
+
+def clip(a: Expr, a_min: float, a_max: float) -> Call:
+    """Limit each element to the range from `a_min` to `a_max`."""
+    return _CLIP.call(a, a_min=fields.literal(a_min), a_max=fields.literal(a_max))
+
+
+def _clip(x: Array, *, a_min: float, a_max: float) -> Any:
+    if x.dtype.kind in "iu":
+        limits = np.iinfo(x.dtype)
+        a_min, a_max = (int(min(max(bound, limits.min), limits.max)) for bound in (a_min, a_max))
+    return np.minimum(np.maximum(x, x.dtype.type(a_min)), x.dtype.type(a_max))
+
+
+def _clip_gradient(dy: Expr, y: Expr, x: Expr, **_: float) -> Contributions:
+    return [ops.where(ops.equal(x, y), dy, scalar(0, x))]
+
+
+_CLIP = defop(
+    "clip",
+    "Limit each element to a range.",
+    operands="data",
+    level=3,
+    pattern=OpPattern.ELEMWISE,
+    schema=Schema("relay.attrs.ClipAttrs", a_min=fields.real(), a_max=fields.real()),
+    type_rule=same_type,
+    reference=_clip,
+    gradient=_clip_gradient,
+)
+
+
+def cast(data: Expr, dtype: Any) -> Call:
+    """Convert to another dtype. Floats become integers by truncation."""
+    return _CAST.call(data, dtype=dtype)
+
+
+def _cast_type(data: TensorType, *, dtype: str) -> TensorType:
+    if not dtype:
+        raise OperandError("attribute 'dtype' is required")
+    return TensorType(data.shape, dtype)
+
+
+_CAST = defop(
+    "cast",
+    "Convert to another dtype.",
+    operands="data",
+    level=3,
+    pattern=OpPattern.ELEMWISE,
+    schema=Schema("relay.attrs.CastAttrs", dtype=fields.dtype(REQUIRED)),
+    type_rule=_cast_type,
+    reference=lambda x, dtype: x,  # evaluate converts every result to its typed dtype
+    gradient=lambda dy, y, x, dtype: [cast(dy, type_of(x).dtype)],
+)
+
+
+def cast_like(data: Expr, dtype_like: Expr) -> Call:
+    """Convert to the dtype of another tensor."""
+    return _CAST_LIKE.call(data, dtype_like)
+
+
+_CAST_LIKE = defop(
+    "cast_like",
+    "Convert to the dtype of another tensor.",
+    operands="data dtype_like",
+    level=3,
+    pattern=OpPattern.ELEMWISE,
+    type_rule=lambda data, like: TensorType(data.shape, like.dtype),
+    reference=lambda x, like: x.astype(like.dtype, copy=False),
+    gradient=lambda dy, y, x, like: [cast(dy, type_of(x).dtype), None],
+)
