@@ -171,7 +171,8 @@ class IRModule(Node):
                 f"type {key.name_hint}: expected a TypeData, got {type(value).__name__}"
             )
         else:
-            self.define(key, self._as_function(key, value))
+            function = self._as_function(key, value)
+            self.define(key, function).known_type = function.known_type
 
     def __contains__(self, key: str | GlobalVar | GlobalTypeVar) -> bool:
         return _name(key) in (self._types if isinstance(key, GlobalTypeVar) else self._functions)

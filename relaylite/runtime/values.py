@@ -1,13 +1,18 @@
 """The values that executors take and return, besides tensors.
 
 `ADT` values are immutable, so an executor may keep a checked, flattened form of one with it.
-Comparing, printing and freeing them never recurses, however long a list is.
+Printing, pickling and freeing them never recurses, however long a list is.
 """
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from relaylite.ir.expr import Constructor
+from relaylite.ir.tensor import NDArray
+from relaylite.ir.types import FuncType
+
+#: How many values `repr` shows. Shared values can be exponentially long in full.
+_SHOWN_VALUES = 1000
 
 
 class ADT:
@@ -36,6 +41,12 @@ class ADT:
     def same_as(self, other: object) -> bool:
         return self is other
 
+    def __repr__(self) -> str:
+        return _show(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_records, (_to_records(self),)
+
 
 class ConstructorValue(ADT):
     """A value of an algebraic data type. With `constructor` None, the tag alone names it."""
@@ -55,16 +66,93 @@ class RefValue:
     def __init__(self, value: Any) -> None:
         self.value = value
 
+    def __repr__(self) -> str:
+        return _show(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_records, (_to_records(self),)
+
 
 class Closure:
-    """A function value that a program returned. It can be called, or passed to a program."""
+    """A function value that a program returned. It can be called, or passed to a program.
 
-    __slots__ = ()
+    Each executor has its own subclass, which sets `checked_type`.
+    """
+
+    __slots__ = ("checked_type",)
+    checked_type: FuncType
 
     def __call__(self, *args: Any) -> Any:
         raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "<closure>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a closure cannot be pickled; pickle the function that returned it")
 
 
 def tuple_object(fields: Iterable[Any] | None = None) -> ADT:
     """A tuple value that holds `fields` unchanged."""
     return ADT(0, () if fields is None else fields)
+
+
+def _show(root: ADT | RefValue) -> str:
+    pieces: list[str] = []
+    stack: list[str | tuple[Any]] = [(root,)]  # Text to write, or a value in a one-tuple.
+    budget = _SHOWN_VALUES
+    while stack:
+        item = stack.pop()
+        if isinstance(item, str):
+            pieces.append(item)
+            continue
+        (value,) = item
+        budget -= 1
+        if budget < 0:
+            pieces.append("...")
+        elif isinstance(value, RefValue):
+            stack += ")", (value.value,), "ref("
+        elif isinstance(value, ADT):
+            name = f"<tag {value.tag}>" if value.tag else ""
+            name = value.constructor.name_hint if value.constructor else name
+            stack.append(",)" if not name and len(value) == 1 else ")")
+            for position in reversed(range(len(value))):
+                stack += (value[position],), ", " if position else ""
+            stack.append(f"{name}(")
+        else:
+            pieces.append(str(value) if isinstance(value, NDArray) else repr(value))
+    return "".join(pieces)
+
+
+def _to_records(root: ADT | RefValue) -> list[tuple[Any, ...]]:
+    """The values under `root` as a flat list, root first, in which parts are positions."""
+    values: list[Any] = [root]
+    positions = {id(root): 0}
+
+    def position(value: Any) -> int:
+        if id(value) not in positions:
+            positions[id(value)] = len(values)
+            values.append(value)
+        return positions[id(value)]
+
+    records: list[tuple[Any, ...]] = []
+    for value in values:  # The list grows as it is read.
+        if isinstance(value, ADT):
+            fields = [position(field) for field in value.fields]
+            records.append((type(value), fields, value.tag, value.constructor))
+        elif isinstance(value, RefValue):
+            records.append((type(value), position(value.value)))
+        else:
+            records.append((None, value))
+    return records
+
+
+def _from_records(records: list[tuple[Any, ...]]) -> Any:
+    values = [record[1] if record[0] is None else object.__new__(record[0]) for record in records]
+    for value, (kind, parts, *label) in zip(values, records, strict=True):
+        if label:
+            ADT.__init__(value, label[0], [values[part] for part in parts])
+            value.constructor = label[1]
+        elif kind is not None:
+            value.value = values[parts]
+    return values[0]

@@ -1,0 +1,223 @@
+"""`create_executor`: from an expression to its value, or to a callable that is compiled once.
+
+Setting the environment variable RELAYLITE_EXECUTOR to `reference` makes every kind run on the
+reference evaluator, which tells a fault in a program from one in the VM.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from relaylite.infer import infer_reachable
+from relaylite.infer.diagnostics import Undetermined
+from relaylite.ir.errors import ArgumentError, RelayError
+from relaylite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Var, as_expr
+from relaylite.ir.module import IRModule
+from relaylite.ir.traversal import free_vars, post_order
+from relaylite.ir.type_traversal import type_post_order
+from relaylite.ir.types import FuncType, GlobalTypeVar, IncompleteType, TupleType, Type
+from relaylite.runtime.argument_types import argument_types
+from relaylite.runtime.arguments import bind_arguments
+from relaylite.runtime.reference import ReferenceProgram
+
+_KINDS = ("debug", "vm", "graph", "aot", "reference")
+
+
+def create_executor(
+    kind: str = "debug",
+    mod: IRModule | None = None,
+    device: object = None,
+    target: object = "llvm",
+    params: Mapping[str, Any] | None = None,
+    *,
+    ctx: object = None,
+) -> "Executor":
+    """An executor for `mod`. Every kind is the VM, except "reference", the NumPy evaluator.
+
+    `params` gives values, by name, to parameters of `main`, which callers then leave out.
+    """
+    if kind not in _KINDS:
+        raise RelayError(f"unknown executor kind {kind!r}: expected one of {', '.join(_KINDS)}")
+    if isinstance(mod, Expr):
+        mod = IRModule.from_expr(mod)
+    return Executor(kind, IRModule() if mod is None else mod, device or ctx, target, params)
+
+
+class Executor:
+    """Evaluates expressions against a module, which it reads afresh each time and never changes."""
+
+    def __init__(
+        self,
+        kind: str,
+        mod: IRModule,
+        device: object = None,
+        target: object = "llvm",
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.kind = kind
+        self.mod = mod
+        self.device = device
+        self.target = target
+        self.params = dict(params or {})
+
+    def evaluate(
+        self, expr: Expr | str | None = None, binds: Mapping[Var, Any] | None = None
+    ) -> Any:
+        """A callable for a function or a global (by default `main`), else the value of `expr`.
+
+        `binds` gives values to the free variables of `expr`.
+        """
+        if expr is None or isinstance(expr, str):
+            expr = self.mod.get_global_var("main" if expr is None else expr)
+        expr = as_expr(expr)
+        for var, function in self.mod.functions_items():
+            if function is expr:
+                expr = var
+        if isinstance(expr, GlobalVar):
+            is_main = expr.name_hint == "main" and self.params
+            fixed = _by_position(self.mod[expr], self.params) if is_main else {}
+            return CompiledFunction(self.kind, self.mod, expr, fixed)
+        used = free_vars(expr)
+        if unbound := [f"%{var.name_hint}" for var in used if var not in (binds or {})]:
+            names = ", ".join(unbound)
+            raise RelayError(f"the expression has free variables: {names}; give them in binds")
+        fixed = {position: (binds or {})[var] for position, var in enumerate(used)}
+        if not isinstance(expr, Function):
+            return CompiledFunction(self.kind, self.mod, Function(used, expr), fixed)()
+        if used:
+            params = [*used, *expr.params]
+            expr = Function(params, expr.body, expr.ret_type, expr.type_params, expr.attrs)
+        return CompiledFunction(self.kind, self.mod, expr, fixed)
+
+
+def _by_position(function: Function, values: Mapping[str, Any]) -> dict[int, Any]:
+    names = [param.name_hint for param in function.params]
+    for name in values:
+        if names.count(name) > 1:
+            raise ArgumentError(f"params: @main has several parameters called {name!r}")
+    return {position: values[name] for position, name in enumerate(names) if name in values}
+
+
+class CompiledFunction:
+    """A function of a program, callable from Python by position and by keyword. It pickles.
+
+    A monomorphic function is compiled at once. Any other is compiled for each list of argument
+    types that it meets. `fixed` has the arguments, by position, that callers leave out.
+    """
+
+    def __init__(
+        self, kind: str, mod: IRModule, entry: GlobalVar | Function, fixed: Mapping[int, Any]
+    ) -> None:
+        self._kind = kind
+        self._fixed = sorted(fixed.items(), key=lambda item: item[0])
+        self._name = entry.name_hint if isinstance(entry, GlobalVar) else "main"
+        self._instances: dict[tuple[Type, ...], Callable[..., Any]] = {}
+        try:
+            self._entry, self._mod = _inferred(entry, mod)
+        except Undetermined:
+            self._entry, self._mod = entry, mod.clone()
+            if _signature(self._function).is_ground:
+                raise  # The arguments have nothing to add.
+        params = self._function.params
+        self._signature = _signature(self._function)
+        self._visible = Function([p for i, p in enumerate(params) if i not in fixed], entry)
+        self._arity = -1 if fixed else len(params)
+        self._run: Callable[..., Any] = self._run_instance
+        if self._signature.is_ground:
+            self._run = self._compile(self._function, self._mod)
+
+    @property
+    def _function(self) -> Function:
+        return self._mod[self._entry] if isinstance(self._entry, GlobalVar) else self._entry
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values: Sequence[Any] = args
+        if kwargs or len(args) != self._arity:
+            values = self._all_arguments(args, kwargs)
+        try:
+            return self._run(*values)
+        except ArgumentError:
+            if not any(map(_is_code, values)):
+                raise
+        return self._run_with_code(values)
+
+    def _all_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        try:
+            values = bind_arguments(self._visible, args, kwargs)
+        except ArgumentError as error:
+            raise ArgumentError(f"@{self._name}: {error}") from None
+        for position, value in self._fixed:
+            values.insert(position, value)
+        return values
+
+    def _compile(self, function: Function, mod: IRModule) -> Callable[..., Any]:
+        if "reference" in (self._kind, os.environ.get("RELAYLITE_EXECUTOR")):
+            return ReferenceProgram(mod, function, name=self._name)
+        from relaylite.runtime.vm import Program  # Importing Numba takes a second.
+
+        return Program(mod, function, name=self._name)
+
+    def _run_instance(self, *values: Any) -> Any:
+        params = self._function.params
+        places = [f"argument %{param.name_hint} of @{self._name}" for param in params]
+        types = argument_types(self._signature, values, places, self._mod)
+        if types not in self._instances:
+            typed = [Var(param.name_hint, t) for param, t in zip(params, types, strict=True)]
+            caller = Function(typed, Call(self._entry, typed))
+            self._instances[types] = self._compile(*_inferred(caller, self._mod))
+        return self._instances[types](*values)
+
+    def _run_with_code(self, values: Sequence[Any]) -> Any:
+        """Arguments that are expressions become part of a program made for this one call."""
+        operands, binds = [], {}
+        for param, value in zip(self._function.params, values, strict=True):
+            if _is_code(value):
+                operands.append(value)
+            else:
+                operands.append(Var(param.name_hint))
+                binds[operands[-1]] = value
+        return Executor(self._kind, self._mod).evaluate(Call(self._entry, operands), binds)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Everything goes into one module, so that the parts still share their types when loaded.
+        mod = self._mod.clone()
+        entry = self._entry
+        if isinstance(entry, Function):
+            entry = mod.define(mod.unused_name("main"), entry)
+        _add_mentioned_types(mod)
+        return _unpickle, (self._kind, mod, entry.name_hint, dict(self._fixed))
+
+
+def _unpickle(kind: str, mod: IRModule, name: str, fixed: Mapping[int, Any]) -> CompiledFunction:
+    return CompiledFunction(kind, mod, mod.get_global_var(name), fixed)
+
+
+def _inferred(entry: Any, mod: IRModule) -> tuple[Any, IRModule]:
+    """`entry` typed, and a private module of the typed globals that it reaches."""
+    typed, functions = infer_reachable(entry, mod)
+    private = IRModule(None, mod.type_definitions)
+    for name, function in functions.items():
+        private.define(name, function)
+    return typed, private
+
+
+def _signature(function: Function) -> FuncType:
+    """The types of the parameters, as far as they are written. The result plays no part."""
+    params = [param.type_annotation or IncompleteType() for param in function.params]
+    return FuncType(params, TupleType(()), function.type_params)
+
+
+def _is_code(value: Any) -> bool:
+    return isinstance(value, Expr) and not isinstance(value, Constant)
+
+
+def _add_mentioned_types(mod: IRModule) -> None:
+    nodes = [node for function in mod.functions.values() for node in post_order(function)]
+    types = [node.known_type for node in nodes if node.known_type is not None]
+    while types:
+        parts = type_post_order(TupleType(types))
+        types = []
+        for header in parts:
+            if isinstance(header, GlobalTypeVar) and header.definition and header not in mod:
+                mod[header] = header.definition
+                types += [t for maker in header.definition.constructors for t in maker.inputs]
