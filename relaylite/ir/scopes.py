@@ -19,10 +19,16 @@ class Scope:
             if parent.depth - above.depth == above.depth - above._skip.depth:
                 self._skip = above._skip
 
+    def ancestor(self, depth: int) -> "Scope":
+        """The enclosing scope at `depth`."""
+        scope = self
+        while scope.depth > depth:
+            scope = scope._skip if scope._skip.depth >= depth else scope.parent
+        return scope
+
     def common_ancestor(self, other: "Scope") -> "Scope":
         deep, shallow = (self, other) if self.depth >= other.depth else (other, self)
-        while deep.depth > shallow.depth:
-            deep = deep._skip if deep._skip.depth >= shallow.depth else deep.parent
+        deep = deep.ancestor(shallow.depth)
         while deep is not shallow:
             if deep._skip is shallow._skip:
                 deep, shallow = deep.parent, shallow.parent
