@@ -1,1 +1,48 @@
-"""The passes layer."""
+"""The pass manager and the passes. Each pass is a plain function, wrapped under its Relay name."""
+
+from relaylite.passes.a_normal_form import ToANormalForm, to_a_normal_form
+from relaylite.passes.context import PassContext
+from relaylite.passes.dead_code import DeadCodeElimination, eliminate_dead_code
+from relaylite.passes.instruments import (
+    PassInfo,
+    PassInstrument,
+    PassTimingInstrument,
+    pass_instrument,
+)
+from relaylite.passes.manager import (
+    FunctionPass,
+    InferType,
+    ModulePass,
+    Pass,
+    PrintIR,
+    Sequential,
+    function_pass,
+    module_pass,
+    pass_named,
+    register_pass,
+)
+from relaylite.passes.partial_eval import PartialEvaluate, partial_evaluate
+
+__all__ = [
+    "DeadCodeElimination",
+    "FunctionPass",
+    "InferType",
+    "ModulePass",
+    "PartialEvaluate",
+    "Pass",
+    "PassContext",
+    "PassInfo",
+    "PassInstrument",
+    "PassTimingInstrument",
+    "PrintIR",
+    "Sequential",
+    "ToANormalForm",
+    "eliminate_dead_code",
+    "function_pass",
+    "module_pass",
+    "partial_evaluate",
+    "pass_instrument",
+    "pass_named",
+    "register_pass",
+    "to_a_normal_form",
+]
