@@ -1,0 +1,139 @@
+"""Marks off what each `annotation.checkpoint` recomputes, before A-normal form hides it.
+
+Note [Checkpoints]
+`checkpoint(e)` becomes a call of the marked function `fn () { e }`, which the reverse transforms
+call a second time on the way back. The scoping rule for shared nodes does the rest: what is
+let-bound, or also used outside `e`, is computed outside the function and so is kept. An inner
+checkpoint is kept too, or a chain of n checkpoints would take n * n steps. An `e` that may have
+an effect must run once, so it is left unmarked.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeGuard
+
+from relaylite.ir.expr import (
+    Call,
+    Constructor,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    Let,
+    Match,
+    RefRead,
+    RefWrite,
+    Var,
+)
+from relaylite.ir.op import Op
+from relaylite.ir.traversal import ATOMS, binders, children, post_order, rewrite
+from relaylite.ir.type_traversal import type_post_order
+from relaylite.ir.types import FuncType, TensorType
+from relaylite.passes.autodiff.forms import fields_of_type, tuple_leaves
+
+_MARK = "Recompute"
+
+
+def is_recomputed(function: Function) -> bool:
+    return _MARK in function.attrs
+
+
+def isolate_checkpoints(
+    entry: Function, entry_nodes: Sequence[Expr], reached: dict[str, Function]
+) -> tuple[Function, dict[str, Function]]:
+    """The same typed functions without the operator. See Note [Checkpoints]."""
+    nodes = {name: post_order(function) for name, function in reached.items()}
+    everything = [*entry_nodes, *(node for listed in nodes.values() for node in listed)]
+    if not any(map(_is_checkpoint, everything)):
+        return entry, reached
+    # A function that comes from outside may do anything.
+    bound = {var for node in everything for var in binders(node)}.difference(entry.params)
+    outside = [node for node in entry_nodes if isinstance(node, Var) and node not in bound]
+    anywhere = any(map(_is_effect, everything)) or any(map(_holds_function, outside))
+    isolator = _Isolator(nodes, anywhere)
+    return isolator.isolate(entry), {name: isolator.isolate(f) for name, f in reached.items()}
+
+
+def _is_checkpoint(node: Expr) -> TypeGuard[Call]:
+    return (
+        isinstance(node, Call)
+        and isinstance(node.op, Op)
+        and node.op.name == "annotation.checkpoint"
+    )
+
+
+def _is_effect(node: Expr) -> bool:
+    return isinstance(node, RefRead | RefWrite) or (isinstance(node, Op) and node.is_stateful)
+
+
+def _holds_function(var: Var) -> bool:
+    return any(isinstance(part, FuncType) for part in type_post_order(var.checked_type))
+
+
+class _Isolator:
+    def __init__(self, global_nodes: dict[str, list[Expr]], effects_anywhere: bool) -> None:
+        self.global_nodes = global_nodes
+        self.effects_anywhere = effects_anywhere
+        self.checkpoints: set[Expr] = set()
+
+    def isolate(self, function: Function) -> Function:
+        isolated = rewrite(function, self.replace)
+        assert isinstance(isolated, Function)
+        return isolated
+
+    def replace(self, old: Expr, new: Expr) -> Expr:
+        new.known_type = result = old.known_type
+        if not _is_checkpoint(new):
+            return new
+        assert result is not None
+        body = new.args[0]
+        region, inner = self.region(body)
+        tensors = all(isinstance(t, TensorType) for t in tuple_leaves(result, fields_of_type))
+        if isinstance(body, ATOMS) or not tensors or self.may_have_effect(region):
+            return body
+        function = Function([], body, result, attrs={_MARK: 1})
+        function.known_type = FuncType([], result)
+        marked: Expr = Call(function, [])
+        marked.known_type = result
+        for kept in reversed(inner):
+            name = Var("kept")
+            marked = Let(name, kept, marked)
+            name.known_type, marked.known_type = kept.known_type, result
+        self.checkpoints.add(marked)
+        return marked
+
+    def region(self, body: Expr) -> tuple[list[Expr], list[Expr]]:
+        """The nodes of `body`, and the inner checkpoints at which the search stopped."""
+        nodes: list[Expr] = []
+        inner: list[Expr] = []
+        seen, stack = set(), [body]
+        while stack:
+            node = stack.pop()
+            if node in seen:
+                continue
+            seen.add(node)
+            if node in self.checkpoints:
+                inner.append(node)
+            elif isinstance(node, Let | Function | If | Match):
+                nodes += post_order(node)  # Nothing can be moved out from under these.
+            else:
+                nodes.append(node)
+                stack.extend(reversed(children(node)))
+        return nodes, inner
+
+    def may_have_effect(self, region: Iterable[Expr]) -> bool:
+        if not self.effects_anywhere:
+            return False
+        stack, opened = list(region), set()
+        while stack:
+            node = stack.pop()
+            if _is_effect(node):
+                return True
+            if isinstance(node, Call) and not isinstance(node.op, _KNOWN_CALLEES):
+                return True
+            if isinstance(node, GlobalVar) and node.name_hint not in opened:
+                opened.add(node.name_hint)
+                stack += self.global_nodes[node.name_hint]
+        return False
+
+
+_KNOWN_CALLEES = (Op, Constructor, GlobalVar, Function)

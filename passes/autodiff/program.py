@@ -1,0 +1,167 @@
+"""What every transform starts from: the entry and the globals that it reaches, typed and in
+A-normal form, with the parameters to differentiate picked out."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex
+
+from relaylite.infer import infer_reachable
+from relaylite.infer.diagnostics import describe
+from relaylite.ir.anf import normalize_function
+from relaylite.ir.errors import RelayError
+from relaylite.ir.expr import Expr, Function, GlobalVar, Var
+from relaylite.ir.module import IRModule
+from relaylite.ir.traversal import binders, post_order
+from relaylite.ir.type_traversal import field_types, type_post_order
+from relaylite.ir.types import FuncType, RefType, TensorType, Type, TypeVar, definition_of
+from relaylite.passes.autodiff.checkpoints import isolate_checkpoints
+from relaylite.passes.autodiff.forms import header_of, part_types
+
+#: Parameters, each given as a variable, a position or a name.
+Selection = Iterable[Var | SupportsIndex | str] | Var | SupportsIndex | str
+
+
+def type_of(node: Expr) -> Type:
+    return node.known_type or node.checked_type
+
+
+def place_of(node: Expr) -> str:
+    """Where `node` was written, as the start of a message."""
+    if node.span is not None:
+        return f"{node.span}: "
+    return f"{node.origin[0]}:{node.origin[1]}: " if node.origin else ""
+
+
+class Program:
+    """`inputs` are the entry's parameters followed by its free variables, and `outer` the
+    variables that stand for them in the output. `wrt` holds positions."""
+
+    def __init__(self, transform: str, func: Expr, mod: IRModule | None, wrt: Selection | None):
+        self.transform = transform
+        self.mod = mod
+        self.source = source = self._definition(func)
+        typed, reached = infer_reachable(source, mod)
+        nodes = post_order(typed)
+        if mod is None:
+            for node in nodes:
+                if isinstance(node, GlobalVar):
+                    raise self.refusal(f"the function uses @{node.name_hint}: pass its module")
+        self.entry, self.globals = _normalized(typed, nodes, reached)
+        self.result_type = type_of(self.entry.body) if typed.ret_type is None else typed.ret_type
+        self.params = [
+            old if old.type_annotation is new.type_annotation else new
+            for old, new in zip(source.params, typed.params, strict=True)
+        ]
+        free = _free_among(nodes)
+        originals = {var.vid: var for var in _free_among(post_order(source))} if free else {}
+        self.inputs = [*self.entry.params, *free]
+        self.outer = [*self.params, *(originals[var.vid] for var in free)]
+        self.wrt = self._positions(wrt)
+        for position in self.wrt:
+            self._require_data(self.params[position])
+
+    def refusal(self, message: str, node: Expr | None = None) -> RelayError:
+        return RelayError(f"{place_of(node) if node else ''}{self.transform}: {message}")
+
+    def is_entry(self, name: str) -> bool:
+        """Whether the caller is likely to store the output under this global's name."""
+        return name == "main" or (
+            self.mod is not None and name in self.mod and self.mod[name] is self.source
+        )
+
+    def function(self, extra_params: Sequence[Var], body: Expr, result: Type) -> Function:
+        """The output. It declares its result type only if the source did."""
+        declared = None if self.source.ret_type is None else result
+        return Function([*self.params, *extra_params], body, declared, self.entry.type_params)
+
+    def _definition(self, func: Expr) -> Function:
+        if isinstance(func, GlobalVar):
+            if self.mod is None:
+                raise self.refusal(f"@{func.name_hint} is a global: pass its module")
+            return self.mod[func]
+        if not isinstance(func, Function):
+            raise self.refusal(f"expected a function or a global, got {type(func).__name__}")
+        return func
+
+    def _positions(self, wrt: Selection | None) -> list[int]:
+        if wrt is None:
+            return list(range(len(self.params)))
+        chosen = wrt if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
+        positions = [self._position(choice) for choice in chosen]
+        if len(set(positions)) < len(positions):
+            twice = next(position for position in positions if positions.count(position) > 1)
+            raise self.refusal(f"wrt lists %{self.params[twice].name_hint} twice")
+        return positions
+
+    def _position(self, choice: Any) -> int:
+        everywhere = range(len(self.params))
+        if isinstance(choice, Var):
+            shown = f"%{choice.name_hint}"
+            found = [n for n in everywhere if self.source.params[n].vid is choice.vid]
+        elif isinstance(choice, str):
+            shown = repr(choice)
+            found = [n for n in everywhere if self.params[n].name_hint == choice]
+        elif isinstance(choice, SupportsIndex) and not isinstance(choice, bool):
+            index = operator.index(choice)
+            shown = f"position {index}"
+            found = [everywhere[index]] if -len(everywhere) <= index < len(everywhere) else []
+        else:
+            raise self.refusal(f"wrt: expected parameters, positions or names, got {choice!r}")
+        if len(found) > 1:
+            raise self.refusal(f"wrt: {len(found)} parameters are called {shown}: use a position")
+        if not found:
+            listed = ", ".join(f"%{param.name_hint}" for param in self.params)
+            raise self.refusal(f"wrt: expected one of the parameters ({listed}), got {shown}")
+        return found[0]
+
+    def _require_data(self, param: Var) -> None:
+        assert param.type_annotation is not None
+        for part in type_post_order(param.type_annotation):
+            for kind, what in _NO_DERIVATIVE:
+                if isinstance(part, kind):
+                    raise self.refusal(
+                        f"parameter %{param.name_hint} of type {describe(param.type_annotation)} "
+                        f"holds {what}, which has no derivative: leave it out of wrt",
+                        param,
+                    )
+
+    def require_tensor(self, result: Type, role: str = "the result") -> None:
+        if not _holds_tensor(result):
+            raise self.refusal(f"{role} has no tensor to seed: its type is {describe(result)}")
+
+
+_NO_DERIVATIVE = (
+    (FuncType, "a function"),
+    (RefType, "a reference"),
+    (TypeVar, "a value of any type"),
+)
+
+
+def _free_among(nodes: Sequence[Expr]) -> list[Var]:
+    bound = {var for node in nodes for var in binders(node)}
+    return [node for node in nodes if isinstance(node, Var) and node not in bound]
+
+
+def _normalized(
+    entry: Function, nodes: Sequence[Expr], reached: dict[str, Function]
+) -> tuple[Function, dict[str, Function]]:
+    entry, reached = isolate_checkpoints(entry, nodes, reached)
+    return normalize_function(entry), {
+        name: normalize_function(function) for name, function in reached.items()
+    }
+
+
+def _holds_tensor(root: Type) -> bool:
+    stack, opened = [root], set()
+    while stack:
+        top = stack.pop()
+        if isinstance(top, TensorType):
+            return True
+        if not isinstance(top, FuncType | RefType):
+            stack.extend(part_types(top))
+        header = header_of(top)
+        if header is not None and header not in opened:
+            opened.add(header)
+            for constructor in definition_of(header).constructors:
+                stack.extend(field_types(constructor, top))
+    return False
