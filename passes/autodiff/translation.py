@@ -34,7 +34,7 @@ from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task, run
 from relaylite.ir.type_traversal import substitute_type
-from relaylite.ir.types import FuncType, TupleType, Type, TypeVar
+from relaylite.ir.types import FuncType, TensorType, TupleType, Type, TypeVar
 from relaylite.passes.autodiff.activity import Activity, Body, Operation
 from relaylite.passes.autodiff.forms import Form, Leaf, fields_of_form, fold, tuple_leaves
 from relaylite.passes.autodiff.rules import unshared
@@ -158,7 +158,7 @@ class Translation(ABC):
         def fits(value: Value, target: Form | None) -> bool:
             if not isinstance(value, Held):
                 return False
-            if not (isinstance(value.form, Leaf) or isinstance(value.form.type, TupleType)):
+            if not isinstance(value.form.type, TensorType | TupleType):
                 return True
             return represent(value.form) is (represent(target) if target else value.form.type)
 
