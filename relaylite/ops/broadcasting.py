@@ -9,9 +9,10 @@ from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
-from relaylite.ops.creation import INIT_ATTRS, shaped_call, sizes_in
+from relaylite.ops.creation import INIT_ATTRS, shaped_call
 from relaylite.ops.reductions import total
 from relaylite.ops.registry import OpPattern, defop
+from relaylite.ops.shapes import sizes_in
 
 
 def broadcast_to(data: Expr, shape: Any) -> Call:

@@ -16,6 +16,7 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
 from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.shapes import sizes_in
 from relaylite.ops.unary import unary
 
 INIT_ATTRS = Schema("relay.attrs.InitOpAttrs", shape=fields.dims(), dtype=fields.dtype())
@@ -26,11 +27,6 @@ def shaped_call(name: str, *operands: Expr, shape: Any, **attributes: Any) -> Ca
     if fields.is_dynamic(shape):
         return Op.get(f"dyn.{name}").call(*operands, shape, **attributes)
     return Op.get(name).call(*operands, shape=shape, **attributes)
-
-
-def sizes_in(shape: Array) -> Any:
-    """The shape that an operand spells out."""
-    return shapes.given_shape(tuple(shape.reshape(-1).tolist()))
 
 
 def zeros(shape: Any, dtype: Any = "float32") -> Call:
@@ -145,7 +141,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = "float32
 def _known_bound(value: Any) -> Any:
     if isinstance(value, Expr) and not isinstance(value, Constant):
         return None
-    return np.asarray(value).astype(np.result_type(np.asarray(value), np.int8)).item()
+    return np.asarray(value).item() + 0  # the sum refuses anything but a number
 
 
 def _arange_length(start: float, stop: float, step: float) -> int:
@@ -158,8 +154,7 @@ def _arange_length(start: float, stop: float, step: float) -> int:
 
 def _arange_type(*bounds: TensorType, start: Any, stop: Any, step: Any, dtype: str) -> TensorType:
     for name, bound in zip(("start", "stop", "step"), bounds, strict=True):
-        if shapes.differ(shapes.size_of(bound.shape), 1):
-            raise OperandError(f"{name}: expected a scalar, got shape {shapes.show(bound.shape)}")
+        shapes.check_single(bound, name)
     length = ANY if None in (start, stop, step) else _arange_length(start, stop, step)
     return TensorType((length,), dtype or "float32")
 
@@ -215,7 +210,7 @@ def _one_hot_type(
 def _dyn_one_hot_type(
     indices: TensorType, on: TensorType, off: TensorType, size: TensorType, **attributes: Any
 ) -> TensorType:
-    shapes.check_integer(size, "depth")
+    shapes.check_count(size, "depth")
     return _one_hot_type(indices, on, off, **{**attributes, "depth": ANY})
 
 

@@ -105,7 +105,7 @@ def integer_or_integers() -> Field:
 
 
 def integer_rows() -> Field:
-    return boxed(REQUIRED, _each(_each(_int)), "a list of lists of integers")
+    return boxed((), _each(_each(_int)), "a list of lists of integers")
 
 
 def dims() -> Field:

@@ -15,6 +15,7 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import fields, shapes
 from relaylite.ops.fields import Ints
+from relaylite.ops.lookup import positions
 from relaylite.ops.registry import Contributions, defop
 from relaylite.ops.shapes import with_dim
 
@@ -224,8 +225,7 @@ def _tile_gradient(dy: Expr, y: Expr, x: Expr, reps: Ints) -> Contributions:
 
 
 def _dyn_tile_gradient(dy: Expr, y: Expr, x: Expr, counts: Expr, **_: Any) -> Contributions:
-    positions = ops.reshape_like(ops.arange(ops.ndarray_size(x, "int64"), dtype="int64"), x)
-    return [ops.take_backward(dy, x, tile(positions, counts)), None]
+    return [ops.take_backward(dy, x, tile(positions(x), counts)), None]
 
 
 _TILE_ATTRS = Schema("relay.attrs.TileAttrs", reps=fields.integers(fields.UNSET))

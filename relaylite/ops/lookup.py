@@ -1,10 +1,17 @@
-"""`take`, which looks up slices by index, and `take_backward`, which adds them back."""
+"""`take`, which looks up slices by index, and `take_backward`, which adds them back.
+
+Note [Gradients by position]
+An operator that only moves elements can be applied to `positions(x)` in place of `x`. The result
+says where each element came from, so `take_backward` of it is the operator's gradient, and is
+right for repeated elements and for shapes that are known only at run time.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
+import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
@@ -37,6 +44,11 @@ def take_backward(
 ) -> Call:
     """Zeros shaped like `data`, plus each slice of `dy` at the place that `take` reads."""
     return _TAKE_BACKWARD.call(dy, data, indices, batch_dims=batch_dims, axis=axis, mode=mode)
+
+
+def positions(x: Expr) -> Call:
+    """A tensor shaped like `x` that numbers its elements. See Note [Gradients by position]."""
+    return ops.reshape_like(ops.arange(ops.ndarray_size(x, "int64"), dtype="int64"), x)
 
 
 def _batch_rank(batch_dims: int, index_rank: int) -> int:

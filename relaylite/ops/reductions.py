@@ -128,16 +128,17 @@ def share_of_each(x: Expr, axes: Ints, fewer: int = 0) -> Expr:
     return ops.cast(one / (ops.prod(sizes) - deducted), data.dtype)
 
 
-def _extreme(function: np.ufunc, lowest: bool) -> Callable[..., Any]:
-    def reference(x: Array, axis: Ints, keepdims: bool) -> Any:
-        start: Any = -np.inf if lowest else np.inf
-        if x.dtype == bool:
-            start = not lowest
-        elif x.dtype.kind != "f":
-            start = np.iinfo(x.dtype).min if lowest else np.iinfo(x.dtype).max
-        return function.reduce(x, axis, keepdims=keepdims, initial=start)
+def extreme_value(dtype: Any, lowest: bool) -> Any:
+    """The lowest or the highest value of a dtype."""
+    if dtype.kind == "b":
+        return not lowest
+    if dtype.kind == "f":
+        return -np.inf if lowest else np.inf
+    return np.iinfo(dtype).min if lowest else np.iinfo(dtype).max
 
-    return reference
+
+def _extreme(function: np.ufunc, lowest: bool) -> Callable[..., Any]:
+    return lambda x, **rest: function.reduce(x, initial=extreme_value(x.dtype, lowest), **rest)
 
 
 def _extreme_derivative(dy: Expr, y: Expr, x: Expr, axes: Ints) -> Expr:
@@ -146,22 +147,29 @@ def _extreme_derivative(dy: Expr, y: Expr, x: Expr, axes: Ints) -> Expr:
     return ops.where(chosen, dy / ties, scalar(0, x))
 
 
-def _prod_derivative(dy: Expr, y: Expr, x: Expr, axes: Ints) -> Expr:
-    # Each element needs the product of the others, and y / x fails at a zero. So the zeros are
-    # set apart. A lone other zero stays in as a factor, which keeps second derivatives right.
+def product_of_others(
+    x: Expr, group_sum: Callable[[Expr], Expr], group_product: Callable[[Expr], Expr]
+) -> Expr:
+    """For each element of `x`, the product of the others in its group.
+
+    Dividing the whole product by the element fails at a zero, so zeros are set apart. A lone
+    other zero stays in as a factor, which keeps second derivatives right.
+    """
     zero, one = scalar(0, x), scalar(1, x)
     is_zero = ops.equal(x, zero)
+    marks, zeros = ops.cast(is_zero, "int32"), ops.where(is_zero, x, zero)
     non_zeros = ops.where(is_zero, one, x)
+    other_zeros = group_sum(marks) - marks
+    lone_zero = ops.where(ops.equal(other_zeros, const(1)), group_sum(zeros) - zeros, zero)
+    return group_product(non_zeros) / non_zeros * ops.where(other_zeros, lone_zero, one)
 
-    def others_sum(values: Expr) -> Expr:
-        return ops.sum(values, axes, keepdims=True) - values
 
-    other_zeros = others_sum(ops.cast(is_zero, "int32"))
-    lone_zero = ops.where(
-        ops.equal(other_zeros, const(1)), others_sum(ops.where(is_zero, x, zero)), zero
+def _prod_derivative(dy: Expr, y: Expr, x: Expr, axes: Ints) -> Expr:
+    return dy * product_of_others(
+        x,
+        lambda values: ops.sum(values, axes, keepdims=True),
+        lambda values: ops.prod(values, axes, keepdims=True),
     )
-    others = ops.prod(non_zeros, axes, keepdims=True) / non_zeros
-    return dy * others * ops.where(other_zeros, lone_zero, one)
 
 
 def peak(x: Array, axis: Any) -> Any:

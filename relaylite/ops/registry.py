@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -154,6 +154,14 @@ def result_type(op: Op, operand_types: Sequence[Type], attrs: Attrs | None = Non
     if not isinstance(result, Type):
         raise OperandError(f"its type rule returned {result!r}: expected a type")
     return result
+
+
+def typed(call: Call) -> Call:
+    """`call`, holding its type, for a gradient rule that needs the shape of what it has built."""
+    call.known_type = result_type(
+        cast(Op, call.op), [operand.checked_type for operand in call.args], call.attrs
+    )
+    return call
 
 
 def evaluate(op: Op, operands: Sequence[Any], attrs: Attrs | None = None) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from relaylite.ir.attrs import Schema
-from relaylite.ir.dims import Dim, Shape, is_static
+from relaylite.ir.dims import ANY, Dim, Shape, is_static
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
 from relaylite.ir.tensor import Array
@@ -129,7 +129,7 @@ _DYN_RESHAPE = defop(
     schema=_RESHAPE_ATTRS,
     type_rule=lambda data, sizes, **_: TensorType(shapes.dynamic_shape(sizes), data.dtype),
     reference=lambda x, sizes, newshape, allowzero: x.reshape(
-        _reshaped(x.shape, tuple(sizes.reshape(-1).tolist()), allowzero)
+        _reshaped(x.shape, shapes.integers_in(sizes), allowzero)
     ),
     gradient=reshape_gradient,
 )
@@ -179,8 +179,10 @@ _RESHAPE_LIKE = defop(
 )
 
 
-def expand_dims(data: Expr, axis: int, num_newaxis: int = 1) -> Call:
+def expand_dims(data: Expr, axis: Any, num_newaxis: int = 1) -> Call:
     """Insert axes of size 1 at `axis`; -1 puts them last."""
+    if fields.is_dynamic(axis):
+        return _DYN_EXPAND_DIMS.call(data, axis, num_newaxis=num_newaxis)
     return _EXPAND_DIMS.call(data, axis=fields.literal(axis), num_newaxis=num_newaxis)
 
 
@@ -205,8 +207,27 @@ _EXPAND_DIMS = defop(
 )
 
 
+def _dyn_expanded_type(data: TensorType, axis: TensorType, num_newaxis: int) -> TensorType:
+    shapes.check_count(axis, "axis")
+    return TensorType([ANY for _ in _expanded(data.shape, 0, num_newaxis)], data.dtype)
+
+
+_DYN_EXPAND_DIMS = defop(
+    "dyn.expand_dims",
+    "Insert axes of size 1 at a computed place.",
+    operands="data axis",
+    level=3,
+    schema=Schema("relay.attrs.DynExpandDimsAttrs", num_newaxis=fields.integer(1)),
+    type_rule=_dyn_expanded_type,
+    reference=lambda x, axis, num_newaxis: x.reshape(_expanded(x.shape, axis.item(), num_newaxis)),
+    gradient=reshape_gradient,
+)
+
+
 def squeeze(data: Expr, axis: Any = None) -> Call:
     """Remove the given axes, which must have size 1, or by default all such axes."""
+    if fields.is_dynamic(axis):
+        return _DYN_SQUEEZE.call(data, axis)
     return _SQUEEZE.call(data, axis=axis)
 
 
@@ -230,6 +251,23 @@ _SQUEEZE = defop(
     schema=Schema("relay.attrs.SqueezeAttrs", axis=fields.integers(None)),
     type_rule=lambda data, axis: TensorType(_squeezed(data.shape, axis), data.dtype),
     reference=lambda x, axis: x.reshape(_squeezed(x.shape, axis)),
+    gradient=reshape_gradient,
+)
+
+
+def _dyn_squeezed_type(data: TensorType, axes: TensorType) -> TensorType:
+    count = len(shapes.dynamic_shape(axes, "axis"))
+    shapes.check_rank(data, count, "data", or_more=True)
+    return TensorType([ANY for _ in data.shape[count:]], data.dtype)
+
+
+_DYN_SQUEEZE = defop(
+    "dyn.squeeze",
+    "Remove computed axes of size 1.",
+    operands="data axis",
+    level=3,
+    type_rule=_dyn_squeezed_type,
+    reference=lambda x, axes: x.reshape(_squeezed(x.shape, shapes.integers_in(axes))),
     gradient=reshape_gradient,
 )
 

@@ -12,6 +12,7 @@ from relaylite.ir.dims import ANY, Dim, Shape
 from relaylite.ir.dtypes import is_integer
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Constant, Expr, const
+from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 
 _MAX_RANK = 32
@@ -84,6 +85,16 @@ def check_rank(operand: TensorType, rank: int, name: str, *, or_more: bool = Fal
         raise OperandError(f"{name}: expected rank {expected}, got shape {show(operand.shape)}")
 
 
+def check_single(operand: TensorType, name: str) -> None:
+    if differ(size_of(operand.shape), 1):
+        raise OperandError(f"{name}: expected a single value, got shape {show(operand.shape)}")
+
+
+def check_count(operand: TensorType, name: str) -> None:
+    check_integer(operand, name)
+    check_single(operand, name)
+
+
 def check_at_least(lowest: int, values: Iterable[Dim], name: str) -> None:
     for value in values:
         if isinstance(value, int) and value < lowest:
@@ -124,17 +135,34 @@ def given_shape(shape: Shape | None) -> Shape:
     return shape
 
 
-def dynamic_shape(sizes: TensorType) -> Shape:
+def dynamic_shape(sizes: TensorType, name: str = "shape") -> Shape:
     """The shape that an operand will spell out at run time, of which only the rank is known."""
-    check_integer(sizes, "shape")
+    check_integer(sizes, name)
     length = sizes.shape[0] if sizes.shape else 1
     if len(sizes.shape) > 1 or not isinstance(length, int):
-        raise OperandError(f"shape: expected a vector of known length, got {show(sizes.shape)}")
+        raise OperandError(f"{name}: expected a vector of known length, got {show(sizes.shape)}")
     return (ANY,) * checked_rank(length)
+
+
+def integers_in(vector: Array) -> tuple[int, ...]:
+    return tuple(vector.reshape(-1).tolist())
+
+
+def sizes_in(vector: Array) -> tuple[int, ...]:
+    """The shape that an operand spells out."""
+    sizes = integers_in(vector)
+    check_at_least(0, sizes, "shape")
+    return sizes
 
 
 def same_type(data: TensorType, /, **_: Any) -> TensorType:
     """The type rule of an operator whose result is like its one operand."""
+    return data
+
+
+def same_type_along(data: TensorType, axis: int, **_: Any) -> TensorType:
+    """`same_type`, for an operator that works along an axis."""
+    axis_index(axis, len(data.shape))
     return data
 
 

@@ -53,11 +53,6 @@ def log_softmax(data: Expr, axis: int = -1) -> Call:
     return _LOG_SOFTMAX.call(data, axis=axis)
 
 
-def _softmax_type(data: TensorType, axis: int) -> TensorType:
-    shapes.axis_index(axis, len(data.shape))
-    return data
-
-
 def _shifted(x: Array, axis: int) -> Any:
     x = as_real(x)
     return x - peak(x, axis)
@@ -81,7 +76,7 @@ _SOFTMAX = defop(
     level=1,
     pattern=OpPattern.OUT_ELEMWISE_FUSABLE,
     schema=_SOFTMAX_ATTRS,
-    type_rule=_softmax_type,
+    type_rule=shapes.same_type_along,
     reference=_softmax,
     gradient=lambda dy, y, x, axis: [(dy - ops.sum(dy * y, axis, keepdims=True)) * y],
 )
@@ -92,7 +87,7 @@ _LOG_SOFTMAX = defop(
     level=1,
     pattern=OpPattern.OUT_ELEMWISE_FUSABLE,
     schema=_SOFTMAX_ATTRS,
-    type_rule=_softmax_type,
+    type_rule=shapes.same_type_along,
     reference=_log_softmax,
     gradient=lambda dy, y, x, axis: [dy - ops.sum(dy, axis, keepdims=True) * ops.exp(y)],
 )

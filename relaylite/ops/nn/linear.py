@@ -12,7 +12,7 @@ from relaylite.ir.expr import Call, Expr
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
-from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.registry import Contributions, OpPattern, defop, typed
 from relaylite.ops.reshaping import reshape_gradient
 from relaylite.ops.shapes import rank_of, type_of
 
@@ -33,7 +33,7 @@ def bilinear(rule: Callable[..., Sequence[Expr]]) -> Callable[..., Contributions
 
     def gradient(dy: Expr, y: Expr, *operands: Expr, out_dtype: str, **rest: Any) -> Contributions:
         dtype = type_of(y).dtype
-        widened = [x if type_of(x).dtype == dtype else _typed_cast(x, dtype) for x in operands]
+        widened = [x if type_of(x).dtype == dtype else typed(ops.cast(x, dtype)) for x in operands]
         contributions = rule(dy, y, *widened, **rest)
         return [
             dx if type_of(x).dtype == dtype else ops.cast_like(dx, x)
@@ -41,12 +41,6 @@ def bilinear(rule: Callable[..., Sequence[Expr]]) -> Callable[..., Contributions
         ]
 
     return gradient
-
-
-def _typed_cast(x: Expr, dtype: str) -> Expr:
-    converted = ops.cast(x, dtype)
-    converted.known_type = TensorType(type_of(x).shape, dtype)
-    return converted
 
 
 def dense(data: Expr, weight: Expr, units: int | None = None, out_dtype: Any = "") -> Call:
@@ -248,6 +242,12 @@ def along_axis(vector: Array, axis: int, rank: int) -> Array:
     return vector.reshape(len(vector), *[1] * (rank - 1 - axis % rank))
 
 
+def sum_per_channel(values: Expr, axis: int, rank: int) -> Expr:
+    """The sum over every axis but one."""
+    others = [other for other in range(rank) if other != axis % rank]
+    return ops.sum(values, others) if others else values
+
+
 def _bias_add_type(data: TensorType, bias: TensorType, axis: int) -> TensorType:
     shapes.same_dtype(data, bias)
     shapes.same_shape(channel_type(data, axis).shape, bias.shape, "bias")
@@ -264,10 +264,7 @@ _BIAS_ADD = defop(
     type_rule=_bias_add_type,
     operand_rule=channel_vectors,
     reference=lambda x, bias, axis: x + along_axis(bias, axis, x.ndim),
-    gradient=lambda dy, y, x, bias, axis: [
-        dy,
-        ops.sum(dy, [other for other in range(rank_of(x)) if other != axis % rank_of(x)]),
-    ],
+    gradient=lambda dy, y, x, bias, axis: [dy, sum_per_channel(dy, axis, rank_of(x))],
 )
 
 
