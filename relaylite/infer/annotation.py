@@ -1,9 +1,21 @@
 """Builds the typed copy of an expression once its checker's unknowns are solved."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from relaylite.infer.checker import Checker
-from relaylite.ir.expr import Call, Constant, Expr, Function, Let, Var
+from relaylite.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Let,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    TupleGetItem,
+    Var,
+)
 from relaylite.ir.traversal import binders, children, with_children
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import FuncType, IncompleteType, TupleType, Type, TypeCall
@@ -42,33 +54,45 @@ def _data_arguments(checker: Checker, types: Iterable[Type]) -> set[Type]:
 def annotate(checker: Checker) -> Expr:
     """New nodes that hold their types, with the sharing and the places of the old."""
     resolve, type_args = checker.solver.resolve, checker.type_args
-    copies: dict[Expr, Expr] = {}
-    copy_of = copies.get
+    copies = _Copies()
     copy: Expr
     for node, t in checker.types.items():
         if not t.is_ground:
             t = resolve(t)
+        # The commonest nodes come first, and are built directly.
         if isinstance(node, Var):
             copy = Var(node.vid, t)
         elif isinstance(node, Let):
-            value, body = node.value, node.body
-            var = copies[node.var]
-            assert isinstance(var, Var)
-            copy = Let(var, copy_of(value, value), copy_of(body, body))
+            copy = Let(copies[node.var], copies[node.value], copies[node.body])
         elif isinstance(node, Call):
             chosen = [arg if arg.is_ground else resolve(arg) for arg in type_args.get(node, ())]
-            args = map(copy_of, node.args, node.args)
-            copy = Call(copy_of(node.op, node.op), args, node.attrs, chosen)
+            copy = Call(copies[node.op], [copies[arg] for arg in node.args], node.attrs, chosen)
+        elif isinstance(node, TupleGetItem):
+            copy = TupleGetItem(copies[node.tuple_value], node.index)
+        elif isinstance(node, RefRead):
+            copy = RefRead(copies[node.ref])
+        elif isinstance(node, RefWrite):
+            copy = RefWrite(copies[node.ref], copies[node.value])
+        elif isinstance(node, RefCreate):
+            copy = RefCreate(copies[node.value])
+        elif isinstance(node, Function):
+            assert isinstance(t, FuncType)
+            params = [copies[param] for param in node.params]
+            copy = Function(params, copies[node.body], t.ret_type, node.type_params, node.attrs)
         elif isinstance(node, Constant):
             copy = Constant(node.data)
         else:
-            parts = [copy_of(part, part) for part in children(node)]
-            variables = [var for old in binders(node) if isinstance(var := copies[old], Var)]
-            if isinstance(node, Function):
-                assert isinstance(t, FuncType)
-                copy = Function(variables, parts[0], t.ret_type, node.type_params, node.attrs)
-            else:
-                copy = with_children(node, parts, variables)
+            parts = [copies[part] for part in children(node)]
+            copy = with_children(node, parts, [copies[var] for var in binders(node)])
         copy.span, copy.origin, copy.known_type = node.span, node.origin, t
         copies[node] = copy
-    return copy_of(checker.unit.root, checker.unit.root)
+    root: Expr = copies[checker.unit.root]
+    return root
+
+
+class _Copies(dict[Expr, Any]):
+    """Operators, globals and constructors are their own copies."""
+
+    def __missing__(self, node: Expr) -> Expr:
+        self[node] = node
+        return node

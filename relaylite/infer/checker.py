@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from relaylite import ops
 from relaylite.infer.diagnostics import Undetermined, counted, describe, locate, name_of
 from relaylite.infer.regular import escaped_variable, regularize
 from relaylite.infer.solver import Constraint, Mismatch, Solver
@@ -49,8 +48,11 @@ from relaylite.ir.types import (
     TypeCall,
     definition_of,
 )
+from relaylite.ops import result_type
 
 _BOOL = TensorType((), "bool")
+#: The nodes that bind nothing and evaluate all of their parts.
+_STRICT = (Call, TupleGetItem, RefRead, Tuple, RefWrite, RefCreate)
 
 
 @dataclass(eq=False)
@@ -169,6 +171,8 @@ class Checker:
 
     def _known(self, node: Expr) -> Type | None:
         """The type of an atom or of a node already visited; None for any other."""
+        if type(node) in _STRICT and node not in self.types and not self.unit.trusts_known_types:
+            return None
         if isinstance(node, Var):
             return self._in_scope.get(node) or self._outside_scope(node)
         found = self.types.get(node)
@@ -193,18 +197,18 @@ class Checker:
         return found
 
     def _visit(self, node: Expr) -> Task[Type]:
+        if isinstance(node, _STRICT):
+            return self._strict(node)
         if isinstance(node, Let):
             return self._let(node)
         if isinstance(node, Function):
             return self._function(node)
         if isinstance(node, If):
             return self._if(node)
-        if isinstance(node, Match):
-            return self._match(node)
-        return self._strict(node)
+        assert isinstance(node, Match)
+        return self._match(node)
 
     def _strict(self, node: Expr) -> Task[Type]:
-        """A node that binds nothing and evaluates all of its parts."""
         in_scope, parts = self._in_scope, []
         primitive = isinstance(node, Call) and isinstance(node.op, Op)
         for part in node.args if isinstance(node, Call) and primitive else children(node):
@@ -247,7 +251,8 @@ class Checker:
                     self.expect(node, f"let %{var.name_hint}", declared, t)
             self._bind(var, declared or t)
             if recursive:
-                yield self._visit(value)
+                t = yield self._visit(value)
+                self.types[var] = self._in_scope[var] = declared or t
             node = node.body
         result = self._known(node) or (yield self._visit(node))
         self._unbind([let.var for let in chain])
@@ -273,10 +278,10 @@ class Checker:
         accept = self.deliver if node.ret_type is None else self.expect
         accept(node, "the function's result", signature.ret_type, body)
         self.solver.propagate()
-        if not signature.is_ground:
+        found = self.types[node] = self.solver.resolve(signature)
+        if not found.is_ground:
             self.functions.append(node)
-        self.types[node] = signature
-        return signature
+        return found
 
     def _if(self, node: If) -> Task[Type]:
         condition = self._known(node.cond) or (yield self._visit(node.cond))
@@ -421,7 +426,7 @@ class Checker:
             key, found = (node,), None
         if found is None:
             try:
-                found = self._calls[key] = ops.result_type(op, operands, attrs), (), operands
+                found = self._calls[key] = result_type(op, operands, attrs), (), operands
             except OperandError as refusal:
                 raise self.refusal(node, refusal) from None
         return found[0]

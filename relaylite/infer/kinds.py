@@ -75,8 +75,8 @@ def _check_parts(whole: Type, mod: IRModule | None) -> None:
 
 def _check_application(call: TypeCall, mod: IRModule | None) -> None:
     header, definition = call.func, None
-    if isinstance(header, GlobalTypeVar):
-        definition = header.definition if mod is None else mod[header] if header in mod else None
+    if isinstance(header, GlobalTypeVar) and (mod is None or header in mod):
+        definition = header.definition if mod is None else mod[header]
     if definition is None:
         raise DiagnosticError(f"in {describe(call)}: type {describe(header)} is not defined")
     if len(definition.type_vars) != len(call.args):

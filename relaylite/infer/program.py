@@ -24,7 +24,6 @@ E = TypeVar("E", bound=Expr)
 _inferred: WeakKeyDictionary[Expr, dict[GlobalVar, Type]] = WeakKeyDictionary()
 
 
-@collector_paused()
 def infer_module(mod: IRModule, *, static_joins: bool = False) -> IRModule:
     """A copy of `mod` in which every node holds its type and every binder is annotated.
 
@@ -44,18 +43,20 @@ def infer_expr(expr: E, mod: IRModule | None = None) -> E:
 
     The globals that it reaches are looked up in `mod`, or else in the module that defined them.
     """
-    return infer_reachable(expr, mod)[0]
+    unit = Unit(None, as_expr(expr))
+    _Inference(mod).infer([unit])
+    return cast(E, unit.root)
 
 
-@collector_paused()
 def infer_reachable(expr: E, mod: IRModule | None = None) -> tuple[E, dict[str, Function]]:
     """As `infer_expr`, but also gives the typed globals that `expr` reaches, by name."""
     inference, unit = _Inference(mod), Unit(None, as_expr(expr))
     inference.infer([unit])
+    for name in inference.signatures.keys() - inference.functions.keys():
+        raise locate(f"@{name} is not defined", unit.root, unit.root, None)
     return cast(E, unit.root), inference.functions
 
 
-@collector_paused()
 def infer_local(expr: Expr, mod: IRModule | None = None) -> Type:
     """The type of `expr`, which then holds it. Operands that hold a type are not looked into."""
     expr = as_expr(expr)
@@ -90,6 +91,7 @@ class _Inference:
             self._units[name] = Unit(name, self._mod[name])
         return self._units[name]
 
+    @collector_paused()
     def infer(self, roots: Sequence[Unit]) -> None:
         for group in self._groups(roots):
             for callee in [callee for unit in group for callee in self._callees(unit)]:
@@ -233,14 +235,12 @@ def _globals_in(unit: Unit) -> list[GlobalVar]:
     stack = _untyped_frontier(unit.root) if unit.trusts_known_types else [unit.root]
     while stack:
         node = stack.pop()
-        if not isinstance(node, Var) and node not in seen:
+        if type(node) is not Var and node not in seen:
             seen.add(node)
-            if isinstance(node, Let):
-                stack += node.body, node.value
+            if parts := children(node):
+                stack += parts[::-1]
             elif isinstance(node, GlobalVar):
                 found.append(node)
-            else:
-                stack += children(node)
     return found
 
 

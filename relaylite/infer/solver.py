@@ -88,6 +88,9 @@ class Solver:
         root = self.head(root)
         if root.is_ground or isinstance(root, IncompleteType):
             return root
+        parts = [self.head(part) for part in root.parts]
+        if all(part.is_ground for part in parts):
+            return with_parts(root, parts)
         done: dict[int, Type] = {}
         stack = [root]
         while stack:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relaylite import ops
 from relaylite.infer.diagnostics import counted, describe
 from relaylite.ir.anf import normalize_function
 from relaylite.ir.errors import ArgumentError, ExecutionError, OperandError
@@ -41,6 +40,7 @@ from relaylite.ir.op import Op
 from relaylite.ir.tensor import NDArray
 from relaylite.ir.traversal import Task, binders, children, collector_paused, run
 from relaylite.ir.types import FuncType, TensorType, Type
+from relaylite.ops import evaluate
 from relaylite.runtime.arguments import describe_value, shape_fits
 from relaylite.runtime.boundary import Crossing
 from relaylite.runtime.values import ADT, Closure, ConstructorValue, RefValue, tuple_object
@@ -307,7 +307,7 @@ class _Machine:
     def _operator(self, call: Call, op: Op) -> Any:
         operands = [_to_numpy(self._atom(arg)) for arg in call.args]
         try:
-            return _from_numpy(ops.evaluate(op, operands, call.attrs))
+            return _from_numpy(evaluate(op, operands, call.attrs))
         except (OperandError, ExecutionError) as error:
             prefix = f"{op.name}: "
             raise self._fault(call, prefix + str(error).removeprefix(prefix)) from None
