@@ -1,7 +1,7 @@
 """Unification, and the constraints that wait for an unknown type.
 
 An unknown is an `IncompleteType`. Types are keyed by `id`, which is fast and never confuses two
-polymorphic types that differ in their parameters' names; each table keeps its keys alive.
+polymorphic types that differ in their parameters' names; `_kept` keeps the keys alive.
 
 Note [Sizes known only at run time]
 A static size and `Any` are accepted for each other at any depth: in tuples, in data types, under
@@ -28,6 +28,9 @@ from relaylite.ir.types import (
     Type,
     TypeCall,
 )
+
+#: A type with its solved unknowns replaced, and the unsolved ones that are left in it.
+_Reading = tuple[Type, Sequence[Type]]
 
 
 class Mismatch(Exception):
@@ -56,9 +59,9 @@ class Solver:
     def __init__(self, *, static_joins: bool = False) -> None:
         self._static_joins = static_joins
         self._solutions: dict[int, Type] = {}
-        self._unknowns: dict[int, Type] = {}
         self._invented: dict[int, Type] = {}
-        self._complete: dict[int, Type] = {}
+        self._readings: dict[int, _Reading] = {}
+        self._kept: list[Type] = []
         # These dicts are ordered sets.
         self._pending: dict[Constraint, None] = {}
         self._ready: dict[Constraint, None] = {}
@@ -83,51 +86,35 @@ class Solver:
 
     def resolve(self, root: Type) -> Type:
         """`root` with every solved unknown replaced."""
-        if root.is_ground or id(root) in self._complete:
-            return root
-        root = self.head(root)
-        if root.is_ground or isinstance(root, IncompleteType):
-            return root
-        parts = [self.head(part) for part in root.parts]
-        if all(part.is_ground for part in parts):
-            return with_parts(root, parts)
-        done: dict[int, Type] = {}
-        stack = [root]
-        while stack:
-            top = stack[-1]
-            parts = [self.head(part) for part in top.parts]
-            todo = [
-                part
-                for part in parts
-                if id(part) not in done and part.parts and not self._is_known_complete(part)
-            ]
-            if todo:
-                stack += todo
-                continue
-            parts = [done.get(id(part), part) for part in parts]
-            result = done[id(stack.pop())] = with_parts(top, parts)
-            if all(map(self._is_known_complete, parts)):
-                self._complete[id(result)] = result
-        return done[id(root)]
+        return root if root.is_ground else self._read(root)[0]
 
-    def _is_known_complete(self, t: Type) -> bool:
-        if t.parts:
-            return t.is_ground or id(t) in self._complete
-        return not isinstance(t, IncompleteType)
-
-    def unknowns_in(self, *roots: Type) -> list[Type]:
+    def unknowns_in(self, *roots: Type) -> Sequence[Type]:
         """The unsolved unknowns in `roots`, each once."""
-        found, seen = [], set()
-        resolved = [self.resolve(root) for root in roots if not root.is_ground]
-        stack = resolved[::-1]
-        while stack:
-            top = stack.pop()
-            if id(top) not in seen and not self._is_known_complete(top):
-                seen.add(id(top))
-                stack += top.parts
-                if isinstance(top, IncompleteType):
-                    found.append(top)
+        return _union([self._read(root)[1] for root in roots if not root.is_ground])
+
+    def _read(self, root: Type) -> _Reading:
+        stack = [root]
+        while (found := self._recall(root)) is None:
+            top = self.head(stack[-1])
+            readings = [reading for part in top.parts if (reading := self._recall(part))]
+            if len(readings) < len(top.parts):
+                stack += [part for part in top.parts if self._recall(part) is None]
+                continue
+            stack.pop()
+            resolved = with_parts(top, [reading[0] for reading in readings])
+            unknowns = _union([reading[1] for reading in readings])
+            self._readings[id(top)] = self._readings[id(resolved)] = resolved, unknowns
+            self._kept += top, resolved
         return found
+
+    def _recall(self, t: Type) -> _Reading | None:
+        """A reading holds until one of its unknowns is solved, so deep types are walked once."""
+        if id(t) in self._solutions:
+            t = self.head(t)
+        if t.is_ground or not t.parts:
+            return t, (t,) if isinstance(t, IncompleteType) else ()
+        found = self._readings.get(id(t))
+        return found if found and self._solutions.keys().isdisjoint(map(id, found[1])) else None
 
     # Unifying
 
@@ -139,7 +126,7 @@ class Solver:
         if solution.parts and any(inner is unknown for inner in self.unknowns_in(solution)):
             raise Mismatch("the type would have to contain itself")
         self._solutions[id(unknown)] = solution
-        self._unknowns[id(unknown)] = unknown
+        self._kept.append(unknown)
         self._ready.update(self._waiting.pop(id(unknown), ()))
 
     def unify(self, expected: Type, actual: Type, choices: Collection[int] = ()) -> None:
@@ -312,6 +299,13 @@ class InstanceMismatch(Exception):
 def replace(root: Type, replacements: Mapping[Type, Type]) -> Type:
     """Replace type variables and unknowns alike."""
     return substitute_type(root, replacements)  # type: ignore[arg-type]
+
+
+def _union(lists: list[Sequence[Type]]) -> Sequence[Type]:
+    lists = [unknowns for unknowns in lists if unknowns]
+    if len(lists) == 1:
+        return lists[0]
+    return list({id(unknown): unknown for unknowns in lists for unknown in unknowns}.values())
 
 
 def _paired_parts(first: Type, second: Type) -> list[tuple[Type, Type]]:

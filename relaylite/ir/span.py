@@ -7,7 +7,13 @@ from types import FrameType
 Origin = tuple[str, int]
 
 # These modules build nodes on their caller's behalf; the rest of the package builds its own.
-_BUILDERS = ("relaylite.ir.expr", "relaylite.ir.scope_builder", "relaylite.ops", "relaylite.compat")
+_BUILDERS = (
+    "relaylite.ir.expr",
+    "relaylite.ir.op",
+    "relaylite.ir.scope_builder",
+    "relaylite.ops",
+    "relaylite.compat",
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,70 @@
+import pytest
+
+from relaylite.infer import check_kind
+from relaylite.ir.errors import DiagnosticError
+from relaylite.ir.expr import Constructor
+from relaylite.ir.module import IRModule
+from relaylite.ir.types import (
+    FuncType,
+    GlobalTypeVar,
+    IncompleteType,
+    Kind,
+    RefType,
+    TensorType,
+    TupleType,
+    TypeCall,
+    TypeData,
+    TypeRelation,
+    TypeVar,
+)
+
+TENSOR, A, SHAPE = TensorType((2,)), TypeVar("a"), TypeVar("s", 1)
+RELATION = TypeRelation(None, [TENSOR, A], 1, None)
+BOX = GlobalTypeVar("Box")
+DEFINITION = TypeData(BOX, [A], [Constructor("Box", [A], BOX)])
+MOD = IRModule(None, {BOX: DEFINITION})
+
+
+@pytest.mark.parametrize(
+    ("t", "kind"),
+    [
+        (SHAPE, Kind.ShapeVar),
+        (IncompleteType(2), Kind.BaseType),
+        (BOX, Kind.AdtHandle),
+        (RELATION, Kind.Constraint),
+        (DEFINITION, Kind.TypeData),
+        (TupleType([TENSOR, RefType(BOX(A))]), Kind.Type),
+        (FuncType([A], TENSOR, [A, SHAPE], [RELATION]), Kind.Type),
+    ],
+    ids=range(7),
+)
+def test_kind(t, kind):
+    assert check_kind(t, MOD) == kind
+
+
+@pytest.mark.parametrize(
+    "t",
+    [
+        TupleType([TENSOR, TupleType([SHAPE])]),
+        RefType(SHAPE),
+        FuncType([SHAPE], TENSOR),
+        FuncType([], RELATION),
+        FuncType([], TENSOR, [], [TENSOR]),
+        TypeRelation(None, [SHAPE], 1, None),
+        TypeCall(A, []),
+        BOX(),
+        BOX(SHAPE),
+        GlobalTypeVar("Undefined")(),
+        TypeData(BOX, [], [Constructor("Box", [SHAPE], BOX)]),
+        TypeData(GlobalTypeVar("Other"), [], [Constructor("Box", [], BOX)]),
+    ],
+    ids=range(12),
+)
+def test_ill_kinded(t):
+    with pytest.raises(DiagnosticError):
+        check_kind(t, MOD)
+
+
+def test_the_head_must_be_defined_in_the_given_module():
+    with pytest.raises(DiagnosticError, match="type Box is not defined"):
+        check_kind(BOX(TENSOR), IRModule())
