@@ -147,7 +147,8 @@ class IRModule(Node):
     def _define_type(self, data: TypeData) -> None:
         name = data.header.name_hint
         # A hash of the name, so that every module and every process agrees on the tags.
-        base = (zlib.crc32(name.encode()) % (2 ** (31 - _POSITION_BITS) - 1) + 1) << _POSITION_BITS
+        digest = zlib.crc32(name.encode(errors="replace"))
+        base = (digest % (2 ** (31 - _POSITION_BITS) - 1) + 1) << _POSITION_BITS
         for position, constructor in enumerate(data.constructors):
             constructor.tag = base + position
         data.header.definition = self._types[name] = data
@@ -191,6 +192,9 @@ class IRModule(Node):
     def import_from_std(self, file_to_import: str) -> None:
         """Add a standard library: prelude.rly, nat.rly, gradient.rly or core.rly."""
         hooks.import_from_std(self, file_to_import)
+
+    def after_pass(self) -> None:
+        """Called on the result of each module pass, for subclasses that keep themselves typed."""
 
     # Copies
 
