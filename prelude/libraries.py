@@ -3,8 +3,8 @@
 import threading
 from importlib import resources
 
-from relaylite.formats import parse
-from relaylite.ir.errors import RelayError
+from relaylite.formats import astext, parse
+from relaylite.ir.errors import DiagnosticError, RelayError
 from relaylite.ir.module import IRModule
 
 #: Each library, and the one that it needs.
@@ -32,9 +32,24 @@ def import_from_std(mod: IRModule, name: str) -> None:
     A name that `mod` already defines keeps its definition, so importing twice changes nothing.
     """
     source = library(name)
+    missing = IRModule()
+    _add_missing(source, missing, present=mod)
+    ours = [*source.get_global_type_vars(), *source.get_global_vars()]
+    held = {*mod.get_global_type_vars(), *mod.get_global_vars()}
+    if missing.get_global_vars() and any(item in mod and item not in held for item in ours):
+        # Some names mean the module's own definitions, as they do after loading it from a file.
+        # Reading the rest as text makes it use those.
+        try:
+            missing = parse(astext(missing), name, mod)
+        except DiagnosticError as error:
+            raise RelayError(f"{name} does not fit the module's definitions: {error}") from error
+    _add_missing(missing, mod, present=mod)
+
+
+def _add_missing(source: IRModule, target: IRModule, *, present: IRModule) -> None:
     for header, data in source.type_definitions.items():
-        if header not in mod:
-            mod[header] = data
+        if header not in present:
+            target[header] = data
     for var, function in source.functions_items():
-        if var not in mod:
-            mod.define(var, function)
+        if var not in present:
+            target.define(var, function)

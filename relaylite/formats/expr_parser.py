@@ -78,6 +78,7 @@ class ExprParser:
         self._hidden: list[tuple[str | int, Expr | None]] = []
         self._free: dict[str, Var] = {}
         self._temporaries = 0
+        self._earlier_temporaries: dict[str | int, Expr | None] = {}
 
     # Scopes
 
@@ -98,6 +99,11 @@ class ExprParser:
         while len(self._hidden) > mark:
             key, outer = self._hidden.pop()
             self._visible[key] = outer
+
+    def end_definition(self) -> None:
+        """The next definition may use this one's temporaries, or number its own afresh."""
+        self._earlier_temporaries.update(self._visible)
+        self._visible.clear()
 
     def _local(self) -> Expr:
         name = self.tokens.name_of_variable("local", "a variable")
@@ -225,7 +231,8 @@ class ExprParser:
         if kind == "local":
             return self._local()
         if kind == "temporary":
-            named = self._visible.get(tokens.natural(tokens.take(kind, "%N")[1:]))
+            number = tokens.natural(tokens.take(kind, "%N")[1:])
+            named = self._visible.get(number) or self._earlier_temporaries.get(number)
             if named is None:
                 raise tokens.error(f"{text} is not defined", first)
             return named
@@ -350,7 +357,7 @@ class ExprParser:
                 yield from self.attribute(values)
             elif tokens.kind() == "local" and texts[tokens.at + 1] in (",", ")"):
                 args.append(self._local())  # the common case, without a task
-            elif record := self._stored_record():
+            elif (record := self._stored_record()) is not None:
                 values.update(record.items(), attrs_type_key=record.type_key)
             else:
                 args.append((yield self._expression()))

@@ -13,6 +13,7 @@ from typing import Any
 from relaylite.formats.spelling import (
     write_double,
     write_key,
+    write_name,
     write_scalar,
     write_string,
     write_variable,
@@ -286,7 +287,7 @@ class ExprPrinter:
         if node in self._names:
             return self._names[node]
         if isinstance(node, Op):
-            return write_key(node.name)
+            return write_name(node.name)
         if isinstance(node, Constant):
             text = write_scalar(node.data) or self.types.metadata.reference(node)
             self._names[node] = text + self._comment(node)

@@ -154,6 +154,7 @@ class _Text:
                 if var in self.mod:
                     raise tokens.error(f"@{var.name_hint} is defined twice", first + 1)
                 self.mod.define(var, run(self.exprs.function(first)))
+                self.exprs.end_definition()
             elif tokens.accept("attributes"):
                 values: dict[str, Any] = {}
                 tokens.expect("{")

@@ -59,13 +59,14 @@ def write_key(name: str) -> str:
     return name if _is_word(name) and name != "METADATA" else write_string(name)
 
 
-def write_constructor_name(name: str) -> str:
+def write_name(name: str) -> str:
+    """An operator or a constructor."""
     return name if _is_word(name) and name not in _KEYWORDS else write_string(name)
 
 
 def write_type_name(name: str) -> str:
     reserved = name in _TYPE_WORDS or is_dtype_name(name)
-    return write_string(name) if reserved else write_constructor_name(name)
+    return write_string(name) if reserved else write_name(name)
 
 
 def is_keyword(word: str) -> bool:

@@ -28,24 +28,28 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import children
 from relaylite.ir.type_traversal import type_post_order
-from relaylite.ir.types import FuncType, Type, TypeCall
+from relaylite.ir.types import FuncType, IncompleteType, Type, TypeCall
 
 
-def instantiating_calls(nodes: Iterable[Expr]) -> set[Expr]:
+def instantiating_calls(nodes: Iterable[Expr]) -> set[Call]:
     """The calls that have type arguments. An operator's are only its operands' types."""
     return {n for n in nodes if isinstance(n, Call) and n.type_args and not isinstance(n.op, Op)}
 
 
-def unrecoverable_calls(nodes: Sequence[Expr], mod: IRModule | None) -> set[Expr]:
+def unrecoverable_calls(nodes: Sequence[Expr], mod: IRModule | None) -> set[Call]:
     """Those instantiating calls that inference alone might instantiate differently.
 
     `nodes` are those of one expression, in post-order.
     """
-    calls = instantiating_calls(nodes)
+    calls = {
+        call
+        for call in instantiating_calls(nodes)
+        if not all(isinstance(chosen, IncompleteType) for chosen in call.type_args)
+    }
     if not calls:
         return calls
     firm: set[Expr] = set()
-    doubtful: dict[Expr, tuple[set[Type], Type]] = {}
+    doubtful: dict[Call, tuple[set[Type], Type]] = {}
     for node in nodes:
         if isinstance(node, Call) and node in calls:
             signature = _signature(node.op, mod)
@@ -61,7 +65,7 @@ def unrecoverable_calls(nodes: Sequence[Expr], mod: IRModule | None) -> set[Expr
     expected: set[Expr] = set()
     for node in reversed(nodes):
         expected.update(_expected_children(node, node in expected, firm))
-        if node in doubtful:
+        if isinstance(node, Call) and node in doubtful:
             left, result = doubtful[node]
             if not left or (node in expected and left <= _variables([result])):
                 calls.remove(node)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from relaylite.formats.json_writer import type_key_of
-from relaylite.formats.spelling import write_constructor_name, write_key, write_type_name
+from relaylite.formats.spelling import write_key, write_name, write_type_name
 from relaylite.ir.dims import ANY, Dim, SizeVar
 from relaylite.ir.expr import Constructor
 from relaylite.ir.op import Op
@@ -123,7 +123,7 @@ class TypePrinter:
                 self._constructor_names[name] += 1
             ambiguous = self._constructor_names[name] > 1 or Op.find(name) is not None
             prefix = f"{write_type_name(owner)}::" if ambiguous else ""
-            self._constructors[key] = prefix + write_constructor_name(name)
+            self._constructors[key] = prefix + write_name(name)
         return self._constructors[key]
 
     @contextmanager
