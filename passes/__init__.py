@@ -9,6 +9,7 @@ from relaylite.passes.instruments import (
     PassTimingInstrument,
     pass_instrument,
 )
+from relaylite.passes.lazy_init import LazyGradientInit, lazy_gradient_init
 from relaylite.passes.manager import (
     FunctionPass,
     InferType,
@@ -27,6 +28,7 @@ __all__ = [
     "DeadCodeElimination",
     "FunctionPass",
     "InferType",
+    "LazyGradientInit",
     "ModulePass",
     "PartialEvaluate",
     "Pass",
@@ -39,6 +41,7 @@ __all__ = [
     "ToANormalForm",
     "eliminate_dead_code",
     "function_pass",
+    "lazy_gradient_init",
     "module_pass",
     "partial_evaluate",
     "pass_instrument",

@@ -80,13 +80,16 @@ class FunctionPass(Pass):
     transform_function: FunctionTransform
 
     def _run_pass(self, mod: IRModule, context: PassContext) -> IRModule:
+        return InferType()._run_watched(self._transform_functions(mod, context), context)
+
+    def _transform_functions(self, mod: IRModule, context: PassContext) -> IRModule:
         working = mod.clone()  # the transform may add definitions to the module that it is given
         rewritten = {
             var: _checked(self.transform_function(function, working, context), Function, self.info)
             for var, function in mod.functions_items()
             if is_optimizable(function)
         }
-        return InferType()._run_watched(working.with_functions(rewritten), context)
+        return working.with_functions(rewritten)
 
 
 class Sequential(Pass):
