@@ -135,13 +135,15 @@ class Activity:
         self.data_types: dict[str, DataType] = {}
         self._unvisited: list[Definition] = []
         self._foreign: list[Operation] = []
+        #: The closures being visited that have not yet mentioned themselves.
+        self._unfinished: dict[Var, tuple[FuncType, list[Form]]] = {}
         self._owner: Definition
         self._body = self._owner = self.entry = Body(program.entry)
         self.inputs = [self._fresh(type_of(var)) for var in program.inputs]
         self.entry.forms.update(zip(program.inputs, self.inputs, strict=True))
-        self.output = self._fresh(program.result_type)
         #: The form of the entry's last expression, which flows into `output`.
-        self.returned = run(self._block(program.entry.body, self.output))
+        self.returned = run(self._block(program.entry.body))
+        self.output = self._receiver(self.returned, program.result_type)
         while self._unvisited:
             self._visit(self._unvisited.pop())
         for var, form in zip(program.inputs, self.inputs, strict=True):
@@ -278,9 +280,17 @@ class Activity:
             self._mention_type(header)
         return Form(of, parts)
 
-    def _receiver(self, source: Form) -> Form:
-        """A form that `source` flows into, with leaves of its own."""
-        target = self._fresh(source.type)
+    def _receiver(self, source: Form, of: Type) -> Form:
+        """A form that `source` flows into. It shares the parts that would be joined both ways,
+        which keeps the work linear however deep their types are."""
+
+        def copy(form: Form, fields: list[Form]) -> Form:
+            return self._new_form(form.type, fields) if fields or isinstance(form, Leaf) else form
+
+        if source.type is of:
+            target = fold(source, lambda form: fields_of_form(form) or (), copy)
+        else:
+            target = self._fresh(of)
         self._flow(source, target)
         return target
 
@@ -349,7 +359,9 @@ class Activity:
             self._fields_of(definition)
         elif isinstance(definition, Body):
             self._body = self._owner = definition
-            run(self._function(definition.function, definition.form))
+            function, (*params, result) = definition.function, definition.form.parts
+            definition.forms.update(zip(function.params, params, strict=True))
+            self._flow(run(self._block(function.body)), result)
 
     # Expressions
 
@@ -360,6 +372,9 @@ class Activity:
 
     def _atom(self, atom: Expr) -> Form:
         if isinstance(atom, Var):
+            if atom in self._unfinished:
+                signature, params = self._unfinished.pop(atom)
+                self._declare(atom, Form(signature, [*params, self._fresh(signature.ret_type)]))
             return self._body.casts.get(atom) or self._body.forms[atom]
         if isinstance(atom, GlobalVar):
             return self._mention_global(atom.name_hint).form
@@ -370,45 +385,54 @@ class Activity:
     def _declare(self, var: Var, form: Form) -> None:
         self._body.forms[var] = form
         if form.type != type_of(var):
-            self._body.casts[var] = self._fresh(type_of(var))
-            self._flow(form, self._body.casts[var])
+            self._body.casts[var] = self._receiver(form, type_of(var))
 
-    def _function(self, function: Function, form: Form) -> Task[None]:
-        for param, param_form in zip(function.params, form.parts, strict=False):
-            self._body.forms[param] = param_form
-        yield self._block(function.body, form.parts[-1])
-
-    def _block(self, block: Expr, target: Form) -> Task[Form]:
+    def _block(self, block: Expr) -> Task[Form]:
         node = block
         while isinstance(node, Let):
             var, step = node.var, node.value
-            if isinstance(step, Function | If | Match):
-                form = self._fresh(type_of(step))
-                self._declare(var, form)
-                yield self._nested(step, form)
-                if isinstance(step, Function) and is_recomputed(step):
-                    self._body.recomputed[var] = step
+            if isinstance(step, Function):
+                yield self._closure(var, step)
+            elif isinstance(step, If | Match):
+                self._declare(var, (yield self._branches(step)))
             else:
                 self._declare(var, self._step(step, block))
             node = node.body
-        result = self._atom(node)
-        self._flow(result, target)
-        return result
+        return self._atom(node)
 
-    def _nested(self, step: Function | If | Match, form: Form) -> Task[None]:
-        if isinstance(step, Function):
-            yield self._function(step, form)
-        elif isinstance(step, If):
-            yield self._block(step.true_branch, form)
-            yield self._block(step.false_branch, form)
+    def _closure(self, var: Var, function: Function) -> Task[None]:
+        signature = type_of(function)
+        assert isinstance(signature, FuncType)
+        params = [self._fresh(of) for of in signature.arg_types]
+        self._body.forms.update(zip(function.params, params, strict=True))
+        self._unfinished[var] = signature, params
+        result = yield self._block(function.body)
+        if self._unfinished.pop(var, None):
+            self._declare(
+                var, Form(signature, [*params, self._receiver(result, signature.ret_type)])
+            )
+        else:
+            self._flow(result, self._body.forms[var].parts[-1])
+        if is_recomputed(function):
+            self._body.recomputed[var] = function
+
+    def _branches(self, step: If | Match) -> Task[Form]:
+        if isinstance(step, If):
+            results = [
+                (yield self._block(step.true_branch)),
+                (yield self._block(step.false_branch)),
+            ]
         else:
             data = self._atom(step.data)
-            if isinstance(data, Leaf) or isinstance(data.type, TupleType):
-                data = self._receiver(data)
-            self._body.subjects[step] = data
+            data = self._body.subjects[step] = self._receiver(data, data.type)
+            results = []
             for clause in step.clauses:
                 self._pattern(clause.lhs, data)
-                yield self._block(clause.rhs, form)
+                results.append((yield self._block(clause.rhs)))
+        form = self._receiver(results[0], type_of(step)) if results else self._fresh(type_of(step))
+        for result in results[1:]:
+            self._flow(result, form)
+        return form
 
     def _pattern(self, root: Pattern, data: Form) -> None:
         stack = [(root, data)]
@@ -429,9 +453,8 @@ class Activity:
         if isinstance(step, TupleGetItem):
             return self._atom(step.tuple_value).parts[step.index]
         if isinstance(step, RefCreate):
-            form = self._fresh(type_of(step))
-            self._flow(self._atom(step.value), form.parts[0])
-            return form
+            of = type_of(step)
+            return Form(of, [self._receiver(self._atom(step.value), of.parts[0])])
         if isinstance(step, RefRead):
             return self._atom(step.ref).parts[0]
         if isinstance(step, RefWrite):

@@ -41,15 +41,14 @@ def isolate_checkpoints(
     entry: Function, entry_nodes: Sequence[Expr], reached: dict[str, Function]
 ) -> tuple[Function, dict[str, Function]]:
     """The same typed functions without the operator. See Note [Checkpoints]."""
-    nodes = {name: post_order(function) for name, function in reached.items()}
-    everything = [*entry_nodes, *(node for listed in nodes.values() for node in listed)]
+    everything = [*entry_nodes, *(node for f in reached.values() for node in post_order(f))]
     if not any(map(_is_checkpoint, everything)):
         return entry, reached
     # A function that comes from outside may do anything.
     bound = {var for node in everything for var in binders(node)}.difference(entry.params)
     outside = [node for node in entry_nodes if isinstance(node, Var) and node not in bound]
     anywhere = any(map(_is_effect, everything)) or any(map(_holds_function, outside))
-    isolator = _Isolator(nodes, anywhere)
+    isolator = _Isolator(everything, reached, anywhere)
     return isolator.isolate(entry), {name: isolator.isolate(f) for name, f in reached.items()}
 
 
@@ -70,8 +69,15 @@ def _holds_function(var: Var) -> bool:
 
 
 class _Isolator:
-    def __init__(self, global_nodes: dict[str, list[Expr]], effects_anywhere: bool) -> None:
-        self.global_nodes = global_nodes
+    def __init__(
+        self, nodes: Iterable[Expr], reached: dict[str, Function], effects_anywhere: bool
+    ) -> None:
+        self.globals = reached
+        self.closures: dict[Expr, Function] = {
+            node.var: node.value
+            for node in nodes
+            if isinstance(node, Let) and isinstance(node.value, Function)
+        }
         self.effects_anywhere = effects_anywhere
         self.checkpoints: set[Expr] = set()
 
@@ -128,12 +134,15 @@ class _Isolator:
             node = stack.pop()
             if _is_effect(node):
                 return True
-            if isinstance(node, Call) and not isinstance(node.op, _KNOWN_CALLEES):
+            if not isinstance(node, Call) or isinstance(node.op, Op | Constructor | Function):
+                continue
+            op = node.op
+            callee = (
+                self.globals[op.name_hint] if isinstance(op, GlobalVar) else self.closures.get(op)
+            )
+            if callee is None:
                 return True
-            if isinstance(node, GlobalVar) and node.name_hint not in opened:
-                opened.add(node.name_hint)
-                stack += self.global_nodes[node.name_hint]
+            if callee not in opened:
+                opened.add(callee)
+                stack += post_order(callee)
         return False
-
-
-_KNOWN_CALLEES = (Op, Constructor, GlobalVar, Function)

@@ -99,6 +99,19 @@ def _find_groups(activity: Activity, seeded: Form) -> dict[Operation, Operation]
     return roots
 
 
+def _is_active_checkpoint(body: Body, function: Expr) -> bool:
+    if function not in body.recomputed:
+        return False
+    results = tuple_leaves(body.forms[function].parts[-1], fields_of_form)
+    return any(isinstance(form, Leaf) and form.active for form in results)
+
+
+def _writes_tape(body: Body) -> bool:
+    return any(operation.active for operation in body.operations.values()) or any(
+        _is_active_checkpoint(body, function) for function in body.recomputed
+    )
+
+
 def _box_type(leaf: Leaf) -> Type:
     return TupleType([leaf.type, RefType(leaf.type), *([_FLAG] if leaf.flagged else [])])
 
@@ -122,9 +135,7 @@ class _Reverse(Translation):
     def __init__(self, activity: Activity, roots: dict[Operation, Operation]) -> None:
         super().__init__(activity, Twins(activity, "_grad", _box_type))
         self.roots = roots
-        self.taped = activity.mentioning(
-            body for body in activity.bodies if any(op.active for op in body.operations.values())
-        )
+        self.taped = activity.mentioning(filter(_writes_tape, activity.bodies))
         self._tape = Var("tape")
         self._tape_is_used = False
         self._unfinished: dict[Operation, list[Step]] = {}
@@ -222,10 +233,8 @@ class _Reverse(Translation):
     # Checkpoints
 
     def step(self, var: Var, step: Expr) -> Value:
-        if isinstance(step, Call) and step.op in self.body.recomputed and self.body in self.taped:
-            form = self.body.forms[var]
-            if any(leaf.active for leaf in self.activity.leaves([form])):
-                return self._checkpoint(step.op, form)
+        if isinstance(step, Call) and _is_active_checkpoint(self.body, step.op):
+            return self._checkpoint(step.op, self.body.forms[var])
         return super().step(var, step)
 
     def _checkpoint(self, source: Expr, form: Form) -> Value:

@@ -117,7 +117,9 @@ STRAIGHT = {
         0.4,
     ),
     "static recursion": (
-        """def @power(%x: R, %i: int32) -> R { if (%i >= 4) { 1f64 } else { %x * @power(%x, %i + 1) } }
+        """def @power(%x: R, %i: int32) -> R {
+          if (%i >= 4) { 1f64 } else { %x * @power(%x, %i + 1) }
+        }
         def @main(%x: R) { @power(sin(%x), 0) }""",
         1.1,
     ),
