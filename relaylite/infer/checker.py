@@ -369,7 +369,7 @@ class Checker:
     def _call(self, node: Call, parts: list[Type]) -> Type:
         callee, *args = parts
         if isinstance(callee, IncompleteType):
-            result = self.solver.unknown()
+            result: Type = self.solver.unknown()
             self.expect(node, f"calling {name_of(node.op)}", callee, FuncType(args, result))
             return result
         if not isinstance(callee, FuncType):

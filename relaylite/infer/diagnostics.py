@@ -74,7 +74,7 @@ def describe(root: Type) -> str:
     budget = _SHOWN_PARTS  # It also bounds the depth of this recursion.
 
     def listed(parts: Sequence[Type]) -> str:
-        shown = []
+        shown: list[str] = []
         for part in parts:
             if budget <= 0:
                 return ", ".join([*shown, "..."])

@@ -142,7 +142,8 @@ class _Inference:
 
         def visit(unit: Unit) -> Task[float]:
             start = len(path)
-            lowest = position[unit] = start
+            lowest: float = start
+            position[unit] = start
             path.append(unit)
             for callee in self._callees(unit):
                 reached = position[callee] if callee in position else (yield visit(callee))
@@ -246,7 +247,8 @@ def _globals_in(unit: Unit) -> list[GlobalVar]:
 
 def _untyped_frontier(root: Expr) -> list[Expr]:
     """The globals and binding forms that `root` reaches without passing a typed node."""
-    frontier, seen, stack = [], set(), [root]
+    frontier: list[Expr] = []
+    seen, stack = set(), [root]
     while stack:
         node = stack.pop()
         if node not in seen and (node.known_type is None or isinstance(node, GlobalVar)):

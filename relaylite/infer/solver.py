@@ -29,8 +29,10 @@ from relaylite.ir.types import (
     TypeCall,
 )
 
-#: A type with its solved unknowns replaced, and the unsolved ones that are left in it.
-_Reading = tuple[Type, Sequence[Type]]
+#: A type with its solved unknowns replaced; the unknowns left in it, or None if they are more than
+#: `_FEW`; and how many had been solved at the time.
+_Reading = tuple[Type, tuple[Type, ...] | None, int]
+_FEW = 8
 
 
 class Mismatch(Exception):
@@ -88,9 +90,19 @@ class Solver:
         """`root` with every solved unknown replaced."""
         return root if root.is_ground else self._read(root)[0]
 
-    def unknowns_in(self, *roots: Type) -> Sequence[Type]:
+    def unknowns_in(self, *roots: Type) -> list[Type]:
         """The unsolved unknowns in `roots`, each once."""
-        return _union([self._read(root)[1] for root in roots if not root.is_ground])
+        found: dict[int, Type] = {}
+        seen: set[int] = set()
+        stack = [root for root in reversed(roots) if not root.is_ground]
+        while stack:
+            resolved, unknowns, _ = self._read(stack.pop())
+            if unknowns is not None:
+                found.update((id(unknown), unknown) for unknown in unknowns)
+            elif id(resolved) not in seen:
+                seen.add(id(resolved))
+                stack += resolved.parts
+        return list(found.values())
 
     def _read(self, root: Type) -> _Reading:
         stack = [root]
@@ -102,19 +114,23 @@ class Solver:
                 continue
             stack.pop()
             resolved = with_parts(top, [reading[0] for reading in readings])
-            unknowns = _union([reading[1] for reading in readings])
-            self._readings[id(top)] = self._readings[id(resolved)] = resolved, unknowns
+            reading = resolved, _few_unknowns(readings), len(self._solutions)
+            self._readings[id(top)] = self._readings[id(resolved)] = reading
             self._kept += top, resolved
         return found
 
     def _recall(self, t: Type) -> _Reading | None:
         """A reading holds until one of its unknowns is solved, so deep types are walked once."""
-        if id(t) in self._solutions:
+        solutions = self._solutions
+        if id(t) in solutions:
             t = self.head(t)
         if t.is_ground or not t.parts:
-            return t, (t,) if isinstance(t, IncompleteType) else ()
+            return t, (t,) if isinstance(t, IncompleteType) else (), 0
         found = self._readings.get(id(t))
-        return found if found and self._solutions.keys().isdisjoint(map(id, found[1])) else None
+        if found is None or found[2] == len(solutions):
+            return found
+        unknowns = found[1]
+        return None if unknowns is None or any(id(u) in solutions for u in unknowns) else found
 
     # Unifying
 
@@ -301,11 +317,14 @@ def replace(root: Type, replacements: Mapping[Type, Type]) -> Type:
     return substitute_type(root, replacements)  # type: ignore[arg-type]
 
 
-def _union(lists: list[Sequence[Type]]) -> Sequence[Type]:
-    lists = [unknowns for unknowns in lists if unknowns]
-    if len(lists) == 1:
-        return lists[0]
-    return list({id(unknown): unknown for unknowns in lists for unknown in unknowns}.values())
+def _few_unknowns(readings: Sequence[_Reading]) -> tuple[Type, ...] | None:
+    found: dict[int, Type] = {}
+    for _, unknowns, _ in readings:
+        if unknowns is None:
+            return None
+        for unknown in unknowns:
+            found[id(unknown)] = unknown
+    return tuple(found.values()) if len(found) <= _FEW else None
 
 
 def _paired_parts(first: Type, second: Type) -> list[tuple[Type, Type]]:

@@ -23,5 +23,9 @@ class ExecutionError(RelayError):
     """A running program failed: no clause matched, an index was out of range, a limit was hit."""
 
 
+class UnsupportedError(RelayError, NotImplementedError):
+    """A part of TVM that relaylite leaves out was used."""
+
+
 class ArgumentError(RelayError, TypeError, ValueError):
     """A value given to a function does not have the type of its parameter."""

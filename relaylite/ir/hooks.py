@@ -18,5 +18,6 @@ to_text: Callable[[Any], str]
 #: Pickling goes through JSON, which keeps sharing and does not recurse.
 save_json: Callable[[Any], str]
 load_json: Callable[[str], Any]
+types_equal: Callable[["Type", "Type"], bool]
 infer_local: Callable[["Expr"], "Type"]
 import_from_std: Callable[["IRModule", str], None]

@@ -31,6 +31,18 @@ def unique_binders(root: E) -> E:
     return cast(E, run(_Renamer(nodes, rebound).visit(root))) if rebound else root
 
 
+def fresh_binders(root: E) -> E:
+    """A copy of `root` in which each binding site has a new variable. It holds no types."""
+    root = unique_binders(root)
+    nodes = post_order(root)
+    done: dict[Expr, Expr] = {var: var.fresh() for node in nodes for var in binders(node)}
+    for node in nodes:
+        if node not in done:
+            bound = [cast(Var, done[var]) for var in binders(node)]
+            done[node] = with_children(node, [done[part] for part in children(node)], bound)
+    return cast(E, done[root])
+
+
 def scoped_children(node: Expr) -> list[tuple[Expr, Sequence[Var]]]:
     """Each child of `node`, with the variables that `node` binds around it."""
     if isinstance(node, Let):

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from operator import attrgetter
 from types import FrameType
 
 Origin = tuple[str, int]
@@ -26,15 +27,36 @@ class SourceName:
         return self.name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class Span:
-    """A range of source text. Lines and columns count from 1."""
+    """A range of source text. Lines and columns count from 1.
+
+    `Span(source_name, line, column)` is a single point.
+    """
 
     source_name: SourceName | None
     line: int
     end_line: int
     column: int
     end_column: int
+
+    def __init__(
+        self,
+        source_name: SourceName | None,
+        line: int,
+        end_line: int,
+        column: int | None = None,
+        end_column: int | None = None,
+    ) -> None:
+        if column is None:
+            end_line, column = line, end_line
+        values = (source_name, line, end_line, column, column if end_column is None else end_column)
+        for name, value in zip(self.__slots__, values, strict=True):  # type: ignore[attr-defined]
+            object.__setattr__(self, name, value)
+
+    source = property(attrgetter("source_name"))
+    lineno = property(attrgetter("line"))
+    col_offset = property(attrgetter("column"))
 
     def __str__(self) -> str:
         return f"{self.source_name or '<unknown>'}:{self.line}:{self.column}"

@@ -3,18 +3,22 @@
 It wraps one C-ordered NumPy array of a runnable dtype, and never changes its shape or address.
 """
 
+import re
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from relaylite.ir.dtypes import RUNNABLE_DTYPES, canonical_dtype
-from relaylite.ir.errors import ArgumentError
+from relaylite.ir.errors import ArgumentError, UnsupportedError
 
 Array = NumpyArray[Any]
 
 _DTYPE_NAMES = {np.dtype(name): name for name in RUNNABLE_DTYPES}
+#: The names of devices and targets that mean the CPU.
+CPU_NAMES = ("cpu", "llvm", "c", "stackvm")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,19 @@ class Device:
 
     def __repr__(self) -> str:
         return f"cpu({self.device_id})" if self.exist else f"device({self.device_type})"
+
+
+def require_cpu(*places: object) -> None:
+    """Refuse any device or target that is not the CPU. None stands for the CPU."""
+    for place in places:
+        if isinstance(place, dict):
+            require_cpu(*([place["kind"]] if "kind" in place else place.values()))
+        elif isinstance(place, list | tuple):
+            require_cpu(*place)
+        elif place is not None and re.split("[ (:]", str(place).strip())[0] not in CPU_NAMES:
+            raise UnsupportedError(
+                f"{place} is not available: relaylite leaves out devices other than the CPU"
+            )
 
 
 class NDArray:
@@ -72,7 +89,7 @@ class NDArray:
         return self
 
     def copyto(self, target: "NDArray | Device", mem_scope: object = None) -> "NDArray":
-        return target.copyfrom(self) if isinstance(target, NDArray) else array(self)
+        return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -109,7 +126,16 @@ def array(
     arr: Any, device: object = None, mem_scope: object = None, *, ctx: object = None
 ) -> NDArray:
     """A tensor holding a copy of `arr`."""
+    require_cpu(device, ctx)
     return NDArray(np.array(np.asarray(arr), order="C"))
+
+
+def from_dlpack(dltensor: Any) -> NDArray:
+    """A tensor that shares the memory of another library's, or of a DLPack capsule."""
+    if not hasattr(dltensor, "__dlpack__"):
+        capsule = dltensor
+        dltensor = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (1, 0))
+    return NDArray(np.from_dlpack(dltensor))
 
 
 def empty(
@@ -121,4 +147,5 @@ def empty(
     ctx: object = None,
 ) -> NDArray:
     """A tensor to be filled later; it starts as zeros."""
+    require_cpu(device, ctx)
     return NDArray(np.zeros(shape, canonical_dtype(dtype)))

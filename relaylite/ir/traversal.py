@@ -31,6 +31,7 @@ from relaylite.ir.expr import (
     Tuple,
     TupleGetItem,
     Var,
+    as_expr,
 )
 from relaylite.ir.op import Op
 
@@ -247,6 +248,6 @@ def rename_pattern(pattern: Pattern, rename: Callable[[Var], Var]) -> Pattern:
 
 def free_vars(root: Expr) -> list[Var]:
     """The variables that `root` uses and binds nowhere, by first appearance."""
-    nodes = post_order(root)
+    nodes = post_order(as_expr(root))
     bound = {var for node in nodes for var in binders(node)}
     return [node for node in nodes if isinstance(node, Var) and node not in bound]

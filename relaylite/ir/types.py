@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakValueDictionary
 
+from relaylite.ir import hooks
 from relaylite.ir.dims import Shape, ShapeLike, as_shape, is_static
 from relaylite.ir.dtypes import canonical_dtype
 from relaylite.ir.errors import RelayError
@@ -77,9 +78,7 @@ class Type(Node):
             return True
         if not isinstance(other, Type) or self._unique or other._unique:
             return False
-        from relaylite.ir.equality import structural_equal
-
-        return structural_equal(self, other)
+        return hooks.types_equal(self, other)
 
     def __hash__(self) -> int:
         return self._hash
