@@ -13,6 +13,7 @@ from relaylite.infer.diagnostics import Undetermined
 from relaylite.ir.errors import ArgumentError, RelayError
 from relaylite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Var, as_expr
 from relaylite.ir.module import IRModule
+from relaylite.ir.tensor import require_cpu
 from relaylite.ir.traversal import free_vars, post_order
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import FuncType, GlobalTypeVar, IncompleteType, TupleType, Type
@@ -38,6 +39,7 @@ def create_executor(
     """
     if kind not in _KINDS:
         raise RelayError(f"unknown executor kind {kind!r}: expected one of {', '.join(_KINDS)}")
+    require_cpu(device or ctx, target)
     if isinstance(mod, Expr):
         mod = IRModule.from_expr(mod)
     return Executor(kind, IRModule() if mod is None else mod, device or ctx, target, params)
@@ -153,7 +155,7 @@ class CompiledFunction:
     def _compile(self, function: Function, mod: IRModule) -> Callable[..., Any]:
         if "reference" in (self._kind, os.environ.get("RELAYLITE_EXECUTOR")):
             return ReferenceProgram(mod, function, name=self._name)
-        from relaylite.runtime.vm import Program  # Importing Numba takes a second.
+        from relaylite.runtime.vm import Program  # Lazily, since it may need Numba.
 
         return Program(mod, function, name=self._name)
 

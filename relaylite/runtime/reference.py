@@ -55,7 +55,7 @@ class ReferenceProgram:
     """
 
     #: How many calls may be unfinished at once. Assign to it, on the class or on one program.
-    max_depth = 2_000_000
+    max_depth = 1_500_000
 
     def __init__(
         self, mod: IRModule, function: Function, *, name: str = "main", batching: bool = True
@@ -160,7 +160,7 @@ class _Frame(NamedTuple):
     let: Let
     env: Environment
     function: _Function
-    claims: set[TensorType]
+    claims: tuple[TensorType, ...]
     depth: int
 
 
@@ -176,7 +176,7 @@ class _Machine:
         self.stack: list[_Frame] = []
         self.depth = 0
         #: The types that the current block's value must have: a tail call inherits its caller's.
-        self.claims: set[TensorType] = set()
+        self.claims: tuple[TensorType, ...] = ()
 
     def apply(self, callee: Any, args: list[Any]) -> Any:
         if not isinstance(callee, _Function):
@@ -246,7 +246,10 @@ class _Machine:
             if isinstance(contents, NDArray | ADT | RefValue | _Function):
                 return contents
             # The caller may have assigned to a reference that a closure kept.
-            return Crossing(_unwrap).copy(contents, _type_of(step), "a reference's value")
+            try:
+                return Crossing(_unwrap).copy(contents, _type_of(step), "a reference's value")
+            except ArgumentError as error:
+                raise self._fault(step, str(error)) from None
         return atom(step)
 
     def _atom(self, atom: Expr) -> Any:
@@ -280,12 +283,12 @@ class _Machine:
             self._claim(result.known_type)
             return False
         self.stack.append(_Frame(let, self.env, self.function, self.claims, self.depth))
-        self.claims = set()
+        self.claims = ()
         return True
 
     def _claim(self, t: Type | None) -> None:
-        if isinstance(t, TensorType):
-            self.claims.add(t)
+        if isinstance(t, TensorType) and t not in self.claims:
+            self.claims += (t,)
 
     def _enter(self, callee: _Function, args: list[Any]) -> None:
         self.function, self.env, self.block = callee, dict(callee.captured), callee.code.body

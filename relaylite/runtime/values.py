@@ -61,10 +61,11 @@ class ConstructorValue(ADT):
 class RefValue:
     """A reference. A program's writes to one that it was given show in `value` afterwards."""
 
-    __slots__ = ("value",)
+    __slots__ = ("value", "_type")
 
     def __init__(self, value: Any) -> None:
         self.value = value
+        self._type: Any = None  # The VM notes the type at which it last saw the cell.
 
     def __repr__(self) -> str:
         return _show(self)
@@ -154,5 +155,5 @@ def _from_records(records: list[tuple[Any, ...]]) -> Any:
             ADT.__init__(value, label[0], [values[part] for part in parts])
             value.constructor = label[1]
         elif kind is not None:
-            value.value = values[parts]
+            RefValue.__init__(value, values[parts])
     return values[0]

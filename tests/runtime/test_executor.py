@@ -117,6 +117,8 @@ def test_errors_come_from_evaluate(kind):
         executor.evaluate(Function([], const(1) + const(1.0)))
     with pytest.raises(RelayError, match="unknown executor kind 'fast'"):
         create_executor("fast")
+    with pytest.raises(RelayError, match="cuda"):
+        create_executor(kind, target="cuda")
 
 
 def test_binds(kind):

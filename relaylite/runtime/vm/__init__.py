@@ -1,1 +1,11 @@
-"""The runtime/vm layer."""
+"""The VM: one register-bytecode interpreter, compiled by Numba once and cached on disk.
+
+A new program costs no native compile: lowering.py and assembler.py turn it into an array of words.
+layout.py describes values and the machine, opcodes.py the instructions, and native/ runs them.
+"""
+
+from relaylite.runtime.vm.limits import limits
+from relaylite.runtime.vm.profile import OperatorTime, Profile
+from relaylite.runtime.vm.program import Program
+
+__all__ = ["OperatorTime", "Profile", "Program", "limits"]

@@ -1,0 +1,181 @@
+"""Checks a caller's arguments against their types and lays them out as immortal values.
+
+Native code trusts what it is given, so every dtype, shape and constructor is checked here.
+Arrays are pointed to, not copied. An ADT value is immutable, so it keeps its layout and costs
+nothing the next time, unless its type can hold a reference or a function.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from relaylite.infer.diagnostics import describe
+from relaylite.infer.solver import Mismatch, Solver
+from relaylite.ir.errors import ArgumentError
+from relaylite.ir.expr import Constructor
+from relaylite.ir.tensor import Array, NDArray
+from relaylite.ir.type_traversal import field_types, type_post_order
+from relaylite.ir.types import (
+    FuncType,
+    GlobalTypeVar,
+    RefType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    definition_of,
+)
+from relaylite.runtime.arguments import as_tensor, constructor_of, describe_value, tuple_fields
+from relaylite.runtime.boundary import check_closure
+from relaylite.runtime.values import ADT, Closure, RefValue
+from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm.memory import Block, address_of, as_immediate, intern_shape, tensor_words
+
+cached_field_types = lru_cache(maxsize=4096)(field_types)
+
+
+class CapturedClosure(Closure):
+    """A closure that outlived its call. `tag` names its code, which `program` keeps alive."""
+
+    __slots__ = ("program", "tag", "captures")
+
+    def __init__(self, program: Any, tag: int) -> None:
+        self.program, self.tag = program, tag
+        self.captures: tuple[Any, ...] = ()
+
+    def __call__(self, *args: Any) -> Any:
+        return self.program.call_closure(self, args)
+
+
+@lru_cache(maxsize=4096)
+def _is_plain_data(adt: Type) -> bool:
+    waiting, seen = [adt], set()
+    while waiting:
+        for part in type_post_order(waiting.pop()):
+            if isinstance(part, RefType | FuncType):
+                return False
+            if isinstance(part, GlobalTypeVar) and part not in seen:
+                seen.add(part)
+                makers: tuple[Constructor, ...] = definition_of(part).constructors
+                waiting += [field for maker in makers for field in maker.inputs]
+    return True
+
+
+class Flattener:
+    """Builds one block, whose first words are the given number of root values.
+
+    A type of None marks what a closure captured: the VM made it, so it needs no check.
+    """
+
+    def __init__(self, roots: int, *, plain_data: bool = False) -> None:
+        self.words = [0] * roots
+        self.references: list[tuple[RefValue, int]] = []  # with their byte offsets
+        self.programs: list[Any] = []
+        self._plain_data = plain_data
+        self._relative: list[int] = []
+        self._owners: list[Any] = []
+        self._placed: dict[tuple[int, int], int] = {}
+        self._constructed: list[tuple[ADT, Type, int]] = []
+        self._waiting: list[tuple[Any, Type | None, int]] = []
+
+    def add(self, slot: int, value: Any, declared: Type | None, where: str) -> None:
+        """Make word `slot` hold `value`."""
+        waiting = self._waiting
+        waiting.append((value, declared, slot))
+        while waiting:
+            value, declared, slot = waiting.pop()
+            if isinstance(declared, TensorType):
+                self._tensor(slot, as_tensor(value, declared, where), declared.dtype)
+            elif isinstance(declared, TypeCall | GlobalTypeVar):
+                self._constructed_value(slot, value, declared, where)
+            elif declared is None and isinstance(value, NDArray):
+                self._tensor(slot, np.asarray(value), value.dtype)
+            else:
+                self._other(slot, value, declared, where)
+
+    def finish(self) -> Block:
+        block = Block(self.words, self._relative, self._owners)
+        for value, declared, offset in self._constructed:
+            value._flattened = declared, block, block.address + offset
+        return block
+
+    def _point(self, slot: int, offset: int) -> None:
+        self.words[slot] = offset
+        self._relative.append(slot)
+
+    def _tensor(self, slot: int, array: Array, dtype: str) -> None:
+        if not array.shape and dtype in at.MARKS:
+            self.words[slot] = as_immediate(array, dtype)
+        else:
+            self._point(slot, len(self.words) * at.WORD)
+            self.words += tensor_words(intern_shape(array.shape, dtype).address, address_of(array))
+            self._owners.append(array)
+
+    def _record(self, slot: int, key: tuple[int, int], tag: int, fields: Any, types: Any) -> bool:
+        """Point `slot` at the record for `key`. Returns whether it is new."""
+        start = len(self.words)
+        offset = self._placed.setdefault(key, start * at.WORD)
+        self._point(slot, offset)
+        if offset != start * at.WORD:
+            return False
+        self.words += [at.IMMORTAL, len(fields), tag] + [0] * len(fields)
+        slots = range(start + at.FIELDS, len(self.words))
+        self._waiting += zip(fields, types or [None] * len(fields), slots, strict=True)
+        return True
+
+    def _constructed_value(self, slot: int, value: Any, declared: Type, where: str) -> None:
+        kept = value._flattened if isinstance(value, ADT) else None
+        if (kept is None or kept[0] is not declared) and not self._plain_data:
+            kept = None
+            if _is_plain_data(declared):
+                alone = Flattener(1, plain_data=True)  # so that it keeps no other argument alive
+                alone.add(0, value, declared, where)
+                block = alone.finish()
+                kept = declared, block, int(block.words[0])
+        if kept is not None and kept[0] is declared:
+            self._owners.append(kept[1])
+            self.words[slot] = kept[2]
+            return
+        constructor = constructor_of(value, declared, where)
+        types = cached_field_types(constructor, declared)
+        is_new = self._record(slot, (id(value), id(declared)), constructor.tag, value.fields, types)
+        if is_new and self._plain_data:
+            self._constructed.append((value, declared, self.words[slot]))
+
+    def _other(self, slot: int, value: Any, declared: Type | None, where: str) -> None:
+        key = id(value), id(declared)
+        fields = tuple_fields(value)
+        if isinstance(declared, TupleType) and fields is not None:
+            if len(fields) == len(declared.fields):
+                self._record(slot, key, at.TUPLE_TAG, fields, declared.fields)
+                return
+        elif isinstance(value, RefValue) and isinstance(declared, RefType | None):
+            self._reference(slot, value, declared, where)
+            return
+        elif isinstance(value, Closure) and isinstance(declared, FuncType | None):
+            if not isinstance(value, CapturedClosure):
+                raise ArgumentError(f"{where}: this closure belongs to another kind of executor")
+            if declared is not None:
+                check_closure(value, declared, where)
+            self.programs.append(value.program)
+            self._record(slot, key, value.tag, value.captures, None)
+            return
+        elif declared is None:
+            self._record(slot, key, value.tag, value.fields, None)
+            return
+        assert declared is not None
+        raise ArgumentError(f"{where}: expected {describe(declared)}, got {describe_value(value)}")
+
+    def _reference(self, slot: int, cell: RefValue, declared: RefType | None, where: str) -> None:
+        if declared is not None and cell._type is not None:
+            # A closure may have captured the cell, and its code relies on the type.
+            try:
+                Solver().unify(declared.value, cell._type)
+            except Mismatch:
+                expected, found = describe(declared), describe(RefType(cell._type))
+                raise ArgumentError(f"{where}: expected {expected}, got {found}") from None
+        content_type = cell._type if declared is None else declared.value
+        if self._record(slot, (id(cell), 0), at.REF_TAG, [cell.value], [content_type]):
+            self.references.append((cell, self.words[slot]))
+        cell._type = content_type

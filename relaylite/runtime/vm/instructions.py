@@ -1,0 +1,52 @@
+"""Code between lowering and assembly: nested blocks of instructions over unlimited temporaries."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class Temporary:
+    """A value that is assigned once."""
+
+    __slots__ = ()
+
+
+@dataclass(eq=False, slots=True)
+class Routine:
+    """A function. As an operand it is its closure, which must capture nothing."""
+
+    name: str
+    params: list[Temporary] = field(default_factory=list)
+    itself: Temporary = field(default_factory=Temporary)
+    body: "Arm" = field(default_factory=lambda: Arm())
+
+
+#: An int is a constant value.
+Operand = Temporary | Routine | int
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """One of the opcodes. `detail` is its site, tag or index; for a closure, the routine.
+
+    UNLESS and UNLESS_TAG choose one of `arms`, each of which ends by assigning the outputs or by
+    leaving the function. A `removable` instruction is dropped if nothing reads its outputs.
+    """
+
+    opcode: int
+    outputs: list[Temporary]
+    inputs: list[Operand]
+    detail: Any = None
+    removable: bool = False
+    arms: "tuple[Arm, ...]" = ()
+    #: Filled by liveness: the temporaries that this block does not read again
+    last_uses: "tuple[Temporary, ...] | set[Temporary]" = ()
+
+
+@dataclass(eq=False, slots=True)
+class Arm:
+    """A block. A match takes it if the value at each path of fields has the tag beside it."""
+
+    instructions: list[Instruction] = field(default_factory=list)
+    tests: list[tuple[tuple[int, ...], int]] = field(default_factory=list)
+    #: Filled by liveness: the temporaries that it reads and does not assign, in a fixed order
+    needs: dict[Temporary, None] = field(default_factory=dict)

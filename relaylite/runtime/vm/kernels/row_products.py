@@ -1,0 +1,133 @@
+"""Kernels that multiply a few rows by a weight, where BLAS would spend its time repacking it.
+
+Both take (addresses, rows, weight, n, k, backwards). `addresses` lists each row's input and
+output, so nothing is gathered or scattered. The weight is read once, from its end if `backwards`.
+"""
+
+from collections.abc import Iterator
+
+from relaylite.runtime.vm.kernels.simd import (
+    Kernel,
+    Value,
+    Variable,
+    compiled,
+    item_bytes,
+    vector_bytes,
+)
+
+#: Weight rows that are read side by side
+_STREAMS = 4
+
+
+def _row_tiles(kernel: Kernel, most: int) -> Iterator[list[tuple[Value, Value]]]:
+    """Cover the rows by tiles. The caller's body is emitted for each tile height up to `most`,
+    and is given the input and output address of each row."""
+    addresses, rows = kernel.arguments[:2]
+    with kernel.loop(rows, most) as first:
+        height = (rows - first).at_most(most)
+        for count in range(1, most + 1):
+            with kernel.when(height.compare("==", count)):
+                pairs = [addresses + (first + row) * 16 for row in range(count)]
+                yield [
+                    (kernel.load(pair, "int64"), kernel.load(pair + 8, "int64")) for pair in pairs
+                ]
+
+
+def _in_direction(kernel: Kernel, start: Value, stop: Value, step: int) -> Value:
+    """The start of a loop's tile, counted from the last tile if the pass goes backwards."""
+    backwards = kernel.arguments[5].astype("bool")
+    return backwards.choose((stop - 1) // step * step - start, start)
+
+
+def _sums(vectors: list[Value]) -> Value:
+    """One vector whose lanes are the sums of the given ones, which are a power of two."""
+    lanes = span = vectors[0].lanes or 1
+    while span > 1:
+        span //= 2
+        paired = len(vectors) > 1
+        low = [lane for lane in range(lanes * (1 + paired)) if not lane & span]
+        high = [lane + span for lane in low]
+        pairs = zip(vectors[::2], vectors[paired::2], strict=True)
+        vectors = [a.shuffled(low, b) + a.shuffled(high, b) for a, b in pairs]
+        lanes = len(low)
+    return vectors[0]
+
+
+@compiled
+def rows_by_transposed(kernel: Kernel, dtype: str) -> None:
+    """For a weight stored as [n, k], as in `nn.dense`: tiles of dot products."""
+    _, _, weight, n, k, _ = kernel.arguments
+    size = item_bytes(dtype)
+    lanes = vector_bytes() // size
+    zero = kernel.constant(0, dtype, lanes)
+    with kernel.loop(n, _STREAMS) as step:
+        first = _in_direction(kernel, step, n, _STREAMS)
+        # Past the end, the last row is read again and its result is not stored.
+        streams = [weight + (first + j).at_most(n - 1) * k * size for j in range(_STREAMS)]
+        stored = kernel.first_lanes(n - first, _STREAMS)
+        for tile in _row_tiles(kernel, 6 if vector_bytes() == 64 else 3):
+            partials = [[Variable(zero) for _ in streams] for _ in tile]
+            for index, mask in kernel.strips(k, lanes):
+                weights = [kernel.load(row + index * size, dtype, lanes, mask) for row in streams]
+                for (source, _), row_partials in zip(tile, partials, strict=True):
+                    x = kernel.load(source + index * size, dtype, lanes, mask)
+                    for w, partial in zip(weights, row_partials, strict=True):
+                        partial.set(x.times_plus(w, partial.get()))
+            for (_, out), row_partials in zip(tile, partials, strict=True):
+                kernel.store(out + first * size, _sums([p.get() for p in row_partials]), stored)
+
+
+def _one_row_by_plain(kernel: Kernel, dtype: str) -> None:
+    """Add multiples of the weight's rows to the output, so that the weight is read in order."""
+    addresses, _, weight, n, k, _ = kernel.arguments
+    size = item_bytes(dtype)
+    lanes = vector_bytes() // size
+    source, out = kernel.load(addresses, "int64"), kernel.load(addresses + 8, "int64")
+    for index, mask in kernel.strips(n, lanes):
+        kernel.store(out + index * size, kernel.constant(0, dtype, lanes), mask)
+
+    def add_rows(first: Value, count: int) -> None:
+        rows = [first + offset for offset in range(count)]
+        factors = [kernel.load(source + row * size, dtype).repeated(lanes) for row in rows]
+        for index, mask in kernel.strips(n, lanes):
+            total = kernel.load(out + index * size, dtype, lanes, mask)
+            for row, factor in zip(rows, factors, strict=True):
+                values = kernel.load(weight + (row * n + index) * size, dtype, lanes, mask)
+                total = values.times_plus(factor, total)
+            kernel.store(out + index * size, total, mask)
+
+    whole = k & -_STREAMS
+    with kernel.loop(whole, _STREAMS) as step:
+        add_rows(_in_direction(kernel, step, whole, _STREAMS), _STREAMS)
+    with kernel.loop(k - whole) as step:
+        add_rows(whole + step, 1)
+
+
+@compiled
+def rows_by_plain(kernel: Kernel, dtype: str) -> None:
+    """For a weight stored as [k, n], as in a backward pass: strips of columns held in registers."""
+    _, rows, weight, n, k, _ = kernel.arguments
+    size = item_bytes(dtype)
+    lanes = vector_bytes() // size
+    offsets = range(0, lanes * (4 if vector_bytes() == 64 else 2), lanes)
+    width = len(offsets) * lanes
+    with kernel.when(rows.compare("==", 1)):
+        _one_row_by_plain(kernel, dtype)
+    with kernel.when(rows > 1), kernel.loop(n, width) as step:
+        first = _in_direction(kernel, step, n, width)
+        masks = [kernel.first_lanes(n - first - offset, lanes) for offset in offsets]
+        for tile in _row_tiles(kernel, 6 if vector_bytes() == 64 else 4):
+            partials = [[Variable(kernel.constant(0, dtype, lanes)) for _ in masks] for _ in tile]
+            with kernel.loop(k) as index:
+                strip = weight + (index * n + first) * size
+                weights = [
+                    kernel.load(strip + offset * size, dtype, lanes, mask)
+                    for offset, mask in zip(offsets, masks, strict=True)
+                ]
+                for (source, _), row_partials in zip(tile, partials, strict=True):
+                    x = kernel.load(source + index * size, dtype).repeated(lanes)
+                    for w, partial in zip(weights, row_partials, strict=True):
+                        partial.set(x.times_plus(w, partial.get()))
+            for (_, out), row_partials in zip(tile, partials, strict=True):
+                for offset, mask, partial in zip(offsets, masks, row_partials, strict=True):
+                    kernel.store(out + (first + offset) * size, partial.get(), mask)

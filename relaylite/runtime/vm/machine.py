@@ -1,0 +1,219 @@
+"""A machine: the heap, stack and deferred work of one running call, and Python's side of it.
+
+The native loop runs without the GIL, and comes back here only to have a plan made, to have an
+operator computed by its NumPy reference, to let Ctrl-C through, or to stop. Each call has a
+machine to itself, so threads share nothing but immortal values.
+"""
+
+import ctypes
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from relaylite.ir.errors import ExecutionError, OperandError
+from relaylite.ir.tensor import Array
+from relaylite.ops.registry import BUILT_IN
+from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm import memory
+from relaylite.runtime.vm.assembler import Bytecode
+from relaylite.runtime.vm.code_cache import function_address
+from relaylite.runtime.vm.limits import limits
+from relaylite.runtime.vm.memory import Block, Foreign, load, load_all, store
+from relaylite.runtime.vm.sites import Site
+
+_logger = logging.getLogger("relaylite")
+_idle: list["Machine"] = []
+#: Blocks that results took away and have finished with. The next call reuses them.
+_returned: deque[int] = deque()
+_MAX_RETURNED_BLOCKS, _MAX_RETURNED_BYTES = 32, 8 << 20
+
+
+def _native_source() -> tuple[str, str]:
+    _logger.warning("relaylite: compiling the VM; this happens once and takes about half a minute")
+    from relaylite.runtime.vm.native.loop import compile_entry
+
+    return compile_entry()
+
+
+@cache
+def _native_entry() -> Callable[[int, int, int, int, int], int]:
+    address = function_address("native.serve", _native_source)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)(address)
+
+
+class _TakenBlock(Foreign):
+    """A result's memory, taken out of the heap instead of being copied."""
+
+    _free = ctypes.CDLL(None).free
+    _free.argtypes, _free.restype = [ctypes.c_void_p], None
+
+    def __init__(self, data: int, shape: memory.Shape, raw: int) -> None:
+        super().__init__(data, shape, read_only=False)
+        self._data, self._raw = data, raw
+        # Held here because a module's globals may be gone when the interpreter exits.
+        self._reuse = _returned if shape.size <= _MAX_RETURNED_BYTES else None
+
+    def __del__(self, most: int = _MAX_RETURNED_BLOCKS) -> None:
+        if self._reuse is not None and len(self._reuse) < most:
+            self._reuse.append(self._data)
+        else:
+            self._free(self._raw)
+
+
+class Machine:
+    def __init__(self) -> None:
+        self._serve = _native_entry()
+        self._workspace = [np.empty(size + 8, np.int64) for size in at.WORKSPACE.values()]
+        self._state = Block([0] * at.MACHINE_WORDS)
+        self._address = self._state.address
+        for field, array in zip(at.WORKSPACE, self._workspace, strict=True):
+            self[field] = (memory.address_of(array) + 63) & -64
+        for dtype, mark in at.MARKS.items():
+            self[at.SCALAR_SHAPES + mark // 8] = memory.intern_shape((), dtype).address
+
+    def __getitem__(self, field: int) -> int:
+        return load(self._address, field)
+
+    def __setitem__(self, field: int, word: int) -> None:
+        store(self._address, field, word)
+
+    def _ask(self, request: int, a: int = 0, b: int = 0, c: int = 0) -> int:
+        return self._serve(self._address, request, a, b, c)
+
+    @staticmethod
+    @contextmanager
+    def borrowed(*, batching: bool, profiling: bool) -> Iterator["Machine"]:
+        """An idle machine. Whatever the call leaves on its heap is freed afterwards."""
+        try:
+            machine = _idle.pop()
+        except IndexError:
+            machine = Machine()
+        machine[at.BATCHING], machine[at.PROFILING] = batching, profiling
+        machine[at.MEMORY_LIMIT], machine[at.STACK_LIMIT] = limits.heap_bytes, limits.stack_bytes
+        machine[at.PEAK_TENSOR_BYTES] = 0
+        try:
+            machine._adopt_returned_blocks()
+            yield machine
+        finally:
+            machine._ask(at.RESET)
+            _idle.append(machine)
+
+    def _adopt_returned_blocks(self) -> None:
+        while _returned:
+            try:
+                self._ask(at.ADOPT, _returned.pop())
+            except IndexError:  # another thread took the last one
+                return
+
+    def run(self, codes: Sequence[Bytecode], arguments: int, count: int) -> int:
+        """Call a closure and return its value. `arguments` is the address of `count` values, the
+        closure last. `codes` has all the bytecode that the call can reach."""
+        self[at.PC] = codes[0].halt
+        status = self._ask(at.START, arguments, count)
+        while status != at.FINISHED:
+            if status != at.PAUSED:
+                code = next(code for code in codes if self[at.PC] in code)
+                if fault := self._attend(code, status):
+                    place = code.name_at(self[at.PC])
+                    raise ExecutionError(f"in @{place}: {fault}" if place else fault)
+            status = self._ask(at.RESUME)
+        return self[at.VALUE]
+
+    def _attend(self, code: Bytecode, status: int) -> str | None:
+        """Do what the loop stopped for. Returns what went wrong, if it cannot go on."""
+        if status == at.NEEDS_PYTHON:
+            site = code.sites[load(self[at.PC], 2)]
+            try:
+                self._apply(site)
+            except OperandError as error:
+                return f"{site.op.name}: {error}"
+            status = self[at.STATUS]
+        if status == at.NO_MATCH:
+            return "no clause of a match fits the value"
+        if status == at.OUT_OF_STACK:
+            limit = f"{limits.stack_bytes:,} bytes (relaylite.runtime.vm.limits.stack_bytes)"
+            return f"recursion too deep: the stack would exceed {limit}"
+        if status == at.OUT_OF_MEMORY:
+            limit = f"{limits.heap_bytes:,} bytes (relaylite.runtime.vm.limits.heap_bytes)"
+            return f"out of memory: a call may use {limit}, if the system has them"
+        return None
+
+    def _apply(self, site: Site) -> None:
+        """Finish the APPLY at PC, whose operands wait above the frame."""
+        pc, frame = self[at.PC], self[at.FRAME]
+        _, register, _, top, count = load_all(pc, 0, 5)
+        operands = frame + top
+        shapes = [memory.shape_of(value) for value in load_all(operands, 0, count)]
+        plan = site.plan(shapes, limits.heap_bytes)
+        result = self._ask(at.ISSUE, plan, operands, count)
+        if self[at.STATUS] == at.NEEDS_PYTHON:
+            result = self._apply_reference(site, operands, count)
+        if result:
+            store(frame + register, 0, result)
+            self[at.PC] = pc + (5 + count) * at.WORD
+
+    def _apply_reference(self, site: Site, operands: int, count: int) -> int:
+        values = load_all(operands, 0, count)
+        self[at.STATUS] = at.RUNNING
+        if any(not value & 1 and load(value, at.PLAN) for value in values):
+            self._ask(at.FLUSH)
+        if self[at.STATUS]:
+            return 0
+        started = time.perf_counter_ns()
+        # Python code may keep an array, if only in a traceback, so it never sees the heap itself.
+        trusted = site.op.name in BUILT_IN
+        arrays = [
+            memory.view_of(value)
+            if trusted and not _on_heap(value)
+            else memory.view_of(value).copy()
+            for value in values
+        ]
+        self._ask(at.RELEASE, operands, count)
+        result = self._stored(site.evaluate(arrays))
+        if self[at.PROFILING]:
+            site.python_calls += 1
+            site.python_nanoseconds += time.perf_counter_ns() - started
+        return result
+
+    def _stored(self, result: Any) -> int:
+        """An array, or a tuple of results, as a value on the heap; 0 if there is no room."""
+        if isinstance(result, tuple):
+            fields = []
+            for field in result:
+                fields.append(self._stored(field))
+                if not fields[-1]:
+                    return 0
+            if record := self._ask(at.NEW_RECORD, at.TUPLE_TAG, len(fields)):
+                memory.store_all(record, at.FIELDS, fields)
+            return record
+        dtype = result.dtype.name
+        if not result.shape and dtype in at.MARKS:
+            return memory.as_immediate(result, dtype)
+        if tensor := self._ask(at.NEW_TENSOR, memory.intern_shape(result.shape, dtype).address):
+            ctypes.memmove(load(tensor, at.DATA), memory.address_of(result), result.nbytes)
+        return tensor
+
+    def take_array(self, value: int) -> Array:
+        """A finished tensor as an array that the caller owns, and that nothing else shares."""
+        shape = memory.shape_of(value)
+        if value == shape.address:
+            return np.zeros(shape.dims, shape.dtype)
+        if (
+            shape.size > at.SMALL_BYTES
+            and _on_heap(value)
+            and load(value, at.OPERANDS) == at.NOTHING
+        ):
+            data = load(value, at.DATA)
+            store(value, at.REFERENCES, at.IMMORTAL)  # so a second mention of it is copied
+            return np.asarray(_TakenBlock(data, shape, self._ask(at.DETACH, data)))
+        return memory.view_of(value).copy()
+
+
+def _on_heap(value: int) -> bool:
+    return not value & 1 and load(value, at.REFERENCES) != at.IMMORTAL

@@ -1,0 +1,144 @@
+"""Raw memory as Python sees it: words by address, interned shapes, and immortal values."""
+
+import ctypes
+import math
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relaylite.ir.errors import OperandError
+from relaylite.ir.tensor import Array
+from relaylite.runtime.vm import layout as at
+
+#: All of memory, indexed by address divided by 8.
+WORDS: Any = (ctypes.c_int64 * (1 << 56)).from_address(0)
+
+_DTYPE_OF_MARK = {mark: dtype for dtype, mark in at.MARKS.items()}
+
+
+def load(address: int, index: int = 0) -> int:
+    word: int = WORDS[(address >> 3) + index]
+    return word
+
+
+def store(address: int, index: int, word: int) -> None:
+    WORDS[(address >> 3) + index] = word
+
+
+def load_all(address: int, index: int, count: int) -> list[int]:
+    first = (address >> 3) + index
+    words: list[int] = WORDS[first : first + count]
+    return words
+
+
+def store_all(address: int, index: int, words: Sequence[int]) -> None:
+    first = (address >> 3) + index
+    WORDS[first : first + len(words)] = words
+
+
+def address_of(array: Array) -> int:
+    address: int = array.ctypes.data
+    return address
+
+
+class Block:
+    """Words that stay at one address, with the Python objects that own what they point to."""
+
+    __slots__ = ("words", "address", "owners")
+
+    def __init__(
+        self, words: Sequence[int], relative: Sequence[int] = (), owners: Any = ()
+    ) -> None:
+        """`relative` lists the words that hold a byte offset into the block itself."""
+        self.words = np.array(words, np.int64)
+        self.address = address_of(self.words)
+        self.owners = owners
+        if relative:
+            self.words[relative] += self.address
+
+
+class Shape(NamedTuple):
+    """A dtype and dimensions. `address` is that of its all-zero tensor, which stands for it."""
+
+    dims: tuple[int, ...]
+    dtype: str
+    size: int
+    address: int
+    zeros: Array
+
+
+_lock = threading.Lock()
+_by_dims: dict[tuple[tuple[int, ...], str], Shape] = {}
+_by_address: dict[int, Shape] = {}
+_shape_blocks: list[Block] = []
+# Never written, so the system need not back it with memory.
+_zero_bytes = np.zeros(1 << 20, np.uint8)
+
+
+def intern_shape(dims: tuple[int, ...], dtype: str) -> Shape:
+    return _by_dims.get((dims, dtype)) or _new_shape(tuple(map(int, dims)), dtype)
+
+
+def _new_shape(dims: tuple[int, ...], dtype: str) -> Shape:
+    global _zero_bytes
+    elements = math.prod(dims)
+    size = elements * np.dtype(dtype).itemsize
+    with _lock:
+        try:
+            if size > _zero_bytes.size:
+                _zero_bytes = np.zeros(size + size // 2, np.uint8)
+            zeros = _zero_bytes[:size].view(dtype).reshape(dims)
+        except (MemoryError, ValueError):
+            raise OperandError(f"no memory for a {dtype} tensor of shape {dims}") from None
+        zeros.flags.writeable = False
+        words = tensor_words(0, address_of(zeros))[: at.BYTES]
+        words += [size, elements, 0 if dims else at.MARKS.get(dtype, 0)]
+        block = Block(words, [at.SHAPE])
+        _shape_blocks.append(block)
+        shape = _by_address[block.address] = Shape(dims, dtype, size, block.address, zeros)
+        return _by_dims.setdefault((dims, dtype), shape)
+
+
+def shape_of(value: int) -> Shape:
+    """The shape of a tensor or an immediate."""
+    if value & 1:
+        return intern_shape((), _DTYPE_OF_MARK[value & 0xFF])
+    return _by_address[load(value, at.SHAPE)]
+
+
+def tensor_words(shape_address: int, data: int) -> list[int]:
+    """An immortal tensor over someone else's data."""
+    return [at.IMMORTAL, 1, at.TENSOR_TAG, shape_address, data, 0, 0, at.NOTHING]
+
+
+def immortal_tensor(array: Array) -> Block:
+    shape = intern_shape(array.shape, array.dtype.name)
+    return Block(tensor_words(shape.address, address_of(array)), owners=array)
+
+
+def as_immediate(scalar: Array, dtype: str) -> int:
+    bits = int.from_bytes(scalar.tobytes(), "little", signed=True)
+    return (bool(bits) if dtype == "bool" else bits) << 32 | at.MARKS[dtype]
+
+
+class Foreign:
+    """Memory that NumPy did not allocate, in the form that `np.asarray` wraps without a copy."""
+
+    def __init__(self, data: int, shape: Shape, *, read_only: bool) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": shape.dims,
+            "typestr": shape.zeros.dtype.str,
+            "data": (data, read_only),
+        }
+
+
+def view_of(value: int) -> Array:
+    """A read-only array over a ready tensor or an immediate, valid while the value lives."""
+    shape = shape_of(value)
+    if value & 1:
+        return np.frombuffer(struct.pack("<i", value >> 32), shape.dtype, 1).reshape(())
+    return np.asarray(Foreign(load(value, at.DATA), shape, read_only=True))

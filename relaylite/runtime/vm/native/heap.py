@@ -1,0 +1,267 @@
+"""The heap of one call: size-class free lists over blocks that never move, and reference counts.
+
+Blocks come from `malloc` and stay in one list while in use, so that `reset` reclaims whatever a
+call left behind, cycles included. Freed blocks are kept for reuse, up to a bound, because fresh
+pages cost more than most kernels.
+"""
+
+from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm.native.primitives import (
+    bit_length,
+    clear_bytes,
+    free,
+    increase,
+    load,
+    malloc,
+    native,
+    store,
+)
+
+_LINE = 64
+_CHUNK_BYTES = 1 << 20
+_MAX_CACHED_BYTES = 64 << 20
+_SMALL_OBJECT_WORDS = 2 * (at.OBJECT_CLASSES - 1)
+# The words just before a block
+_RAW, _PREVIOUS, _NEXT, _CLASS = range(-4, 0)
+
+
+@native
+def _size_class(size: int) -> int:
+    """One class per cache line up to 16 lines, then eight per doubling."""
+    lines = max(1, (size + _LINE - 1) >> 6)
+    shift = max(0, bit_length(lines - 1) - 4)
+    return (shift << 3) + ((lines - 1) >> shift) + 1
+
+
+@native
+def _class_bytes(size_class: int) -> int:
+    shift = max(0, (size_class - 9) >> 3)
+    return (size_class - (shift << 3)) << (shift + 6)
+
+
+@native
+def trim(machine: int) -> None:
+    """Give the cached blocks back to the system."""
+    for size_class in range(_size_class(at.SMALL_BYTES) + 1, at.BUFFER_CLASSES):
+        block = load(machine, at.FREE_BUFFERS + size_class)
+        store(machine, at.FREE_BUFFERS + size_class, 0)
+        while block:
+            raw, block = load(block, _RAW), load(block, _NEXT)
+            free(raw)
+    store(machine, at.CACHED_BYTES, 0)
+
+
+@native
+def _new_block(machine: int, size_class: int) -> int:
+    size = _class_bytes(size_class)
+    block = 0
+    if increase(machine, at.HEAP_BYTES, size) <= load(machine, at.MEMORY_LIMIT):
+        block = load(machine, at.FREE_BUFFERS + size_class)
+        if block:
+            store(machine, at.FREE_BUFFERS + size_class, load(block, _NEXT))
+            increase(machine, at.CACHED_BYTES, -size)
+        else:
+            raw = malloc(size + 2 * _LINE)
+            if raw:
+                block = (raw + 2 * _LINE) & -_LINE
+                store(block, _RAW, raw)
+                store(block, _CLASS, size_class)
+    if not block:
+        store(machine, at.STATUS, at.OUT_OF_MEMORY)
+        return 0
+    first = load(machine, at.BLOCKS)
+    store(block, _PREVIOUS, 0)
+    store(block, _NEXT, first)
+    if first:
+        store(first, _PREVIOUS, block)
+    store(machine, at.BLOCKS, block)
+    return block
+
+
+@native
+def detach(machine: int, block: int) -> int:
+    """Take a block out of the heap. Returns the address for `free`."""
+    before, after = load(block, _PREVIOUS), load(block, _NEXT)
+    if before:
+        store(before, _NEXT, after)
+    else:
+        store(machine, at.BLOCKS, after)
+    if after:
+        store(after, _PREVIOUS, before)
+    increase(machine, at.HEAP_BYTES, -_class_bytes(load(block, _CLASS)))
+    return load(block, _RAW)
+
+
+@native
+def adopt(machine: int, block: int) -> None:
+    """Keep a detached block for reuse, if there is room."""
+    size_class = load(block, _CLASS)
+    size = _class_bytes(size_class)
+    if load(machine, at.CACHED_BYTES) + size > _MAX_CACHED_BYTES:
+        if not load(machine, at.FREE_BUFFERS + size_class) and size <= _MAX_CACHED_BYTES:
+            trim(machine)  # the cache is full of sizes that are no longer in use
+        else:
+            free(load(block, _RAW))
+            return
+    increase(machine, at.CACHED_BYTES, size)
+    store(block, _NEXT, load(machine, at.FREE_BUFFERS + size_class))
+    store(machine, at.FREE_BUFFERS + size_class, block)
+
+
+@native
+def _carve(machine: int, cursor_field: int, size: int) -> int:
+    """The next `size` bytes of the chunk whose cursor and end are at `cursor_field`."""
+    start = load(machine, cursor_field)
+    if start + size > load(machine, cursor_field + 1):
+        start = _new_block(machine, _size_class(_CHUNK_BYTES))
+        if not start:
+            return 0
+        store(machine, cursor_field + 1, start + _CHUNK_BYTES)
+    store(machine, cursor_field, start + size)
+    return start
+
+
+@native
+def new_buffer(machine: int, size: int) -> int:
+    """`size` bytes that start on a cache line."""
+    in_use = increase(machine, at.TENSOR_BYTES, size)
+    store(machine, at.PEAK_TENSOR_BYTES, max(in_use, load(machine, at.PEAK_TENSOR_BYTES)))
+    size_class = _size_class(size)
+    if size > at.SMALL_BYTES:
+        return _new_block(machine, size_class)
+    buffer = load(machine, at.FREE_BUFFERS + size_class)
+    if not buffer:
+        return _carve(machine, at.BUFFER_CURSOR, _class_bytes(size_class))
+    store(machine, at.FREE_BUFFERS + size_class, load(buffer, 0))
+    return buffer
+
+
+@native
+def free_buffer(machine: int, buffer: int, size: int) -> None:
+    increase(machine, at.TENSOR_BYTES, -size)
+    if size > at.SMALL_BYTES:
+        detach(machine, buffer)
+        adopt(machine, buffer)
+    else:
+        free_list = at.FREE_BUFFERS + _size_class(size)
+        store(buffer, 0, load(machine, free_list))
+        store(machine, free_list, buffer)
+
+
+@native
+def _first_field(tag: int) -> int:
+    return at.OPERANDS if tag == at.TENSOR_TAG else at.FIELDS
+
+
+@native
+def new_object(machine: int, tag: int, field_count: int) -> int:
+    """An object with one reference. The caller fills in the rest."""
+    pairs = (_first_field(tag) + field_count + 1) >> 1
+    if 2 * pairs > _SMALL_OBJECT_WORDS:
+        address = new_buffer(machine, 2 * pairs * at.WORD)
+    else:
+        address = load(machine, at.FREE_OBJECTS + pairs)
+        if address:
+            store(machine, at.FREE_OBJECTS + pairs, load(address, 0))
+        else:
+            address = _carve(machine, at.OBJECT_CURSOR, 2 * pairs * at.WORD)
+    if address:
+        store(address, at.REFERENCES, 1)
+        store(address, at.FIELD_COUNT, field_count)
+        store(address, at.TAG, tag)
+    return address
+
+
+@native
+def free_object(machine: int, address: int) -> None:
+    """Free an object alone, leaving what it refers to."""
+    pairs = (_first_field(load(address, at.TAG)) + load(address, at.FIELD_COUNT) + 1) >> 1
+    if 2 * pairs > _SMALL_OBJECT_WORDS:
+        free_buffer(machine, address, 2 * pairs * at.WORD)
+    else:
+        store(address, 0, load(machine, at.FREE_OBJECTS + pairs))
+        store(machine, at.FREE_OBJECTS + pairs, address)
+
+
+@native
+def new_node(machine: int, shape: int, plan: int, operand_count: int) -> int:
+    """A tensor without data, whose operands are all NOTHING so far."""
+    tensor = new_object(machine, at.TENSOR_TAG, operand_count)
+    if tensor:
+        store(tensor, at.SHAPE, shape)
+        store(tensor, at.DATA, 0)
+        store(tensor, at.PLAN, plan)
+        for position in range(operand_count):
+            store(tensor, at.OPERANDS + position, at.NOTHING)
+    return tensor
+
+
+@native
+def give_buffer(machine: int, tensor: int) -> int:
+    """Allocate a tensor's data, and return its address."""
+    data = new_buffer(machine, load(load(tensor, at.SHAPE), at.BYTES))
+    store(tensor, at.DATA, data)
+    return data
+
+
+@native
+def new_tensor(machine: int, shape: int) -> int:
+    """A ready tensor whose data the caller fills in."""
+    tensor = new_node(machine, shape, 0, 1)
+    return tensor if tensor and give_buffer(machine, tensor) else 0
+
+
+@native
+def retain(value: int) -> int:
+    if not value & 1 and load(value, at.REFERENCES) > 0:
+        increase(value, at.REFERENCES, 1)
+    return value
+
+
+@native
+def _drop_reference(value: int) -> int:
+    """Whether that was the last one."""
+    if value & 1 or load(value, at.REFERENCES) < 0:
+        return False
+    return increase(value, at.REFERENCES, -1) == 0
+
+
+@native
+def _destroy(machine: int, dead: int) -> None:
+    # The objects still to be freed are chained through their reference counts.
+    while dead:
+        waiting = load(dead, at.REFERENCES)
+        tag = load(dead, at.TAG)
+        if tag == at.TENSOR_TAG:
+            if load(dead, at.PLAN):  # nobody needs it, so it is never computed
+                store(load(machine, at.PENDING), load(dead, at.SLOT), 0)
+            elif load(dead, at.OPERANDS) == at.NOTHING and load(dead, at.DATA):
+                free_buffer(machine, load(dead, at.DATA), load(load(dead, at.SHAPE), at.BYTES))
+        first = _first_field(tag)
+        for position in range(first, first + load(dead, at.FIELD_COUNT)):
+            field = load(dead, position)
+            if _drop_reference(field):
+                store(field, at.REFERENCES, waiting)
+                waiting = field
+        free_object(machine, dead)
+        dead = waiting
+
+
+@native
+def release(machine: int, value: int) -> None:
+    if _drop_reference(value):
+        _destroy(machine, value)
+
+
+@native
+def reset(machine: int) -> None:
+    """Forget everything that the last call allocated or deferred."""
+    while load(machine, at.BLOCKS):
+        block = load(machine, at.BLOCKS)
+        detach(machine, block)
+        adopt(machine, block)
+    small_lists = at.OBJECT_CLASSES + _size_class(at.SMALL_BYTES) + 1
+    clear_bytes(machine + at.FREE_OBJECTS * at.WORD, small_lists * at.WORD)
+    clear_bytes(machine + at.BLOCKS * at.WORD, (at.PENDING - at.BLOCKS) * at.WORD)
+    store(machine, at.HEAP_BYTES, 0)
+    store(machine, at.TENSOR_BYTES, 0)

@@ -1,0 +1,329 @@
+"""The interpreter: one flat loop over the bytecode, with its own stack of frames.
+
+A function's code is preceded by the bytes of stack that it needs. A frame is its registers: the
+arguments, then the closure, then the rest. The word below a frame is where to return, and the
+code just before that place says where the caller's frame is, so the stack can move as it grows.
+The loop can stop between any two instructions and resume.
+"""
+
+from typing import Any
+
+import numba
+
+from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm import opcodes as op
+from relaylite.runtime.vm.layout import WORD
+from relaylite.runtime.vm.native import heap
+from relaylite.runtime.vm.native.heap import release, retain
+from relaylite.runtime.vm.native.issue import find_plan, issue
+from relaylite.runtime.vm.native.operands import is_pending
+from relaylite.runtime.vm.native.primitives import (
+    bits_from_float,
+    float_from_bits,
+    free,
+    increase,
+    load,
+    load_byte,
+    native,
+    quotient,
+    realloc,
+    store,
+)
+from relaylite.runtime.vm.native.schedule import flush
+
+#: Calls between two pauses, at which Python can handle Ctrl-C.
+_FUEL = 1 << 19
+_KEPT_STACK_BYTES = 1 << 20
+
+
+@native
+def _peek(frame: int, operand: int) -> int:
+    """An operand's value, borrowed."""
+    return load(frame + (operand & -WORD), 0) if operand & at.IN_REGISTER else operand
+
+
+@native
+def _take(frame: int, operand: int) -> int:
+    """An operand's value, with a reference of its own."""
+    if not operand & at.IN_REGISTER:
+        return operand
+    value = load(frame + (operand & -WORD), 0)
+    return value if operand & at.LAST_USE else retain(value)
+
+
+@native
+def _take_all(frame: int, operands: int, count: int, target: int) -> None:
+    position = 0
+    while position < count:
+        store(target, position, _take(frame, load(operands, position)))
+        position += 1
+
+
+@native
+def _done_with(machine: int, operand: int, value: int) -> None:
+    if operand & at.LAST_USE:
+        release(machine, value)
+
+
+@native
+def _truth(condition: int) -> int:
+    return condition << 32 | at.BOOL_MARK
+
+
+@native
+def _on_integers(opcode: int, a: int, b: int) -> int:
+    """An int32 or bool instruction on plain numbers: an immediate, or 0 to decline."""
+    if opcode == op.INT_ADD:
+        return (a + b) << 32 | at.INT32_MARK
+    if opcode == op.INT_SUBTRACT:
+        return (a - b) << 32 | at.INT32_MARK
+    if opcode == op.INT_MULTIPLY:
+        return (a * b) << 32 | at.INT32_MARK
+    if opcode == op.INT_DIVIDE:
+        return quotient(a, b) << 32 | at.INT32_MARK if b else 0
+    if opcode == op.INT_MOD:
+        return (a - quotient(a, b) * b) << 32 | at.INT32_MARK if b else 0
+    if opcode == op.INT_LESS:
+        return _truth(a < b)
+    if opcode == op.INT_LESS_EQUAL:
+        return _truth(a <= b)
+    if opcode == op.INT_GREATER:
+        return _truth(a > b)
+    if opcode == op.INT_GREATER_EQUAL:
+        return _truth(a >= b)
+    if opcode == op.INT_EQUAL:
+        return _truth(a == b)
+    if opcode == op.INT_NOT_EQUAL:
+        return _truth(a != b)
+    return _truth(a & b if opcode == op.BOOL_AND else a | b)
+
+
+@native
+def _on_floats(opcode: int, a_bits: int, b_bits: int) -> int:
+    a, b = float_from_bits(a_bits), float_from_bits(b_bits)
+    if opcode == op.FLOAT_ADD:
+        return bits_from_float(a + b) << 32 | at.FLOAT32_MARK
+    if opcode == op.FLOAT_SUBTRACT:
+        return bits_from_float(a - b) << 32 | at.FLOAT32_MARK
+    if opcode == op.FLOAT_MULTIPLY:
+        return bits_from_float(a * b) << 32 | at.FLOAT32_MARK
+    if opcode == op.FLOAT_DIVIDE:
+        return bits_from_float(a / b) << 32 | at.FLOAT32_MARK
+    if opcode == op.FLOAT_LESS:
+        return _truth(a < b)
+    if opcode == op.FLOAT_LESS_EQUAL:
+        return _truth(a <= b)
+    return _truth(a > b if opcode == op.FLOAT_GREATER else a >= b)
+
+
+@native
+def _unpack(machine: int, frame: int, pc: int) -> None:
+    operand = load(pc, 1)
+    record = _peek(frame, operand)
+    # The last owner of a record hands its fields over, so that they stay unshared.
+    last_owner = operand & at.LAST_USE != 0 and load(record, at.REFERENCES) == 1
+    for position in range(load(pc, 2)):
+        field, register = load(record, at.FIELDS + position), load(pc, 3 + position)
+        if register >= 0:
+            store(frame + register, 0, field if last_owner else retain(field))
+        elif last_owner:
+            release(machine, field)
+    if last_owner:
+        heap.free_object(machine, record)
+    else:
+        _done_with(machine, operand, record)
+
+
+@native
+def _grow_stack(machine: int, frame: int, needed: int) -> int:
+    """Make room for `needed` bytes above `frame`, and return where that frame is now."""
+    used = frame - load(machine, at.STACK)
+    size = min(2 * (used + needed) + (1 << 16), load(machine, at.STACK_LIMIT))
+    stack = realloc(load(machine, at.STACK), size) if used + needed <= size else 0
+    if not stack:
+        store(machine, at.STATUS, at.OUT_OF_STACK)
+        return 0
+    store(machine, at.STACK, stack)
+    store(machine, at.STACK_END, stack + size)
+    return stack + used
+
+
+@native
+def _run(machine: int) -> None:
+    pc, frame = load(machine, at.PC), load(machine, at.FRAME)
+    store(machine, at.FUEL, _FUEL)
+    while True:
+        opcode = load(pc, 0)
+        if opcode <= op.APPLY:
+            if opcode < op.APPLY:
+                a, b = _peek(frame, load(pc, 5)), _peek(frame, load(pc, 6))
+                if a & b & 1:
+                    if opcode < op.FLOAT_ADD:
+                        value = _on_integers(opcode, a >> 32, b >> 32)
+                    else:
+                        value = _on_floats(opcode, a >> 32, b >> 32)
+                    if value:
+                        store(frame + load(pc, 1), 0, value)
+                        pc += 7 * WORD
+                        continue
+            operands, count = frame + load(pc, 3), load(pc, 4)
+            _take_all(frame, pc + 5 * WORD, count, operands)
+            value = issue(
+                machine, find_plan(machine, load(pc, 2), operands, count), operands, count
+            )
+            if load(machine, at.STATUS):
+                break
+            store(frame + load(pc, 1), 0, value)
+            pc += (5 + count) * WORD
+        elif opcode == op.FIELD:
+            record = _peek(frame, load(pc, 2))
+            store(frame + load(pc, 1), 0, retain(load(record, at.FIELDS + load(pc, 3))))
+            _done_with(machine, load(pc, 2), record)
+            pc += 4 * WORD
+        elif opcode == op.RECORD:
+            count = load(pc, 3)
+            record = heap.new_object(machine, load(pc, 2), count)
+            if not record:
+                break
+            _take_all(frame, pc + 4 * WORD, count, record + at.FIELDS * WORD)
+            store(frame + load(pc, 1), 0, record)
+            pc += (4 + count) * WORD
+        elif opcode == op.WRITE:
+            cell = _peek(frame, load(pc, 1))
+            old = load(cell, at.FIELDS)
+            store(cell, at.FIELDS, _take(frame, load(pc, 2)))
+            release(machine, old)
+            _done_with(machine, load(pc, 1), cell)
+            pc += 3 * WORD
+        elif opcode == op.UNPACK:
+            _unpack(machine, frame, pc)
+            pc += (3 + load(pc, 2)) * WORD
+        elif opcode == op.MOVE:
+            store(frame + load(pc, 1), 0, _take(frame, load(pc, 2)))
+            pc += 3 * WORD
+        elif opcode == op.DROP:
+            count = load(pc, 1)
+            for position in range(count):
+                release(machine, _peek(frame, load(pc, 2 + position)))
+            pc += (2 + count) * WORD
+        elif opcode == op.JUMP:
+            pc = load(pc, 1)
+        elif opcode == op.UNLESS:
+            value = _peek(frame, load(pc, 1))
+            holds = value >> 32
+            if not value & 1:
+                if is_pending(value):
+                    flush(machine)
+                    if load(machine, at.STATUS):
+                        break
+                holds = load_byte(load(value, at.DATA))
+                _done_with(machine, load(pc, 1), value)
+            pc = pc + 3 * WORD if holds else load(pc, 2)
+        elif opcode == op.UNLESS_TAG:
+            record, count = _peek(frame, load(pc, 1)), load(pc, 4)
+            for position in range(count):
+                record = load(record, at.FIELDS + load(pc, 5 + position))
+            pc = pc + (5 + count) * WORD if load(record, at.TAG) == load(pc, 2) else load(pc, 3)
+        elif opcode == op.CALL or opcode == op.TAIL_CALL:
+            count = load(pc, 1)
+            callee_frame = frame + load(pc, 2 + count)
+            _take_all(frame, pc + 2 * WORD, count, callee_frame)
+            code = -load(load(callee_frame, count - 1), at.TAG)
+            if opcode == op.CALL:
+                store(callee_frame, -1, pc + (4 + count) * WORD)
+                frame = callee_frame
+            else:
+                position = 0
+                while position < count:
+                    store(frame, position, load(callee_frame, position))
+                    position += 1
+            pc = code
+            if frame + load(pc, -1) > load(machine, at.STACK_END):
+                frame = _grow_stack(machine, frame, load(pc, -1))
+                if not frame:
+                    break
+            if increase(machine, at.FUEL, -1) < 0:
+                store(machine, at.STATUS, at.PAUSED)
+                break
+        elif opcode == op.RETURN:
+            value = _take(frame, load(pc, 1))
+            pc = load(frame, -1)
+            frame -= load(pc, -2)
+            store(frame + load(pc, -1), 0, value)
+            if load(machine, at.FUEL) < 0:
+                store(machine, at.STATUS, at.PAUSED)
+                break
+        elif opcode == op.HALT:
+            flush(machine)
+            store(machine, at.VALUE, load(frame, 0))
+            store(machine, at.STATUS, load(machine, at.STATUS) or at.FINISHED)
+            break
+        else:
+            store(machine, at.STATUS, at.NO_MATCH)
+            break
+    store(machine, at.PC, pc)
+    store(machine, at.FRAME, frame)
+
+
+@native
+def _enter(machine: int, arguments: int, count: int) -> None:
+    """Set up a call whose arguments, closure last, are listed at an address.
+
+    It returns to the code that PC holds on entry, in a frame of one register.
+    """
+    code = -load(load(arguments, count - 1), at.TAG)
+    frame = load(machine, at.STACK) + 2 * WORD
+    if frame + load(code, -1) > load(machine, at.STACK_END):
+        frame = _grow_stack(machine, frame, load(code, -1))
+    if frame:
+        store(frame, -1, load(machine, at.PC))
+        for position in range(count):
+            store(frame, position, retain(load(arguments, position)))
+    store(machine, at.PC, code)
+    store(machine, at.FRAME, frame)
+
+
+@native
+def _shrink_stack(machine: int, kept: int) -> None:
+    if load(machine, at.STACK_END) - load(machine, at.STACK) > kept:
+        free(load(machine, at.STACK))
+        store(machine, at.STACK, 0)
+        store(machine, at.STACK_END, 0)
+
+
+def _serve(machine: int, request: int, a: int, b: int, c: int) -> int:
+    store(machine, at.STATUS, at.RUNNING)
+    if request == at.START:
+        _enter(machine, a, b)
+    if request <= at.RESUME:
+        if not load(machine, at.STATUS):
+            _run(machine)
+        return load(machine, at.STATUS)
+    if request == at.ISSUE:
+        return issue(machine, a, b, c)
+    if request == at.NEW_TENSOR:
+        return heap.new_tensor(machine, a)
+    if request == at.NEW_RECORD:
+        return heap.new_object(machine, a, b)
+    if request == at.DETACH:
+        return heap.detach(machine, a)
+    if request == at.FLUSH:
+        flush(machine)
+    elif request == at.RELEASE:
+        for position in range(b):
+            release(machine, load(a, position))
+    elif request == at.ADOPT:
+        heap.adopt(machine, a)
+    else:
+        heap.reset(machine)
+        _shrink_stack(machine, _KEPT_STACK_BYTES if request == at.RESET else 0)
+        if request == at.TRIM:
+            heap.trim(machine)
+    return 0
+
+
+def compile_entry() -> tuple[str, str]:
+    """The LLVM IR of the whole native part, and the name of its one C entry point."""
+    signature = numba.int64(*[numba.int64] * 5)
+    entry: Any = numba.cfunc(signature, error_model="numpy", _nrt=False)(_serve)
+    return entry.inspect_llvm(), entry.native_name

@@ -1,0 +1,154 @@
+"""Raw memory, C calls and bit tricks, as Numba intrinsics on 64-bit integers."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_I8, _I32, _I64, _F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+_POINTER = _I8.as_pointer()
+
+
+def native(function: F) -> F:
+    """Compile a function of integers, without Numba's reference counting or Python wrappers."""
+    annotations = inspect.signature(function)
+    result = types.void if annotations.return_annotation is None else types.int64
+    signature = result(*[types.int64] * len(annotations.parameters))
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(F, numba.njit(signature, error_model="numpy", **options)(function))
+
+
+def _primitive(emit: Callable[..., Any]) -> Callable[..., int]:
+    """An intrinsic on integers, from `emit(builder, *operands)`."""
+
+    def typer(typing_context: Any, *operands: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            result = emit(builder, *cgutils.unpack_tuple(builder, values[0]))
+            return _I64(0) if result is None else result
+
+        return types.int64(types.StarArgUniTuple(types.int64, len(operands))), generate
+
+    typer.__name__ = emit.__name__
+    return cast(Callable[..., int], intrinsic(typer))
+
+
+def _at(builder: Any, address: Any, index: Any, element: Any) -> Any:
+    return builder.gep(builder.inttoptr(address, element.as_pointer()), [index])
+
+
+def _call_c(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+@_primitive
+def load(builder: Any, address: Any, index: Any) -> Any:
+    return builder.load(_at(builder, address, index, _I64))
+
+
+@_primitive
+def store(builder: Any, address: Any, index: Any, value: Any) -> None:
+    builder.store(value, _at(builder, address, index, _I64))
+
+
+@_primitive
+def increase(builder: Any, address: Any, index: Any, amount: Any) -> Any:
+    """Add to a word, and return the sum."""
+    place = _at(builder, address, index, _I64)
+    total = builder.add(builder.load(place), amount)
+    builder.store(total, place)
+    return total
+
+
+@_primitive
+def load_int32(builder: Any, address: Any, index: Any) -> Any:
+    return builder.sext(builder.load(_at(builder, address, index, _I32)), _I64)
+
+
+@_primitive
+def load_byte(builder: Any, address: Any) -> Any:
+    return builder.zext(builder.load(builder.inttoptr(address, _POINTER)), _I64)
+
+
+@_primitive
+def copy_bytes(builder: Any, target: Any, source: Any, count: Any) -> None:
+    pointers = (builder.inttoptr(address, _POINTER) for address in (target, source))
+    cgutils.raw_memcpy(builder, *pointers, count, 1)
+
+
+@_primitive
+def clear_bytes(builder: Any, target: Any, count: Any) -> None:
+    cgutils.memset(builder, builder.inttoptr(target, _POINTER), count, 0)
+
+
+@_primitive
+def malloc(builder: Any, count: Any) -> Any:
+    return builder.ptrtoint(_call_c(builder, "malloc", _POINTER, count), _I64)
+
+
+@_primitive
+def realloc(builder: Any, address: Any, count: Any) -> Any:
+    old = builder.inttoptr(address, _POINTER)
+    return builder.ptrtoint(_call_c(builder, "realloc", _POINTER, old, count), _I64)
+
+
+@_primitive
+def free(builder: Any, address: Any) -> None:
+    _call_c(builder, "free", ir.VoidType(), builder.inttoptr(address, _POINTER))
+
+
+@_primitive
+def nanoseconds(builder: Any, scratch: Any) -> Any:
+    """The time now. `scratch` is the address of two spare words."""
+    _call_c(builder, "timespec_get", _I32, builder.inttoptr(scratch, _POINTER), _I32(1))
+    seconds, rest = (builder.load(_at(builder, scratch, _I64(n), _I64)) for n in range(2))
+    return builder.add(builder.mul(seconds, _I64(10**9)), rest)
+
+
+@_primitive
+def call(builder: Any, function: Any, *arguments: Any) -> None:
+    """Call the C function at an address with integer or pointer arguments."""
+    signature = ir.FunctionType(ir.VoidType(), [_I64] * len(arguments))
+    builder.call(builder.inttoptr(function, signature.as_pointer()), arguments)
+
+
+@_primitive
+def bit_length(builder: Any, value: Any) -> Any:
+    return builder.sub(_I64(64), builder.ctlz(value, ir.IntType(1)(0)))
+
+
+@_primitive
+def bit_count(builder: Any, value: Any) -> Any:
+    return builder.ctpop(value)
+
+
+@_primitive
+def quotient(builder: Any, dividend: Any, divisor: Any) -> Any:
+    """Division that truncates, as in C. The divisor must not be zero."""
+    return builder.sdiv(dividend, divisor)
+
+
+@intrinsic
+def _float_from_bits(typing_context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(builder.trunc(values[0], _I32), _F32)
+
+    return types.float32(types.int64), generate
+
+
+@intrinsic
+def _bits_from_float(typing_context: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], _I32), _I64)
+
+    return types.int64(types.float32), generate
+
+
+float_from_bits: Callable[[int], float] = _float_from_bits
+bits_from_float: Callable[[float], int] = _bits_from_float

@@ -1,0 +1,260 @@
+"""Runs the deferred work, in an order that turns many small products into few large ones.
+
+Note: the order of deferred work
+--------------------------------
+Row products that share a weight form a *group*. Groups that depend on each other, like a
+recurrent cell's weights, form a *stage*, and stages run one after another in dependency order.
+So a sequence's input projections come first, as one product; then one recurrence runs to its
+end while its weights are in cache; and an output layer waits until all its inputs are there.
+
+Within a stage, a product's *level* is one more than that of what it reads, and the products of
+one group and level run as one. Every other node runs as soon as its operands allow, in program
+order. Without a group, the whole order is the program's.
+
+A node that only one other reads may be *absorbed* and computed by that reader: a chain of outer
+products becomes one product, and large elementwise nodes share one trip through memory.
+"""
+
+from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm.native.execute import run_node
+from relaylite.runtime.vm.native.operands import is_pending
+from relaylite.runtime.vm.native.primitives import (
+    bit_count,
+    bit_length,
+    clear_bytes,
+    increase,
+    load,
+    native,
+    store,
+)
+
+_ALONE = -1  # in LEADERS: not in a group
+_ABSORBED = -2
+_END = -1  # of a chain in LINKS
+# The parts of GROUPS. The first three have a word per group bit, the last a word per stage.
+_REACH, _RANK, _STAGE, _LEVELS = range(0, 4 * (at.MAX_GROUP_BITS + 1), at.MAX_GROUP_BITS + 1)
+_LEVEL_MASK = (1 << 32) - 1
+
+
+@native
+def _weight_key(node: int) -> int:
+    weight = load(node, at.OPERANDS + 1)
+    return weight if load(weight, at.PLAN) else load(weight, at.DATA)
+
+
+@native
+def _same_weight(one: int, other: int) -> int:
+    plan, other_plan = load(one, at.PLAN), load(other, at.PLAN)
+    return (
+        _weight_key(one) == _weight_key(other)
+        and load(plan, at.KERNEL) == load(other_plan, at.KERNEL)
+        and load(plan, at.N) == load(other_plan, at.N)
+        and load(plan, at.K) == load(other_plan, at.K)
+    )
+
+
+@native
+def _find_groups(machine: int, count: int) -> int:
+    """Point LEADERS at the first member of each group, and give each leader a bit in ORDER.
+
+    Returns the number of bits. Groups past the last bit share it, and so share a stage.
+    """
+    pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
+    table, bits = load(machine, at.TABLE), 0
+    mask = (2 << bit_length(load(machine, at.PENDING_PRODUCTS))) - 1
+    clear_bytes(table, (mask + 1) * at.WORD)
+    for slot in range(count):
+        node = load(pending, slot)
+        if node and load(load(node, at.PLAN), at.KIND) == at.ROW_PRODUCT:
+            place = (_weight_key(node) * 0x2545F4914F6CDD1D >> 32) & mask
+            while load(table, place) and not _same_weight(load(table, place), node):
+                place = (place + 1) & mask
+            if not load(table, place):
+                store(table, place, node)
+                continue
+            leader = load(load(table, place), at.SLOT)
+            if load(leaders, leader) == _ALONE:
+                store(leaders, leader, leader)
+                store(load(machine, at.ORDER), leader, min(bits, at.MAX_GROUP_BITS - 1))
+                bits += 1
+            store(leaders, slot, leader)
+    return min(bits, at.MAX_GROUP_BITS)
+
+
+@native
+def _find_stages(machine: int, count: int, bits: int) -> None:
+    """Number each group bit's stage from 1, so that no group depends on a later stage."""
+    pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
+    reaches, groups = load(machine, at.KEYS), load(machine, at.GROUPS)
+    clear_bytes(groups, bits * at.WORD)
+    for slot in range(count):
+        node, reach = load(pending, slot), 0
+        if not node:
+            continue
+        for position in range(load(node, at.FIELD_COUNT)):
+            operand = load(node, at.OPERANDS + position)
+            if is_pending(operand):
+                reach |= load(reaches, load(operand, at.SLOT))
+        if load(leaders, slot) >= 0:
+            bit = load(load(machine, at.ORDER), load(leaders, slot))
+            reach |= 1 << bit
+            store(groups, _REACH + bit, load(groups, _REACH + bit) | reach)
+        store(reaches, slot, reach)
+    for via in range(bits):
+        for bit in range(bits):
+            if load(groups, _REACH + bit) >> via & 1:
+                store(groups, _REACH + bit, load(groups, _REACH + bit) | load(groups, _REACH + via))
+    # Groups that depend on each other reach the same set, and a group reaches more than any
+    # other that it depends on. So the size of the set ranks them, and its first owner breaks ties.
+    for bit in range(bits):
+        reach, first = load(groups, _REACH + bit), 0
+        while load(groups, _REACH + first) != reach:
+            first += 1
+        store(groups, _RANK + bit, bit_count(reach) * 64 + first)
+    for bit in range(bits):
+        stage = 1
+        for other in range(bits):
+            stage += load(groups, _RANK + other) < load(groups, _RANK + bit)
+        store(groups, _STAGE + bit, stage)
+
+
+@native
+def _sort(machine: int, count: int, bits: int) -> int:
+    """Fill ORDER with the live slots, sorted by stage and level, and return how many.
+
+    Leaves each slot's turn in KEYS: products at a level take one turn, other nodes the next.
+    """
+    pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
+    keys, groups, order = load(machine, at.KEYS), load(machine, at.GROUPS), load(machine, at.ORDER)
+    levels, starts = groups + _LEVELS * at.WORD, load(machine, at.TABLE)
+    clear_bytes(levels, (bits + 1) * at.WORD)
+    for slot in range(count):
+        node, key = load(pending, slot), 0
+        if not node:
+            continue
+        for position in range(load(node, at.FIELD_COUNT)):
+            operand = load(node, at.OPERANDS + position)
+            if is_pending(operand):
+                key = max(key, load(keys, load(operand, at.SLOT)))
+        if load(leaders, slot) >= 0:
+            stage = load(groups, _STAGE + load(order, load(leaders, slot)))
+            key = max(key, stage << 32) + 1
+            store(levels, stage, max(load(levels, stage), key & _LEVEL_MASK))
+        store(keys, slot, key)
+    turns = 0
+    for stage in range(bits + 1):
+        stage_turns = 2 * load(levels, stage) + 2
+        store(levels, stage, turns)
+        turns += stage_turns
+    clear_bytes(starts, (turns + 1) * at.WORD)
+    for slot in range(count):
+        if load(pending, slot):
+            key = load(keys, slot)
+            turn = load(levels, key >> 32) + 2 * (key & _LEVEL_MASK) + (load(leaders, slot) < 0)
+            store(keys, slot, turn)
+            increase(starts, turn + 1, 1)
+    for turn in range(turns):
+        increase(starts, turn + 1, load(starts, turn))
+    for slot in range(count):
+        if load(pending, slot):
+            store(order, increase(starts, load(keys, slot), 1) - 1, slot)
+    return load(starts, turns)
+
+
+@native
+def _is_large_and_flat(node: int) -> int:
+    plan = load(node, at.PLAN)
+    return load(plan, at.KIND) == at.MAP and not load(plan, at.EAGER)
+
+
+@native
+def _absorb(machine: int, count: int) -> None:
+    """Mark in LEADERS the nodes that their only reader will compute, and all others as alone."""
+    pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
+    firsts, links = load(machine, at.KEYS), load(machine, at.LINKS)
+    for slot in range(count):
+        node = load(pending, slot)
+        store(leaders, slot, _ALONE)
+        store(links, slot, _END)
+        if not node:
+            continue
+        plan = load(node, at.PLAN)
+        if load(plan, at.KIND) == at.OUTER_PRODUCT:
+            addend = load(node, at.ADDEND)
+            if is_pending(addend) and load(addend, at.REFERENCES) == 1:
+                other = load(addend, at.PLAN)
+                if load(other, at.KIND) == at.OUTER_PRODUCT and load(other, at.M) == load(
+                    plan, at.M
+                ):
+                    store(leaders, load(addend, at.SLOT), _ABSORBED)
+        elif _is_large_and_flat(node):
+            # Only near neighbours fuse: that bounds the scratch space, and keeps a distant
+            # node's operands from staying alive for longer than the program needs them.
+            first, elements = slot, load(load(node, at.SHAPE), at.ELEMENTS)
+            for position in range(load(node, at.FIELD_COUNT)):
+                operand = load(node, at.OPERANDS + position)
+                if (
+                    is_pending(operand)
+                    and load(operand, at.REFERENCES) == 1
+                    and _is_large_and_flat(operand)
+                    and load(load(operand, at.SHAPE), at.ELEMENTS) == elements
+                    and slot - load(firsts, load(operand, at.SLOT)) < at.MAX_FUSED
+                ):
+                    first = min(first, load(firsts, load(operand, at.SLOT)))
+                    store(leaders, load(operand, at.SLOT), _ABSORBED)
+            store(firsts, slot, first)
+
+
+@native
+def _run_products(machine: int, start: int, live: int) -> int:
+    """Run the turn of grouped products that begins at ORDER[start]. Returns where it ends."""
+    order, keys = load(machine, at.ORDER), load(machine, at.KEYS)
+    leaders, links, heads = (
+        load(machine, at.LEADERS),
+        load(machine, at.LINKS),
+        load(machine, at.TABLE),
+    )
+    turn, end = load(keys, load(order, start)), start
+    while end < live and load(keys, load(order, end)) == turn:
+        store(heads, load(leaders, load(order, end)), _END)
+        end += 1
+    for place in range(end - 1, start - 1, -1):
+        slot = load(order, place)
+        store(links, slot, load(heads, load(leaders, slot)))
+        store(heads, load(leaders, slot), slot)
+    # Each turn crosses the weights in the direction opposite to the last, so it starts with the
+    # part that is still in cache.
+    backwards = 1 - load(machine, at.BACKWARDS)
+    store(machine, at.BACKWARDS, backwards)
+    for step in range(end - start):
+        slot = load(order, end - 1 - step if backwards else start + step)
+        if load(heads, load(leaders, slot)) == slot and not load(machine, at.STATUS):
+            run_node(machine, load(load(machine, at.PENDING), slot))
+    return end
+
+
+@native
+def flush(machine: int) -> None:
+    """Compute every pending tensor that is still referred to."""
+    count, pending = load(machine, at.PENDING_COUNT), load(machine, at.PENDING)
+    order, leaders = load(machine, at.ORDER), load(machine, at.LEADERS)
+    _absorb(machine, count)
+    bits = 0
+    if load(machine, at.BATCHING) and load(machine, at.PENDING_PRODUCTS) > 1:
+        bits = _find_groups(machine, count)
+    if bits:
+        _find_stages(machine, count, bits)
+        count = _sort(machine, count, bits)
+    place = 0
+    while place < count and not load(machine, at.STATUS):
+        slot = load(order, place) if bits else place
+        if load(leaders, slot) >= 0:
+            place = _run_products(machine, place, count)
+            continue
+        if load(leaders, slot) == _ALONE and load(pending, slot):
+            run_node(machine, load(pending, slot))
+        place += 1
+    clear_bytes(
+        machine + at.PENDING_COUNT * at.WORD, (at.SETTLED_BYTES - at.PENDING_COUNT) * at.WORD
+    )
+    store(machine, at.SETTLED_BYTES, load(machine, at.TENSOR_BYTES))
