@@ -1,0 +1,112 @@
+"""Legacy classes and functions that differ from ours only in how they are called."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from relaylite.compat import eras
+from relaylite.compat.stand_ins import StandIn
+from relaylite.ir.attrs import Attrs
+from relaylite.ir.dims import SymbolicDim, is_static
+from relaylite.ir.expr import const
+from relaylite.ir.node import Items, Node
+from relaylite.ir.reflection import EnvFunc
+from relaylite.ir.span import Span
+from relaylite.ir.tensor import NDArray, array
+from relaylite.ir.type_traversal import type_post_order
+from relaylite.ir.types import Kind, TensorType, Type, TypeVar
+from relaylite.ops import nn
+from relaylite.passes.context import PassContext
+from relaylite.runtime.deployment import Executable, GraphModule
+from relaylite.runtime.values import ADT, Closure, ConstructorValue, RefValue, tuple_object
+
+get_env_func = EnvFunc.get
+
+
+def __getattr__(name: str) -> str:
+    if name != "version":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return f"{eras.release()}.0"
+
+
+class Object(StandIn):
+    @staticmethod
+    def _accepts(value: Any) -> bool:
+        return isinstance(value, Node | Attrs | Items | Span | SymbolicDim | Value)
+
+
+class Array(StandIn):
+    @staticmethod
+    def _accepts(value: Any) -> bool:
+        return isinstance(value, tuple | list)
+
+
+class Map(StandIn):
+    @staticmethod
+    def _accepts(value: Any) -> bool:
+        return isinstance(value, Mapping)
+
+
+class Value(StandIn):
+    """Whatever an executor returns."""
+
+    @staticmethod
+    def from_scalar(value: Any, dtype: Any = None) -> NDArray:
+        return const(value, dtype).data
+
+    @staticmethod
+    def _accepts(value: Any) -> bool:
+        return isinstance(value, NDArray | ADT | RefValue | Closure)
+
+
+class TensorValue(StandIn):
+    def __new__(cls, data: Any, ctx: object = None) -> Any:
+        return data if isinstance(data, NDArray) else array(data, ctx)
+
+    @staticmethod
+    def _accepts(value: Any) -> bool:
+        return isinstance(value, NDArray)
+
+
+class TupleValue(StandIn):
+    def __new__(cls, *fields: Any) -> Any:
+        return tuple_object(fields)
+
+    @staticmethod
+    def _accepts(value: Any) -> bool:
+        return isinstance(value, ADT) and not isinstance(value, ConstructorValue)
+
+
+def ShapeVar(name: str) -> TypeVar:
+    return TypeVar(name, Kind.ShapeVar)
+
+
+def is_dynamic(tensor_type: Type) -> bool:
+    parts = type_post_order(tensor_type)
+    return any(isinstance(part, TensorType) and not is_static(part.shape) for part in parts)
+
+
+def _padding_fourth(name: str, *later: str) -> Callable[..., Any]:
+    """A pooling builder with the positional parameters of 0.7, which had no dilation."""
+    order = ("data", "pool_size", "strides", "padding", "layout", "ceil_mode", *later)
+
+    def build(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > len(order):
+            raise TypeError(f"{name}: expected at most {len(order)} arguments, got {len(args)}")
+        return getattr(nn, name)(**dict(zip(order, args, strict=False)), **kwargs)
+
+    return build
+
+
+avg_pool2d = _padding_fourth("avg_pool2d", "count_include_pad")
+max_pool2d = _padding_fourth("max_pool2d")
+
+
+def build_config(*args: Any, **kwargs: Any) -> PassContext:
+    return PassContext(*args, **kwargs)
+
+
+def create(
+    graph_json_str: str, libmod: Executable, device: object = None, *, ctx: object = None
+) -> GraphModule:
+    """A graph executor for the parts that `build` returned. The library holds the whole program."""
+    return libmod["default"](device or ctx)

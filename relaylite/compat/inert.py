@@ -1,0 +1,176 @@
+"""Values and helpers that legacy programs make in passing. None affects how a program runs."""
+
+import numbers
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from relaylite.compat.stand_ins import StandIn
+from relaylite.ir import dims
+from relaylite.ir.dtypes import canonical_dtype, is_float
+from relaylite.ir.errors import ArgumentError
+
+string_types = (str,)
+integer_types = (int, np.int32)
+numeric_types = (*integer_types, float, np.float32)
+
+# Scalars and dimensions
+
+
+class PrimExpr(StandIn):
+    @staticmethod
+    def _accepts(value: Any) -> bool:
+        return isinstance(value, dims.IntImm | dims.SymbolicDim | FloatImm)
+
+
+class IntImm(StandIn):
+    def __new__(cls, dtype: Any, value: int, span: object = None) -> Any:
+        number = dims.IntImm(value)
+        number.dtype = canonical_dtype(dtype)
+        return number
+
+    @staticmethod
+    def _accepts(value: Any) -> bool:
+        return isinstance(value, dims.IntImm)
+
+
+class FloatImm(float):
+    dtype: str
+
+    def __new__(cls, dtype: Any, value: float, span: object = None) -> Self:
+        number = super().__new__(cls, value)
+        number.dtype = canonical_dtype(dtype)
+        return number
+
+    @property
+    def value(self) -> float:
+        return float(self)
+
+
+class String(str, StandIn):
+    @property
+    def value(self) -> str:
+        return str(self)
+
+    @staticmethod
+    def _accepts(value: Any) -> bool:
+        return isinstance(value, str)
+
+
+def const(value: Any, dtype: Any = None, span: object = None) -> Any:
+    dtype = canonical_dtype(dtype or ("int32" if isinstance(value, numbers.Integral) else "float32"))
+    return FloatImm(dtype, value) if is_float(dtype) else IntImm(dtype, value)
+
+
+def size_var(name: str = "size", dtype: str = "int32", span: object = None) -> dims.SizeVar:
+    return dims.SizeVar(name, dtype)
+
+
+def int32(expr: int | None = None, *, is_size_var: bool = False) -> Any:
+    return size_var(dtype="int32") if expr is None else IntImm("int32", expr)
+
+
+def int64(expr: int | None = None, *, is_size_var: bool = False) -> Any:
+    return size_var(dtype="int64") if expr is None else IntImm("int64", expr)
+
+
+def get_const_int(expr: Any) -> int:
+    if not isinstance(expr, numbers.Integral):
+        raise ArgumentError(f"expected a constant integer, got {expr!r}")
+    return int(expr)
+
+
+def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(dim if isinstance(dim, dims.SymbolicDim) else int(dim) for dim in in_tuple)
+
+
+def get_pad_tuple(padding: Any, kernel: Sequence[int]) -> tuple[int, int, int, int]:
+    """Padding as (top, left, bottom, right), from one, two or four numbers, "VALID" or "SAME"."""
+    match padding:
+        case "VALID":
+            return 0, 0, 0, 0
+        case "SAME":
+            return kernel[0] // 2, kernel[1] // 2, (kernel[0] - 1) // 2, (kernel[1] - 1) // 2
+        case int():
+            return padding, padding, padding, padding
+        case [height, width]:
+            return height, width, height, width
+        case [top, left, bottom, right]:
+            return top, left, bottom, right
+    raise ArgumentError(f"expected 1, 2 or 4 numbers, 'VALID' or 'SAME', got {padding!r}")
+
+
+# Build options and the environment
+
+
+class Executor:
+    """A choice of executor or of runtime. Every choice means the VM."""
+
+    def __init__(self, name: str, options: Mapping[str, Any] | None = None) -> None:
+        self.name = name
+        self.options = dict(options or {})
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.options
+
+    def __getitem__(self, key: str) -> Any:
+        return self.options[key]
+
+
+Runtime = Executor
+
+_global_functions: dict[str, Callable[..., Any]] = {}
+
+
+def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:
+    """Store a function for `get_global_func`. Also a decorator, bare or with the name."""
+    if callable(func_name):
+        func_name, f = func_name.__name__, func_name
+    if f is None:
+        return lambda function: register_func(func_name, function, override)
+    if func_name in _global_functions and not override:
+        raise ArgumentError(f"function {func_name!r} is already registered: pass override=True")
+    _global_functions[func_name] = f
+    return f
+
+
+def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any] | None:
+    if name not in _global_functions and not allow_missing:
+        raise ArgumentError(f"function {name!r} is not registered: relaylite has none of TVM's")
+    return _global_functions.get(name)
+
+
+def py_str(text: bytes) -> str:
+    return text.decode()
+
+
+def never() -> bool:
+    return False
+
+
+class TempDirectory:
+    """A folder that is removed with this object, or at exit."""
+
+    def __init__(self, custom_path: str | None = None, keep_for_debug: bool | None = None) -> None:
+        if custom_path:
+            os.mkdir(custom_path)
+        self.temp_dir = os.fspath(custom_path or tempfile.mkdtemp())
+        self.path = Path(self.temp_dir)
+        self.remove = weakref.finalize(self, shutil.rmtree, self.temp_dir, ignore_errors=True)
+        if keep_for_debug:
+            self.remove.detach()
+
+    def relpath(self, name: str) -> str:
+        return str(self.path / name)
+
+    def listdir(self) -> list[str]:
+        return os.listdir(self.temp_dir)
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name

@@ -1,0 +1,232 @@
+"""The table of aliases: every module of `tvm`, and where its names come from.
+
+A module has a list of sources, and the first that has a name wins. A source is one of
+
+    "relaylite.ops"                      everything in that module's `__all__`
+    "relaylite.ir.expr: Var Old=New"     just these names, `Old` standing for `New`
+    "tvm.relay.ty"                       everything that another entry has
+
+Sources are imported when a name is first asked for, so an entry costs nothing until it is used.
+"""
+
+_ADAPTERS = "relaylite.compat.adapters"
+_DEPLOYMENT = "relaylite.runtime.deployment"
+_INERT = "relaylite.compat.inert"
+_TARGETS = "relaylite.compat.targets"
+_DEVICES = f"{_TARGETS}: device context=device cpu cuda gpu=cuda opencl metal rocm vulkan"
+_ERROR = "relaylite.ir.errors: TVMError=RelayError"
+_EXPRESSIONS = (
+    "relaylite: Expr ExprWithOp=Expr RelayExpr=Expr Call Constant Function GlobalVar If Let "
+    "RefCreate RefRead RefWrite Tuple TupleGetItem TupleWrapper Var bind const var"
+)
+_PASS_PLUMBING = (
+    "relaylite.transform: Pass ModulePass PassContext PassInfo PrintIR Sequential module_pass"
+)
+_SAVED_WEIGHTS = "relaylite: save_param_dict load_param_dict"
+_TYPES = (
+    "relaylite: Type TypeKind Kind=TypeKind FuncType GlobalTypeVar IncompleteType RefType "
+    "RelayRefType=RefType TensorType TupleType TypeCall TypeRelation TypeConstraint=TypeRelation "
+    "TypeVar"
+)
+
+MODULES: dict[str, list[str]] = {
+    "tvm": [
+        "relaylite: IRModule load_json save_json",
+        "relaylite.ir.reflection: convert",
+        f"{_ADAPTERS}: Object get_env_func __version__=version",
+        f"{_INERT}: const var=size_var register_func get_global_func",
+        _DEVICES,
+        _ERROR,
+    ],
+    "tvm._ffi": [f"{_INERT}: register_func get_global_func"],
+    "tvm._ffi.base": [_ERROR, f"{_INERT}: py_str string_types integer_types numeric_types"],
+    "tvm._ffi.runtime_ctypes": ["relaylite.ir.tensor: Device TVMContext=Device"],
+    "tvm.error": [
+        _ERROR,
+        "relaylite.ir.errors: DiagnosticError InternalError=RelayError OpError=OperandError "
+        "OpAttributeInvalid=OperandError OpNotImplemented=UnsupportedError",
+    ],
+    "tvm.container": ["tvm.ir.container", "tvm.runtime.container"],
+    "tvm.instrument": ["tvm.ir.instrument"],
+    "tvm.make": ["relaylite.ir.reflection: node=make_node"],
+    "tvm.nd": ["tvm.runtime.ndarray"],
+    "tvm.ndarray": ["tvm.runtime.ndarray"],
+    "tvm.parser": ["relaylite: parse parse_expr fromtext"],
+    "tvm.transform": ["tvm.ir.transform"],
+    # The IR
+    "tvm.ir": [
+        *("tvm.ir.adt", "tvm.ir.attrs", "tvm.ir.base", "tvm.ir.container", "tvm.ir.expr"),
+        *("tvm.ir.function", "tvm.ir.module", "tvm.ir.op", "tvm.ir.type"),
+    ],
+    "tvm.ir.adt": ["relaylite: Constructor TypeData"],
+    "tvm.ir.attrs": ["relaylite.ir.attrs: Attrs DictAttrs", "relaylite.ir.reflection: make_node"],
+    "tvm.ir.base": [
+        "relaylite: SourceName Span load_json save_json",
+        "relaylite.analysis: assert_structural_equal structural_equal structural_hash",
+        "relaylite.ir.node: Node",
+        "relaylite.ir.reflection: EnvFunc",
+    ],
+    "tvm.ir.container": [f"{_ADAPTERS}: Array Map StrMap=Map"],
+    "tvm.ir.expr": ["relaylite: BaseExpr=Expr RelayExpr=Expr GlobalVar", f"{_INERT}: PrimExpr"],
+    "tvm.ir.function": ["relaylite: BaseFunc=Function"],
+    "tvm.ir.instrument": [
+        "relaylite.transform: PassInstrument PassTimingInstrument pass_instrument"
+    ],
+    "tvm.ir.module": ["tvm: IRModule"],
+    "tvm.ir.op": ["relaylite: Op", "relaylite.ops: register_op_attr"],
+    "tvm.ir.tensor_type": ["relaylite: TensorType"],
+    "tvm.ir.transform": [_PASS_PLUMBING],
+    "tvm.ir.type": [_TYPES],
+    "tvm.ir.type_relation": ["relaylite: TypeCall TypeRelation"],
+    # Relay
+    "tvm.relay": [
+        "tvm.parser",
+        "relaylite",
+        *("tvm.relay.build_module", "tvm.relay.expr", "tvm.relay.feature", "tvm.relay.module"),
+        "tvm.relay.ty",
+        "tvm.relay.analysis: alpha_equal",
+        "relaylite.transform: function_pass module_pass",
+    ],
+    "tvm.relay.adt": [
+        "relaylite: Clause Constructor Match Pattern PatternConstructor PatternTuple PatternVar "
+        "PatternWildcard TypeData"
+    ],
+    "tvm.relay.analysis": ["relaylite.analysis"],
+    "tvm.relay.analysis.analysis": ["tvm.relay.analysis"],
+    "tvm.relay.analysis.call_graph": ["relaylite.analysis: CallGraph"],
+    "tvm.relay.analysis.feature": ["tvm.relay.feature"],
+    "tvm.relay.base": ["relaylite: Span SourceName", "relaylite.ir.node: RelayNode=Node"],
+    "tvm.relay.build_module": [
+        f"{_DEPLOYMENT}: build",
+        f"{_ADAPTERS}: build_config",
+        "relaylite: bind_params_by_name create_executor",
+    ],
+    "tvm.relay.expr": [_EXPRESSIONS, "relaylite.ir.expr: Id"],
+    "tvm.relay.expr_functor": [
+        "relaylite: ExprFunctor ExprMutator ExprVisitor Op",
+        *("tvm.relay.adt", "tvm.relay.expr"),
+    ],
+    "tvm.relay.feature": ["relaylite.analysis: Feature"],
+    "tvm.relay.function": ["relaylite: Function"],
+    "tvm.relay.ir_pass": ["relaylite.compat.ir_pass", "tvm.relay.analysis"],
+    "tvm.relay.loops": ["relaylite: while_loop"],
+    "tvm.relay.module": ["relaylite.compat.eager: Module"],
+    "tvm.relay.param_dict": [_SAVED_WEIGHTS],
+    "tvm.relay.parser": ["tvm.parser"],
+    "tvm.relay.prelude": ["relaylite: Prelude"],
+    "tvm.relay.scope_builder": ["relaylite: ScopeBuilder"],
+    "tvm.relay.transform": [
+        "relaylite.transform",
+        "relaylite.compat.ir_pass: OptimizeOnExpr",
+        f"{_ADAPTERS}: build_config",
+    ],
+    "tvm.relay.transform.transform": ["tvm.relay.transform"],
+    "tvm.relay.ty": [_TYPES, "relaylite: Any scalar_type", f"{_ADAPTERS}: ShapeVar is_dynamic"],
+    "tvm.relay.type_functor": ["relaylite: TypeFunctor TypeMutator TypeVisitor"],
+    # Operators
+    "tvm.relay.annotation": ["tvm.relay.op.annotation"],
+    "tvm.relay.nn": ["tvm.relay.op.nn"],
+    "tvm.relay.op": ["relaylite.ops: register=register_op_attr", "relaylite.ops", "relaylite: Op"],
+    "tvm.relay.op.algorithm": ["relaylite.ops"],
+    "tvm.relay.op.annotation": ["relaylite.ops.annotation"],
+    "tvm.relay.op.nn": ["relaylite.ops.nn"],
+    "tvm.relay.op.nn.nn": ["tvm.relay.op.nn"],
+    "tvm.relay.op.op": ["relaylite.ops", "relaylite: Op"],
+    "tvm.relay.op.reduce": ["relaylite.ops"],
+    "tvm.relay.op.reg": ["tvm.relay.op.op"],
+    "tvm.relay.op.tensor": ["relaylite.ops"],
+    "tvm.relay.op.transform": ["relaylite.ops"],
+    # Running
+    "tvm.contrib": [],
+    "tvm.contrib.graph_executor": [f"{_DEPLOYMENT}: GraphModule", f"{_ADAPTERS}: create"],
+    "tvm.contrib.graph_runtime": ["tvm.contrib.graph_executor"],
+    "tvm.relay.backend": [f"{_INERT}: Executor Runtime"],
+    "tvm.relay.backend.interpreter": [
+        "relaylite.runtime.values: Closure ConstructorValue RefValue",
+        f"{_ADAPTERS}: TensorValue TupleValue Value",
+    ],
+    "tvm.relay.backend.vm": [
+        f"{_DEPLOYMENT}: compile=compile_module VMCompiler",
+        *("tvm.runtime.vm", "tvm.relay.backend.vmobj"),
+    ],
+    "tvm.relay.backend.vmobj": ["tvm.runtime.container", f"{_ADAPTERS}: Tensor=TensorValue"],
+    "tvm.relay.vm": ["tvm.relay.backend.vm"],
+    "tvm.runtime": [
+        "relaylite.ir.reflection: convert",
+        "relaylite.ir.tensor: Device TVMContext=Device NDArray",
+        f"{_ADAPTERS}: Object",
+        f"{_DEPLOYMENT}: load_module",
+        f"{_INERT}: String const",
+        f"{_TARGETS}: enabled",
+        _DEVICES,
+        _SAVED_WEIGHTS,
+    ],
+    "tvm.runtime.container": ["relaylite.runtime.values: ADT tuple_object", f"{_INERT}: String"],
+    "tvm.runtime.ndarray": [
+        "relaylite.ir.tensor: NDArray Device TVMContext=Device array empty from_dlpack",
+        _DEVICES,
+    ],
+    "tvm.runtime.object": [f"{_ADAPTERS}: Object"],
+    "tvm.runtime.params": [_SAVED_WEIGHTS],
+    "tvm.runtime.vm": [f"{_DEPLOYMENT}: Executable VirtualMachine"],
+    # Testing
+    "tvm.relay.testing": [
+        "relaylite.testing",
+        "relaylite.testing.gradients: _np_randn_from_type=normal_tensor",
+        "relaylite.transform: gradient",
+        "tvm.relay.prelude",
+        "tvm.relay.testing.nat",
+        "tvm.relay.testing.config",
+        f"{_TARGETS}: enabled_targets",
+    ],
+    "tvm.relay.testing.config": [f"{_TARGETS}: ctx_list=enabled_targets"],
+    "tvm.relay.testing.init": ["relaylite.testing.workloads"],
+    "tvm.relay.testing.lstm": ["relaylite.testing.lstm"],
+    "tvm.relay.testing.mlp": ["relaylite.testing.mlp"],
+    "tvm.relay.testing.nat": ["relaylite.testing.nat", "relaylite.compat.nat"],
+    "tvm.relay.testing.temp_op_attr": ["relaylite.ops: TempOpAttr"],
+    "tvm.testing": ["relaylite.compat.testing", f"{_TARGETS}: device_enabled enabled_targets"],
+    "tvm.testing.plugin": ["relaylite.compat.testing: pytest_plugins=PLUGINS"],
+    "tvm.testing.utils": ["tvm.testing"],
+    "tvm.topi": [],
+    "tvm.topi.nn": [f"{_INERT}: get_pad_tuple"],
+    "tvm.topi.nn.util": ["tvm.topi.nn"],
+    "tvm.topi.nn.utils": ["tvm.topi.nn"],
+    "tvm.topi.testing": ["relaylite.compat.topi_testing"],
+    "tvm.topi.util": ["tvm.topi.utils"],
+    "tvm.topi.utils": [f"{_INERT}: get_const_int get_const_tuple"],
+    # Values that programs build in passing
+    "tvm.contrib.cudnn": [f"{_INERT}: exists=never"],
+    "tvm.contrib.util": ["tvm.contrib.utils"],
+    "tvm.contrib.utils": [f"{_INERT}: TempDirectory tempdir=TempDirectory"],
+    "tvm.expr": ["tvm.tir.expr"],
+    "tvm.script": [],
+    "tvm.script.tir": [f"{_INERT}: int32 int64"],
+    "tvm.target": [
+        f"{_TARGETS}: Target VirtualDevice create=Target current_target cuda=cuda_target",
+    ],
+    "tvm.te": [f"{_INERT}: const size_var var=size_var"],
+    "tvm.tir": ["tvm.tir.expr", f"{_INERT}: const"],
+    "tvm.tir.expr": [
+        "relaylite.ir.dims: Any=AnyDim SizeVar Var=SizeVar",
+        f"{_INERT}: FloatImm IntImm UIntImm=IntImm PrimExpr StringImm=String",
+    ],
+}
+
+_EAGER = {
+    "tvm": ["relaylite.compat.eager: IRModule"],
+    "tvm.parser": ["relaylite.compat.eager: parse fromtext"],
+    "tvm.relay.prelude": ["relaylite.compat.eager: Prelude"],
+    "tvm.relay.testing": ["relaylite.compat.eager: Prelude run_infer_type run_opt_pass"],
+    "tvm.relay.op.nn": [f"{_ADAPTERS}: avg_pool2d max_pool2d"],
+}
+
+#: Sources that come first when an era is selected.
+BY_ERA: dict[str, dict[str, list[str]]] = {
+    "0.6": {
+        **_EAGER,
+        "tvm.relay.analysis": ["relaylite.compat.alpha"],
+        "tvm.relay.op.op": ["relaylite.ops: register=register_op_attr"],
+    },
+    "0.7": _EAGER,
+}

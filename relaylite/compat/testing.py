@@ -1,0 +1,178 @@
+"""`tvm.testing`: assertions, and the fixtures and marks of TVM's test suites.
+
+The one target is "llvm". Pytest is imported only by the functions that need it.
+"""
+
+import importlib.util
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from relaylite.compat.targets import device_enabled
+
+#: Naming the plugin, instead of repeating its fixtures, lets pytest load it only once.
+PLUGINS = ["relaylite.compat.pytest_plugin"]
+
+_MET = "llvm cpu"
+_UNMET = """gpu multi_gpu cuda cudagraph cudnn cublas cutlass nccl nvptx tensorcore matrixcore
+    opencl openclml adreno_opencl metal rocm vulkan hexagon micro rpc libtorch corstone300 ethosu
+    cmsisnn vitis_ai mrvl x86 x86_vnni x86_avx512 x86_amx arm arm_dot aarch64 aarch64_sve"""
+_REQUIREMENTS = {f"requires_{name}": name for name in f"{_MET} {_UNMET}".split()}
+
+__all__ = [
+    "assert_allclose",
+    "exclude_targets",
+    "fixture",
+    "known_failing_targets",
+    "main",
+    "parameter",
+    "parameters",
+    "parametrize_targets",
+    "requires_package",
+    "skip_if_32bit",
+    "slow",
+    "uses_gpu",
+]
+__all__ += _REQUIREMENTS
+
+_row_numbers = itertools.count()
+
+
+def assert_allclose(
+    actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
+) -> None:
+    """NumPy's assertion, except that the shapes must agree too."""
+    actual, desired = np.asanyarray(actual), np.asanyarray(desired)
+    if actual.shape != desired.shape:
+        raise AssertionError(f"expected shape {desired.shape}, got {actual.shape}")
+    np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol, verbose=verbose)
+
+
+def main() -> NoReturn:
+    """Run the calling file under pytest."""
+    import pytest
+
+    caller = sys._getframe(1).f_code.co_filename
+    sys.exit(pytest.main([caller, "-p", *PLUGINS, *sys.argv[1:]]))
+
+
+# Fixtures
+
+
+def parameter(
+    *values: Any, ids: Iterable[Any] | None = None, by_dict: Mapping[str, Any] | None = None
+) -> Any:
+    """A fixture, named by the variable that holds it, which gives each value in turn."""
+    import pytest
+
+    if by_dict is not None:
+        if values or ids:
+            raise ValueError("parameter: give values and ids, or by_dict, not both")
+        values, ids = tuple(by_dict.values()), by_dict
+
+    def each_value(*instance: object, request: Any) -> Any:
+        return request.param
+
+    listed = ids if ids is None or callable(ids) else list(ids)
+    return pytest.fixture(each_value, params=values, ids=listed)
+
+
+def parameters(*value_sets: Sequence[Any], ids: Iterable[Any] | None = None) -> list[Any]:
+    """A fixture per column of the rows given. They vary together, a row at a time."""
+    import pytest
+
+    columns = list(zip(*value_sets, strict=True))
+    labels = ids or ["-".join(map(_label, row)) for row in value_sets]
+    # The columns read one fixture of row numbers, which pytest must find in the caller's module.
+    rows = f"_row{next(_row_numbers)}"
+    sys._getframe(1).f_globals[rows] = parameter(*range(len(value_sets)), ids=labels)
+
+    def fixture_of(column: Sequence[Any]) -> Any:
+        def cell(*instance: object, **row: int) -> Any:
+            return column[row[rows]]
+
+        takes = [
+            inspect.Parameter("instance", inspect.Parameter.VAR_POSITIONAL),
+            inspect.Parameter(rows, inspect.Parameter.KEYWORD_ONLY),
+        ]
+        vars(cell)["__signature__"] = inspect.Signature(takes)
+        return pytest.fixture(cell)
+
+    return [fixture_of(column) for column in columns]
+
+
+def _label(value: Any) -> str:
+    plain = isinstance(value, str | int | float | tuple | list | None)
+    return str(value) if plain else getattr(value, "__name__", type(value).__name__)
+
+
+def fixture(func: Any = None, *, cache_return_value: bool = False) -> Any:
+    """A pytest fixture. Its value is computed for each test."""
+    import pytest
+
+    return pytest.fixture(func)
+
+
+# Marks
+
+
+def parametrize_targets(*args: Any) -> Any:
+    """Run a test for the targets named, skipping those that are not the CPU; bare, for "llvm"."""
+    import pytest
+
+    if len(args) == 1 and callable(args[0]):
+        return args[0]
+    if not args:
+        return _unchanged
+    targets = [pytest.param(name, marks=_skip_unless(device_enabled(name), name)) for name in args]
+    return pytest.mark.parametrize("target", targets)
+
+
+def known_failing_targets(*args: str) -> Any:
+    import pytest
+
+    return pytest.mark.xfail("llvm" in args, reason="known to fail on the CPU")
+
+
+def exclude_targets(*args: str) -> Any:
+    return _skip_unless("llvm" not in args, "a target other than llvm")
+
+
+def requires_package(*packages: str) -> Any:
+    missing = [name for name in packages if not importlib.util.find_spec(name.partition(".")[0])]
+    return _skip_unless(not missing, ", ".join(missing))
+
+
+def skip_if_32bit(reason: str) -> Any:
+    return _skip_unless(sys.maxsize > 2**32, f"64 bits: {reason}")
+
+
+class _Requirement:
+    """A decorator, bare or called, that skips a test unless the feature exists here."""
+
+    def __init__(self, feature: str) -> None:
+        self.feature = feature
+
+    def marks(self, support_required: str = "compile-and-run") -> list[Any]:
+        return [_skip_unless(self.feature in _MET.split(), self.feature)]
+
+    def __call__(self, func: Any = None, *, support_required: str = "compile-and-run") -> Any:
+        return self if func is None else self.marks()[0](func)
+
+
+def _skip_unless(condition: bool, needed: str) -> Any:
+    import pytest
+
+    return pytest.mark.skipif(not condition, reason=f"needs {needed}")
+
+
+def _unchanged(func: Callable[..., Any]) -> Callable[..., Any]:
+    return func
+
+
+uses_gpu = slow = _unchanged
+globals().update({name: _Requirement(feature) for name, feature in _REQUIREMENTS.items()})
