@@ -1,1 +1,44 @@
-"""The models layer."""
+"""Layers, optimizers, treebank readers, and the TreeLSTM and BiLSTM trainers."""
+
+from relaylite.models.layers import (
+    BiLSTM,
+    ChildSumCell,
+    Embedding,
+    Linear,
+    LSTMEncoder,
+    TreeLSTM,
+    cross_entropy,
+    first,
+    second,
+)
+from relaylite.models.network import Network, lam, let, list_items, list_value, match, tree_value
+from relaylite.models.optimizers import SGD, Adagrad, Adam, Optimizer
+from relaylite.models.training import compile_gradient
+from relaylite.models.treebanks import Node, read_conllu, read_trees
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "BiLSTM",
+    "ChildSumCell",
+    "Embedding",
+    "LSTMEncoder",
+    "Linear",
+    "Network",
+    "Node",
+    "Optimizer",
+    "TreeLSTM",
+    "compile_gradient",
+    "cross_entropy",
+    "first",
+    "lam",
+    "let",
+    "list_items",
+    "list_value",
+    "match",
+    "read_conllu",
+    "read_trees",
+    "second",
+    "tree_value",
+]

@@ -1,0 +1,37 @@
+"""`relaylite predict`: label new input with a run that `relaylite train --save` stored."""
+
+import argparse
+import sys
+from typing import Any
+
+from relaylite.formats import decode_text, read_text
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "predict",
+        help="label new input with a trained model",
+        description="Label new input. A treelstm takes bracketed trees such as "
+        "(_ (_ very) (_ good)). A bilstm takes CoNLL-U, or one sentence a line.",
+    )
+    parser.add_argument("file", metavar="FILE", help="a run stored by `relaylite train --save`")
+    parser.add_argument(
+        "input", metavar="INPUT", nargs="?", default="-", help="default: standard input"
+    )
+    parser.set_defaults(run=_predict)
+
+
+def _predict(args: argparse.Namespace) -> int:
+    # Imported late, so that the other commands start without them.
+    from relaylite.models.runs import load_run
+    from relaylite.models.training import Predictor
+
+    run = load_run(args.file)
+    if args.input == "-":
+        source, text = "<stdin>", decode_text(sys.stdin.buffer.read(), "<stdin>")
+    else:
+        source, text = args.input, read_text(args.input)
+    examples = run.task.parse_unlabelled(text, source)
+    for example, labels in zip(examples, Predictor(run, examples).labels(), strict=True):
+        print(run.task.show(example, labels))
+    return 0
