@@ -23,6 +23,7 @@ from relaylite.passes.manager import (
     register_pass,
 )
 from relaylite.passes.partial_eval import PartialEvaluate, partial_evaluate
+from relaylite.passes.unused_functions import RemoveUnusedFunctions, remove_unused_functions
 
 __all__ = [
     "DeadCodeElimination",
@@ -37,6 +38,7 @@ __all__ = [
     "PassInstrument",
     "PassTimingInstrument",
     "PrintIR",
+    "RemoveUnusedFunctions",
     "Sequential",
     "ToANormalForm",
     "eliminate_dead_code",
@@ -47,5 +49,6 @@ __all__ = [
     "pass_instrument",
     "pass_named",
     "register_pass",
+    "remove_unused_functions",
     "to_a_normal_form",
 ]

@@ -26,15 +26,44 @@ IDENTITIES = {
 SHAPED_LIKE = frozenset({"broadcast_to_like", "collapse_sum_like", "reshape_like"})
 
 _REARRANGING = frozenset(
-    "broadcast_to broadcast_to_like cast cast_like contrib_reverse_reshape copy expand_dims "
-    "nn.batch_flatten repeat reshape reshape_like reverse squeeze stop_gradient strided_slice "
-    "tile transpose".split()
+    [
+        "broadcast_to",
+        "broadcast_to_like",
+        "cast",
+        "cast_like",
+        "contrib_reverse_reshape",
+        "copy",
+        "expand_dims",
+        "nn.batch_flatten",
+        "repeat",
+        "reshape",
+        "reshape_like",
+        "reverse",
+        "squeeze",
+        "stop_gradient",
+        "strided_slice",
+        "tile",
+        "transpose",
+    ]
 )
 _SUMMING = frozenset({"sum", "cumsum", "collapse_sum_like", "collapse_sum_to"})
 _PRODUCTS = frozenset({"multiply", "nn.dense", "nn.matmul", "nn.batch_matmul"})
 _BROADCASTING = frozenset(
-    "add subtract multiply divide power maximum minimum "
-    "equal not_equal less less_equal greater greater_equal".split()
+    [
+        "add",
+        "subtract",
+        "multiply",
+        "divide",
+        "power",
+        "maximum",
+        "minimum",
+        "equal",
+        "not_equal",
+        "less",
+        "less_equal",
+        "greater",
+        "greater_equal",
+    ]
 )
 
 

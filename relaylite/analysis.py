@@ -20,6 +20,7 @@ from relaylite.ir.features import (
     post_order_visit,
 )
 from relaylite.ir.matching import unmatched_cases
+from relaylite.ir.traversal import free_vars
 from relaylite.ir.variables import (
     all_type_vars,
     all_vars,
@@ -28,7 +29,6 @@ from relaylite.ir.variables import (
     free_type_vars,
     well_formed,
 )
-from relaylite.ir.traversal import free_vars
 
 __all__ = [
     "CallGraph",

@@ -1,3 +1,3 @@
 """The kinds of executor that the tests hold to the same behaviour."""
 
-KINDS = ["reference"]
+KINDS = ["reference", "vm"]

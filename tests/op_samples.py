@@ -363,7 +363,11 @@ variant("nn.nll_loss", [real(4), i32(2), positive(4)], lambda x, t, w: -x[2] * w
 variant(
     "nn.batch_norm",
     [real(2, 3, 4), real(3), real(3), real(3), positive(3)],
-    lambda x, g, b, m, v: (((x.swapaxes(1, 2) - m) / np.sqrt(v + 1e-5) * g + b).swapaxes(1, 2), m, v),
+    lambda x, g, b, m, v: (
+        ((x.swapaxes(1, 2) - m) / np.sqrt(v + 1e-5) * g + b).swapaxes(1, 2),
+        m,
+        v,
+    ),
 )
 variant(
     "nn.batch_norm",

@@ -77,7 +77,9 @@ class Module(IRModule):
         listed = ", ".join(f"%{var.name_hint}" for var in free)
         warnings.warn(f"the free variables {listed} become parameters", stacklevel=3)
         params = [*function.params, *free]
-        return Function(params, function.body, function.ret_type, function.type_params, function.attrs)
+        return Function(
+            params, function.body, function.ret_type, function.type_params, function.attrs
+        )
 
 
 def _globals_in(function: Function) -> set[str]:

@@ -64,7 +64,9 @@ class String(str, StandIn):
 
 
 def const(value: Any, dtype: Any = None, span: object = None) -> Any:
-    dtype = canonical_dtype(dtype or ("int32" if isinstance(value, numbers.Integral) else "float32"))
+    dtype = canonical_dtype(
+        dtype or ("int32" if isinstance(value, numbers.Integral) else "float32")
+    )
     return FloatImm(dtype, value) if is_float(dtype) else IntImm(dtype, value)
 
 

@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from relaylite.infer import infer_expr
 from relaylite.ir.expr import Expr, Function
 from relaylite.ir.module import IRModule
-from relaylite.passes import Pass, PassContext, Sequential, a_normal_form, eliminate_dead_code, partial_evaluate
+from relaylite.passes import (
+    Pass,
+    PassContext,
+    Sequential,
+    a_normal_form,
+    eliminate_dead_code,
+    partial_evaluate,
+)
 from relaylite.passes.autodiff import gradient
 from relaylite.testing.running import run_opt_pass
 

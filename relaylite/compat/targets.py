@@ -15,7 +15,13 @@ _DEVICE_TYPES = {
     **dict.fromkeys(CPU_NAMES, 1),
     **dict.fromkeys(("cuda", "gpu", "nvptx"), 2),
     **dict.fromkeys(("opencl", "cl"), 4),
-    **{"vulkan": 7, "metal": 8, "vpi": 9, "rocm": 10, "ext_dev": 12, "webgpu": 15, "hexagon": 16},
+    "vulkan": 7,
+    "metal": 8,
+    "vpi": 9,
+    "rocm": 10,
+    "ext_dev": 12,
+    "webgpu": 15,
+    "hexagon": 16,
 }
 
 

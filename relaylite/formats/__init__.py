@@ -1,6 +1,7 @@
 """Programs and weights as text, JSON and `.params` files."""
 
 from relaylite.formats.files import (
+    decode_text,
     load_module,
     read_bytes,
     read_text,
@@ -17,6 +18,7 @@ from relaylite.formats.tensors import load_param_dict, save_param_dict
 __all__ = [
     "annotate_spans",
     "astext",
+    "decode_text",
     "fromtext",
     "limits",
     "load_json",

@@ -43,11 +43,15 @@ def read_bytes(path: PathLike) -> bytes:
 
 
 def read_text(path: PathLike) -> str:
-    """The text of a file, with every line ending as "\\n".
+    """The text of a file, as `decode_text` reads it."""
+    return decode_text(read_bytes(path), path)
+
+
+def decode_text(data: bytes, source: PathLike) -> str:
+    """The text in `data`, with every line ending as "\\n". `source` names it in errors.
 
     It is UTF-8, unless a byte order mark, which is dropped, says UTF-16 or UTF-32.
     """
-    data = read_bytes(path)
     mark = next((mark for mark in _BYTE_ORDER_MARKS if data.startswith(mark)), b"")
     data, encoding = data[len(mark) :], _BYTE_ORDER_MARKS.get(mark, "utf-8")
     try:
@@ -56,7 +60,7 @@ def read_text(path: PathLike) -> str:
         before = _with_plain_newlines(data[: error.start].decode(encoding))
         line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
         problem = f"expected {encoding.upper()} text, got the byte {data[error.start]:#04x}"
-        raise RelayError(f"{path}:{line}:{column}: {problem}") from None
+        raise RelayError(f"{source}:{line}:{column}: {problem}") from None
 
 
 def _with_plain_newlines(text: str) -> str:

@@ -45,7 +45,9 @@ def plot_learning_curve(run: Run, path: FilePath) -> None:
     accuracy_axes.margins(y=0.2)
     if accuracies:
         last = (len(accuracies), accuracies[-1])
-        accuracy_axes.annotate(f"{last[1]:.3f}", last, (4, 8), textcoords="offset points", ha="right")
+        accuracy_axes.annotate(
+            f"{last[1]:.3f}", last, (4, 8), textcoords="offset points", ha="right"
+        )
 
     for axes in (loss_axes, accuracy_axes):
         axes.set(xlabel="epoch")

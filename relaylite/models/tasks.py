@@ -271,7 +271,9 @@ class SequenceTagging(Task):
 
 def _shape(word: str) -> str:
     """`Xx` for Paris, `9.9` for 3.14: each run of capitals, small letters or digits as one."""
-    kinds = ("X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word)
+    kinds = (
+        "X" if c.isupper() else "x" if c.isalpha() else "9" if c.isdigit() else c for c in word
+    )
     return re.sub(r"(.)\1+", r"\1", "".join(kinds))
 
 

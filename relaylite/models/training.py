@@ -22,7 +22,7 @@ from relaylite.models.tasks import TABLE, TASKS, Settings
 from relaylite.models.treebanks import Example
 from relaylite.passes.autodiff import gradient
 from relaylite.passes.dead_code import DeadCodeElimination
-from relaylite.passes.lazy_gradient_init import LazyGradientInit
+from relaylite.passes.lazy_init import LazyGradientInit
 from relaylite.passes.manager import Sequential
 from relaylite.passes.partial_eval import PartialEvaluate
 from relaylite.passes.unused_functions import RemoveUnusedFunctions

@@ -101,7 +101,9 @@ def _load(text: str, place: str) -> Executable:
         raise RelayError(f"{expected}: {error}") from None
     match saved:
         case {"module": IRModule() as mod, "params": {**weights}}:
-            tensors = {key: item.data for key, item in weights.items() if isinstance(item, Constant)}
+            tensors = {
+                key: item.data for key, item in weights.items() if isinstance(item, Constant)
+            }
             if saved.get(_VERSION_KEY) == _VERSION and len(tensors) == len(weights):
                 return Executable(mod, tensors)
     raise RelayError(expected)
@@ -189,7 +191,12 @@ class VirtualMachine:
     POOLED_ALLOCATOR = 2
 
     def __init__(
-        self, exe: Executable, device: object = None, memory_cfg: object = None, *, ctx: object = None
+        self,
+        exe: Executable,
+        device: object = None,
+        memory_cfg: object = None,
+        *,
+        ctx: object = None,
     ) -> None:
         if not isinstance(exe, Executable):
             raise ArgumentError(f"VirtualMachine: expected an Executable, got {type(exe).__name__}")
@@ -274,7 +281,9 @@ class GraphModule:
 
     def __init__(self, module: "Executable | GraphModule", *devices: object) -> None:
         if not isinstance(module, Executable | GraphModule):
-            raise ArgumentError(f"GraphModule: expected build's result, got {type(module).__name__}")
+            raise ArgumentError(
+                f"GraphModule: expected build's result, got {type(module).__name__}"
+            )
         require_cpu(devices)
         if isinstance(module, GraphModule):
             self.__dict__ = module.__dict__
@@ -306,7 +315,9 @@ class GraphModule:
                 self._inputs[at] = _stored(item)
             elif (shape := np.shape(item)) != self._buffers[at].shape:
                 wanted = self._types[at]
-                raise ArgumentError(f"input {self._names[at]}: expected {wanted}, got shape {shape}")
+                raise ArgumentError(
+                    f"input {self._names[at]}: expected {wanted}, got shape {shape}"
+                )
             else:
                 self._buffers[at].copyfrom(item)
 
