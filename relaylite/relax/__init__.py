@@ -1,0 +1,1 @@
+"""The Relax front end."""
