@@ -5,8 +5,8 @@ reference evaluator, which tells a fault in a program from one in the VM.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from relaylite.infer import infer_reachable
 from relaylite.infer.diagnostics import Undetermined
@@ -21,6 +21,9 @@ from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.arguments import bind_arguments
 from relaylite.runtime.reference import ReferenceProgram
 
+if TYPE_CHECKING:
+    from relaylite.runtime.vm import Profile, Program
+
 _KINDS = ("debug", "vm", "graph", "aot", "reference")
 
 
@@ -32,17 +35,20 @@ def create_executor(
     params: Mapping[str, Any] | None = None,
     *,
     ctx: object = None,
+    batching: bool = True,
 ) -> "Executor":
     """An executor for `mod`. Every kind is the VM, except "reference", the NumPy evaluator.
 
-    `params` gives values, by name, to parameters of `main`, which callers then leave out.
+    `params` gives values, by name, to parameters of `main`, which callers then leave out. With
+    `batching` off, the VM runs every matrix product by itself, in program order.
     """
     if kind not in _KINDS:
         raise RelayError(f"unknown executor kind {kind!r}: expected one of {', '.join(_KINDS)}")
     require_cpu(device or ctx, target)
     if isinstance(mod, Expr):
         mod = IRModule.from_expr(mod)
-    return Executor(kind, IRModule() if mod is None else mod, device or ctx, target, params)
+    mod = IRModule() if mod is None else mod
+    return Executor(kind, mod, device or ctx, target, params, batching=batching)
 
 
 class Executor:
@@ -55,12 +61,15 @@ class Executor:
         device: object = None,
         target: object = "llvm",
         params: Mapping[str, Any] | None = None,
+        *,
+        batching: bool = True,
     ) -> None:
         self.kind = kind
         self.mod = mod
         self.device = device
         self.target = target
         self.params = dict(params or {})
+        self.batching = batching
 
     def evaluate(
         self, expr: Expr | str | None = None, binds: Mapping[Var, Any] | None = None
@@ -78,18 +87,18 @@ class Executor:
         if isinstance(expr, GlobalVar):
             is_main = expr.name_hint == "main" and self.params
             fixed = _by_position(self.mod[expr], self.params) if is_main else {}
-            return CompiledFunction(self.kind, self.mod, expr, fixed)
+            return CompiledFunction(self.kind, self.mod, expr, fixed, self.batching)
         used = free_vars(expr)
         if unbound := [f"%{var.name_hint}" for var in used if var not in (binds or {})]:
             names = ", ".join(unbound)
             raise RelayError(f"the expression has free variables: {names}; give them in binds")
         fixed = {position: (binds or {})[var] for position, var in enumerate(used)}
         if not isinstance(expr, Function):
-            return CompiledFunction(self.kind, self.mod, Function(used, expr), fixed)()
+            return CompiledFunction(self.kind, self.mod, Function(used, expr), fixed, self.batching)()
         if used:
             params = [*used, *expr.params]
             expr = Function(params, expr.body, expr.ret_type, expr.type_params, expr.attrs)
-        return CompiledFunction(self.kind, self.mod, expr, fixed)
+        return CompiledFunction(self.kind, self.mod, expr, fixed, self.batching)
 
 
 def _by_position(function: Function, values: Mapping[str, Any]) -> dict[int, Any]:
@@ -108,12 +117,18 @@ class CompiledFunction:
     """
 
     def __init__(
-        self, kind: str, mod: IRModule, entry: GlobalVar | Function, fixed: Mapping[int, Any]
+        self,
+        kind: str,
+        mod: IRModule,
+        entry: GlobalVar | Function,
+        fixed: Mapping[int, Any],
+        batching: bool = True,
     ) -> None:
         self._kind = kind
+        self._batching = batching
         self._fixed = sorted(fixed.items(), key=lambda item: item[0])
         self._name = entry.name_hint if isinstance(entry, GlobalVar) else "main"
-        self._instances: dict[tuple[Type, ...], Callable[..., Any]] = {}
+        self._instances: dict[tuple[Type, ...], Program | ReferenceProgram] = {}
         try:
             self._entry, self._mod = _inferred(entry, mod)
         except Undetermined:
@@ -124,9 +139,9 @@ class CompiledFunction:
         self._signature = _signature(self._function)
         self._visible = Function([p for i, p in enumerate(params) if i not in fixed], entry)
         self._arity = -1 if fixed else len(params)
-        self._run: Callable[..., Any] = self._run_instance
+        self._program = None
         if self._signature.is_ground:
-            self._run = self._compile(self._function, self._mod)
+            self._program = self._compile(self._function, self._mod)
 
     @property
     def _function(self) -> Function:
@@ -137,11 +152,20 @@ class CompiledFunction:
         if kwargs or len(args) != self._arity:
             values = self._all_arguments(args, kwargs)
         try:
-            return self._run(*values)
+            return (self._program or self._instance(values))(*values)
         except ArgumentError:
             if not any(map(_is_code, values)):
                 raise
         return self._run_with_code(values)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
+        """The time of each operator in one call. It makes two: the first plans and compiles."""
+        values = self._all_arguments(args, kwargs)
+        program = self._program or self._instance(values)
+        if isinstance(program, ReferenceProgram):
+            raise RelayError("only the VM gives a profile, and this is the reference evaluator")
+        program(*values)
+        return program.profile(*values)
 
     def _all_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:
@@ -152,14 +176,14 @@ class CompiledFunction:
             values.insert(position, value)
         return values
 
-    def _compile(self, function: Function, mod: IRModule) -> Callable[..., Any]:
+    def _compile(self, function: Function, mod: IRModule) -> "Program | ReferenceProgram":
         if "reference" in (self._kind, os.environ.get("RELAYLITE_EXECUTOR")):
             return ReferenceProgram(mod, function, name=self._name)
-        from relaylite.runtime.vm import Program  # Lazily, since it may need Numba.
+        from relaylite.runtime.vm import Program  # llvmlite is slow to import
 
-        return Program(mod, function, name=self._name)
+        return Program(mod, function, name=self._name, batching=self._batching)
 
-    def _run_instance(self, *values: Any) -> Any:
+    def _instance(self, values: Sequence[Any]) -> "Program | ReferenceProgram":
         params = self._function.params
         places = [f"argument %{param.name_hint} of @{self._name}" for param in params]
         types = argument_types(self._signature, values, places, self._mod)
@@ -167,7 +191,7 @@ class CompiledFunction:
             typed = [Var(param.name_hint, t) for param, t in zip(params, types, strict=True)]
             caller = Function(typed, Call(self._entry, typed))
             self._instances[types] = self._compile(*_inferred(caller, self._mod))
-        return self._instances[types](*values)
+        return self._instances[types]
 
     def _run_with_code(self, values: Sequence[Any]) -> Any:
         """Arguments that are expressions become part of a program made for this one call."""
@@ -178,7 +202,8 @@ class CompiledFunction:
             else:
                 operands.append(Var(param.name_hint))
                 binds[operands[-1]] = value
-        return Executor(self._kind, self._mod).evaluate(Call(self._entry, operands), binds)
+        executor = Executor(self._kind, self._mod, batching=self._batching)
+        return executor.evaluate(Call(self._entry, operands), binds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Everything goes into one module, so that the parts still share their types when loaded.
@@ -187,11 +212,11 @@ class CompiledFunction:
         if isinstance(entry, Function):
             entry = mod.define(mod.unused_name("main"), entry)
         _add_mentioned_types(mod)
-        return _unpickle, (self._kind, mod, entry.name_hint, dict(self._fixed))
+        return _unpickle, (self._kind, mod, entry.name_hint, dict(self._fixed), self._batching)
 
 
-def _unpickle(kind: str, mod: IRModule, name: str, fixed: Mapping[int, Any]) -> CompiledFunction:
-    return CompiledFunction(kind, mod, mod.get_global_var(name), fixed)
+def _unpickle(kind: str, mod: IRModule, name: str, *options: Any) -> CompiledFunction:
+    return CompiledFunction(kind, mod, mod.get_global_var(name), *options)
 
 
 def _inferred(entry: Any, mod: IRModule) -> tuple[Any, IRModule]:

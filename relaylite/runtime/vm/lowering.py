@@ -38,10 +38,11 @@ from relaylite.ir.expr import (
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, Task, let_chain, run
-from relaylite.ir.types import UNIT, TensorType, TupleType, Type
+from relaylite.ir.types import UNIT, RefType, TensorType, TupleType, Type
 from relaylite.ops.registry import attributes
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
+from relaylite.runtime.vm.dynamic_types import dynamic_types, may_pass_for
 from relaylite.runtime.vm.instructions import Arm, Instruction, Operand, Routine, Temporary
 from relaylite.runtime.vm.memory import Block, as_immediate, immortal_tensor, intern_shape
 from relaylite.runtime.vm.planning import PLANNERS, SHAPE_OPERAND, UNCHANGED_BY_TYPE
@@ -64,6 +65,7 @@ class Lowering:
         self._operands: dict[Expr, Operand] = {}
         self._tuples: dict[Operand, list[Operand]] = {}
         self._transposes: dict[Operand, tuple[Operand, Type | None]] = {}
+        self._dynamic_types = dynamic_types([function, *module.functions.values()])
         while self._waiting:
             routine, function = self._waiting.pop()
             self._name = routine.name
@@ -102,6 +104,12 @@ class Lowering:
         temporary = self._operands[var] = Temporary()
         return temporary
 
+    def _check(self, value: Operand, declared: Type | None, arm: Arm) -> None:
+        """See dynamic_types.py."""
+        if any(may_pass_for(dynamic, declared) for dynamic in self._dynamic_types):
+            site = self._site(Op.get("copy"), None, [declared], None)
+            _emit(arm, op.APPLY, [value], site, removable=False)
+
     def _record(self, tag: int, fields: list[Operand], arm: Arm) -> Operand:
         if fields:
             return _emit(arm, op.RECORD, fields, tag)
@@ -122,6 +130,8 @@ class Lowering:
 
     def _function(self, function: Function, routine: Routine) -> Task[None]:
         routine.params = [self._bind(param) for param in function.params]
+        for param in function.params:
+            self._check(self._operands[param], param.known_type, routine.body)
         yield self._block(function.body, routine.body, None)
 
     def _block(self, block: Expr, arm: Arm, target: Temporary | None) -> Task[None]:
@@ -144,9 +154,12 @@ class Lowering:
                 arm.instructions.append(Instruction(opcode, outputs, inputs))
             else:
                 self._operands[var] = self._step(step, arm)
+                if not isinstance(step, Call | Constant):
+                    self._check(self._operands[var], var.known_type, arm)
                 continue
             if ends_function:
                 return
+            self._check(self._operands[var], var.known_type, arm)
         opcode, outputs = (op.RETURN, []) if target is None else (op.MOVE, [target])
         arm.instructions.append(Instruction(opcode, outputs, [self._atom(result)]))
 
@@ -176,6 +189,7 @@ class Lowering:
             pattern, value, path = waiting.pop()
             if isinstance(pattern, PatternVar):
                 self._operands[pattern.var] = value
+                self._check(value, pattern.var.known_type, arm)
             elif isinstance(pattern, PatternConstructor | PatternTuple):
                 if isinstance(pattern, PatternConstructor):
                     arm.tests.append((path, pattern.constructor.tag))
@@ -201,6 +215,8 @@ class Lowering:
             return _emit(arm, op.FIELD, [self._atom(step.ref)], 0)
         if isinstance(step, RefWrite):
             inputs = [self._atom(step.ref), self._atom(step.value)]
+            if isinstance(step.ref.known_type, RefType):
+                self._check(inputs[1], step.ref.known_type.value, arm)
             arm.instructions.append(Instruction(op.WRITE, [], inputs))
             return self._tuple([], arm)
         raise TypeError(f"cannot lower a {type(step).__name__}")

@@ -132,7 +132,7 @@ class Machine:
             try:
                 self._apply(site)
             except OperandError as error:
-                return f"{site.op.name}: {error}"
+                return str(error) if site.op.name == "copy" else f"{site.op.name}: {error}"
             status = self[at.STATUS]
         if status == at.NO_MATCH:
             return "no clause of a match fits the value"

@@ -38,7 +38,7 @@ class ResultReader:
             self._unfilled.append((cell, address, [cell._type]))
         result = self._value(root, declared)
         filled = []
-        for holder, address, types in self._unfilled:  # grows as it is read
+        for _, address, types in self._unfilled:  # grows as it is read
             words = load_all(address, at.FIELDS, load(address, at.FIELD_COUNT))
             filled.append(tuple(map(self._value, words, types or [None] * len(words))))
         # Only now, so that an error leaves the caller's references as they were.
@@ -65,12 +65,9 @@ class ResultReader:
 
     def _tensor(self, value: int, declared: Type | None) -> NDArray:
         array = self._machine.take_array(value)
-        if isinstance(declared, TensorType) and array.shape != declared.shape:
-            if not shape_fits(array.shape, declared.shape):
-                expected, found = describe(declared), describe_value(array)
-                raise ExecutionError(
-                    f"in @{self._name}: expected to return {expected}, got {found}"
-                )
+        if isinstance(declared, TensorType) and not shape_fits(array.shape, declared.shape):
+            expected, found = describe(declared), describe_value(array)
+            raise ExecutionError(f"the result of @{self._name}: expected {expected}, got {found}")
         return NDArray(array)
 
     def _reference(self, value: int, declared: Type | None) -> RefValue:

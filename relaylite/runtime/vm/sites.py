@@ -94,7 +94,7 @@ class Site:
         actual = [TensorType(shape.dims, shape.dtype) for shape in operands]
         for shape, found, declared in zip(operands, actual, self._flat_types(), strict=True):
             if not fits(shape, declared):
-                raise OperandError(f"expected an operand of type {declared}, got {found}")
+                raise OperandError(f"expected {declared}, got {found}")
         result = ops.result_type(self.op, self._regrouped(actual, TupleType), self.attrs)
         if self.field is not None and isinstance(result, TupleType):
             result = result.fields[self.field]
