@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any, Self, SupportsIndex
 
 from relaylite.ir.errors import RelayError
+from relaylite.ir.node import Items
 
 
 class IntImm(int):
@@ -82,7 +83,7 @@ ShapeLike = Iterable[SupportsIndex | SymbolicDim] | SupportsIndex | SymbolicDim
 def as_shape(shape: ShapeLike) -> Shape:
     """A shape from a sequence of dimensions; a lone dimension stands for a vector."""
     dims = shape if isinstance(shape, Iterable) else (shape,)
-    return tuple(_as_dim(dim, shape) for dim in dims)
+    return Items(_as_dim(dim, shape) for dim in dims)
 
 
 def _as_dim(dim: SupportsIndex | SymbolicDim, shape: ShapeLike) -> Dim:

@@ -23,7 +23,9 @@ def is_dtype_name(name: str) -> bool:
 
 @cache
 def canonical_dtype(dtype: Any) -> str:
-    """The canonical name of a dtype given as a string, a NumPy dtype or a NumPy scalar class."""
+    """The canonical name of a dtype: a string, a NumPy dtype or scalar class, or a tensor type."""
+    if isinstance(getattr(dtype, "dtype", None), str):
+        dtype = dtype.dtype
     name = str(dtype) if isinstance(dtype, str) or dtype is None else np.dtype(dtype).name
     if not is_dtype_name(name):
         raise RelayError(f"unknown dtype {name!r}: expected one of {', '.join(RUNNABLE_DTYPES)}")

@@ -95,7 +95,10 @@ def structural_hash(node: Any, map_free_vars: bool = False) -> int:
     It is the same in every process, unless the value has free variables or globals that count
     by their identity.
     """
-    rules = Rules(map_free_vars=bool(map_free_vars))
+    return hash_under(Rules(map_free_vars=bool(map_free_vars)), node)
+
+
+def hash_under(rules: Rules, node: Any) -> int:
     return _walk(rules, lambda names: _Hasher(names()).hash(node))
 
 

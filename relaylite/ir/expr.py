@@ -17,7 +17,7 @@ from relaylite.ir import hooks
 from relaylite.ir.attrs import NO_ATTRS, Attrs, DictAttrs
 from relaylite.ir.dims import ShapeLike
 from relaylite.ir.dtypes import canonical_dtype
-from relaylite.ir.node import Node
+from relaylite.ir.node import NO_ITEMS, Items, Node
 from relaylite.ir.span import Origin, Span, user_line
 from relaylite.ir.tensor import NDArray, array
 from relaylite.ir.types import GlobalTypeVar, TensorType, Type, TypeVar
@@ -48,6 +48,9 @@ class Expr(Node):
 
     def astype(self, dtype: Any) -> "Call":
         return _operator("cast", self, dtype=dtype)
+
+    def _repr_svg_(self) -> str | None:
+        return hooks.to_svg(self)
 
     def __call__(self, *args: "Expr") -> "Call":
         return Call(self, args)
@@ -109,7 +112,7 @@ def as_expr(value: Any) -> Expr:
 
 
 def _as_exprs(values: Iterable[Expr]) -> tuple[Expr, ...]:
-    return tuple([value if isinstance(value, Expr) else as_expr(value) for value in values])
+    return Items([value if isinstance(value, Expr) else as_expr(value) for value in values])
 
 
 def _expect(value: Any, kind: type, role: str) -> Any:
@@ -192,7 +195,7 @@ class Constructor(Expr):
     def __init__(self, name_hint: str, inputs: Iterable[Type], belong_to: GlobalTypeVar) -> None:
         Expr.__init__(self)
         self.name_hint: Final = str(name_hint)
-        self.inputs: Final = tuple(inputs)
+        self.inputs: Final[tuple[Type, ...]] = Items(inputs)
         self.belong_to: Final = belong_to
         self.tag = -1
 
@@ -240,7 +243,7 @@ class Call(Expr):
         self.op: Final = as_expr(op)
         self.args: Final = _as_exprs(args)
         self.attrs: Final[Any] = attrs
-        self.type_args: Final = tuple(type_args) if type_args else ()
+        self.type_args: Final[tuple[Type, ...]] = Items(type_args) if type_args else NO_ITEMS
 
 
 class Function(Expr):
@@ -256,10 +259,10 @@ class Function(Expr):
         span: Span | None = None,
     ) -> None:
         Expr.__init__(self, span, user_line())
-        self.params: Final[tuple[Var, ...]] = tuple(_expect(p, Var, "a parameter") for p in params)
+        self.params: Final[tuple[Var, ...]] = Items(_expect(p, Var, "a parameter") for p in params)
         self.body: Final = as_expr(body)
         self.ret_type: Final[Type | None] = ret_type and _expect(ret_type, Type, "a result type")
-        self.type_params: Final = tuple(type_params) if type_params else ()
+        self.type_params: Final[tuple[TypeVar, ...]] = Items(type_params or ())
         self.attrs: Final = attrs if isinstance(attrs, DictAttrs) else DictAttrs(attrs) or NO_ATTRS
 
     def with_attrs(self, attr_map: Mapping[str, Any] | Attrs) -> "Function":
@@ -364,7 +367,7 @@ class PatternConstructor(Pattern):
 
 
 def _as_patterns(patterns: Iterable[Pattern] | None) -> tuple[Pattern, ...]:
-    return tuple(_expect(pattern, Pattern, "a pattern's field") for pattern in patterns or ())
+    return Items(_expect(pattern, Pattern, "a pattern's field") for pattern in patterns or ())
 
 
 class Clause(Node):
@@ -386,7 +389,7 @@ class Match(Expr):
     ) -> None:
         Expr.__init__(self, span, user_line())
         self.data: Final = as_expr(data)
-        self.clauses: Final[tuple[Clause, ...]] = tuple(
+        self.clauses: Final[tuple[Clause, ...]] = Items(
             _expect(clause, Clause, "a match") for clause in clauses
         )
         self.complete: Final = bool(complete)
@@ -447,4 +450,6 @@ def const(value: Any, dtype: Any = None, span: Span | None = None) -> Constant:
         raise ValueError(f"const: expected a number or an array of numbers, got {value!r}")
     if dtype is None:
         dtype = {"int64": "int32", "float64": "float32"}.get(values.dtype.name, values.dtype)
+        if values.dtype == np.int64 and (values != values.astype(dtype)).any():
+            raise ValueError(f'const: {value!r} does not fit in int32: pass dtype="int64"')
     return Constant(NDArray(values.astype(canonical_dtype(dtype))), span)

@@ -1,7 +1,7 @@
 """Base classes for visitors and rewriters written in Python, one method per class of node.
 
-The inherited methods walk without the Python stack, so depth costs nothing until a method that
-the subclass overrides calls `visit` itself.
+They survive any depth. The inherited methods walk without the Python stack; for overridden ones
+that call `visit` themselves, see Note [Borrowing a stack].
 """
 
 from collections.abc import Sequence
@@ -9,15 +9,30 @@ from typing import Any, ClassVar
 
 from relaylite.ir import expr as ir
 from relaylite.ir import types as ty
+from relaylite.ir.deep_calls import on_new_stack, stack_is_nearly_full
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task, children, children_and_binders, run, with_children
 from relaylite.ir.type_traversal import with_parts
+
+#: Measuring the stack takes as long as visiting a node, so it is done at every few levels only.
+_LEVELS_PER_CHECK = 8
 
 
 class _Functor:
     """Sends a node to the method that `_METHODS` names for its class."""
 
     _METHODS: ClassVar[dict[type, str]]
+    _nesting = 0
+
+    def _dispatch(self, node: Any) -> Any:
+        method = self._method(node)
+        self._nesting += 1
+        try:
+            if self._nesting % _LEVELS_PER_CHECK == 0 and stack_is_nearly_full():
+                return on_new_stack(method, node)
+            return method(node)
+        finally:
+            self._nesting -= 1
 
     def _method(self, node: Any) -> Any:
         if type(node) not in self._METHODS:
@@ -59,7 +74,7 @@ class ExprFunctor(_Functor):
     def visit(self, expr: ir.Expr) -> Any:
         expr = ir.as_expr(expr)
         if expr not in self.memo_map:
-            self.memo_map[expr] = self._method(expr)(expr)
+            self.memo_map[expr] = self._dispatch(expr)
         return self.memo_map[expr]
 
     def visit_type(self, typ: ty.Type) -> ty.Type:
@@ -76,23 +91,34 @@ class ExprFunctor(_Functor):
 
 class _ExprWalker(ExprFunctor):
     def _default(self, node: Any) -> Any:
-        return run(self._walk(node))
-
-    def _walk(self, node: ir.Expr) -> Task[Any]:
-        parts = children(node) if isinstance(node, ir.Match) else children_and_binders(node)
+        # A loop, not a task: each frame here is repeated at every level of an overriding visitor.
         plain = _is(self.visit, ExprFunctor.visit)
-        results = []
-        for part in parts:
-            if plain and part not in self.memo_map and _is(self._method(part), _EXPR_DEFAULT):
-                self.memo_map[part] = yield self._walk(part)
-            results.append(self.visit(part))
-        return self._combine(node, parts, results)
+        waiting: list[tuple[ir.Expr, Sequence[ir.Expr], list[Any]]] = [(node, _parts(node), [])]
+        while True:
+            node, parts, results = waiting[-1]
+            if len(results) < len(parts):
+                part = parts[len(results)]
+                if plain and part not in self.memo_map and _is(self._method(part), _EXPR_DEFAULT):
+                    waiting.append((part, _parts(part), []))
+                else:
+                    results.append(self.visit(part))
+                continue
+            waiting.pop()
+            result = self._combine(node, parts, results)
+            if not waiting:
+                return result
+            self.memo_map[node] = result
 
     def _combine(self, node: ir.Expr, parts: Sequence[ir.Expr], results: list[Any]) -> Any:
         return None
 
 
 _EXPR_DEFAULT = ExprFunctor._inherited
+
+
+def _parts(node: ir.Expr) -> Sequence[ir.Expr]:
+    """What the inherited methods visit. A match's patterns are left as they are."""
+    return children(node) if isinstance(node, ir.Match) else children_and_binders(node)
 
 
 class ExprVisitor(_ExprWalker):
@@ -129,7 +155,7 @@ class TypeFunctor(_Functor):
     }
 
     def visit(self, typ: ty.Type) -> Any:
-        return self._method(typ)(typ)
+        return self._dispatch(typ)
 
     def _inherited(self, typ: Any) -> Any:
         return self._default(typ)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 astext: Callable[[Any, bool, Callable[[Any], object] | None], str]
 #: node -> text without header or metadata
 to_text: Callable[[Any], str]
+#: expression or module -> a drawing for notebooks, or None if it cannot be drawn
+to_svg: Callable[[Any], str | None]
 #: Pickling goes through JSON, which keeps sharing and does not recurse.
 save_json: Callable[[Any], str]
 load_json: Callable[[str], Any]

@@ -6,7 +6,7 @@ are inferred by passes, or on demand.
 
 import weakref
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, overload
 
 from relaylite.ir import hooks
@@ -42,12 +42,14 @@ class IRModule(Node):
         functions: Mapping[Any, Expr] | None = None,
         type_definitions: Mapping[Any, TypeData] | None = None,
         attrs: Mapping[str, Any] | Attrs | None = None,
-        global_infos: object = None,
+        global_infos: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         self._globals: dict[str, GlobalVar] = {}
         self._functions: dict[str, Function] = {}
         self._types: dict[str, TypeData] = {}
         self.attrs = DictAttrs(attrs)
+        #: Notes that passes leave for each other. They are neither compared nor saved.
+        self.global_infos = dict(global_infos or {})
         for header, definition in (type_definitions or {}).items():
             self[header] = definition
         for name, function in (functions or {}).items():
@@ -196,6 +198,12 @@ class IRModule(Node):
     def after_pass(self) -> None:
         """Called on the result of each module pass, for subclasses that keep themselves typed."""
 
+    def update_global_info(self, name: str, global_info: Sequence[Any]) -> None:
+        self.global_infos[name] = global_info
+
+    def _repr_svg_(self) -> str | None:
+        return hooks.to_svg(self)
+
     # Copies
 
     def clone(self) -> Self:
@@ -206,7 +214,7 @@ class IRModule(Node):
 
     def with_functions(self, replacements: Mapping[GlobalVar, Function]) -> Self:
         """A clone in which the given functions are replaced or added, unchecked."""
-        copy = type(self)(attrs=self.attrs)
+        copy = type(self)(attrs=self.attrs, global_infos=self.global_infos)
         copy._types = dict(self._types)
         copy._globals = dict(self._globals)
         copy._functions = dict(self._functions)
@@ -224,7 +232,7 @@ class IRModule(Node):
         def rename(old: Expr, new: Expr) -> Any:
             return renamed.get(old.name_hint, new) if isinstance(old, GlobalVar) else new
 
-        copy = type(self)(None, self.type_definitions, self.attrs)
+        copy = type(self)(None, self.type_definitions, self.attrs, self.global_infos)
         for var, function in self.functions_items():
             copy.define(rename(var, var), rename(function, rewrite(function, rename)))
         return copy

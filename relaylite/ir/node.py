@@ -9,18 +9,15 @@ T = TypeVar("T", covariant=True)
 
 
 class Items(tuple[T, ...]):
-    """The tuple in a node's field. It also has `same_as`, and can be added to a list."""
+    """The tuple in a node's field. Like a node, it has `same_as`."""
 
     __slots__ = ()
 
     def same_as(self, other: object) -> bool:
         return self is other
 
-    def __add__(self, other: Any) -> Any:
-        return [*self, *other] if isinstance(other, list) else tuple.__add__(self, other)
 
-    def __radd__(self, other: Any) -> Any:
-        return [*other, *self] if isinstance(other, list) else NotImplemented
+NO_ITEMS: Items[Any] = Items()
 
 
 class Node:

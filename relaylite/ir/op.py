@@ -4,7 +4,7 @@ This module says what an operator has; `relaylite.ops` defines the operators.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from relaylite.ir.attrs import Attrs, Schema
 from relaylite.ir.errors import OperandError, RelayError
@@ -26,6 +26,14 @@ STATEFUL = "TOpIsStateful"
 _registry: dict[str, "Op"] = {}
 #: The type rules that `Op.add_type_rel` can select by name. `relaylite.ops` fills it.
 NAMED_TYPE_RULES: dict[str, TypeRule] = {}
+
+
+class Argument(NamedTuple):
+    """The documentation of one operand."""
+
+    name: str
+    type_info: str
+    description: str
 
 
 class Op(Expr):
@@ -57,7 +65,7 @@ class Op(Expr):
         self.description = description
         self.num_inputs = -1
         self.support_level = 10
-        self.arguments: list[tuple[str, str, str]] = []
+        self.arguments: list[Argument] = []
         self.attrs_type_key = ""
         self.schema: Schema | None = None
         self.type_rule: TypeRule | None = None
@@ -127,7 +135,7 @@ class Op(Expr):
         self.type_rule = type_rel_func or NAMED_TYPE_RULES[rel_name]
 
     def add_argument(self, name: str, type: str, description: str) -> None:
-        self.arguments.append((name, type, description))
+        self.arguments.append(Argument(name, type, description))
 
     def set_num_inputs(self, n: int) -> None:
         self.num_inputs = n

@@ -13,6 +13,8 @@ _BUILDERS = (
     "relaylite.ir.op",
     "relaylite.ir.scope_builder",
     "relaylite.ops",
+    "relaylite.models.layers",
+    "relaylite.models.network",
     "relaylite.compat",
 )
 

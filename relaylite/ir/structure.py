@@ -60,6 +60,8 @@ class Names:
         self.rules = rules
         self.rename = rename
         self.globals_by_name = rules.globals_by_name or rules.map_free_vars
+        #: A module is closed, so the types that inference left unknown in it are its own.
+        self.binds_unknowns = False
         self._meanings: dict[Any, Hashable] = {}
         self._bound: set[object] = set()
         self._count = 0
@@ -119,6 +121,11 @@ class Names:
 
     def of_var(self, var: ir.Var) -> Hashable:
         return self._meanings.get(var) or self.of(var.vid, var.name_hint)
+
+    def of_unknown(self, unknown: ty.IncompleteType) -> Hashable:
+        if self.binds_unknowns and unknown not in self._meanings:
+            self.bind(unknown)
+        return self.of(unknown)
 
     def of_global(self, name: Any, *, defined_here: bool = False) -> Hashable:
         """The meaning of a global, which its first appearance settles."""
@@ -218,10 +225,14 @@ def _tensor_type(node: ty.TensorType, names: Names) -> Form:
     return Form(("TensorType", node.dtype), _fields(node, "shape"))
 
 
-@describe.register(ty.TypeVar)
-@describe.register(ty.IncompleteType)
-def _type_variable(node: ty.TypeVar | ty.IncompleteType, names: Names) -> Form:
-    return Form((type(node).__name__, names.of(node), int(node.kind)))
+@describe.register
+def _type_var(node: ty.TypeVar, names: Names) -> Form:
+    return Form(("TypeVar", names.of(node), int(node.kind)))
+
+
+@describe.register
+def _incomplete_type(node: ty.IncompleteType, names: Names) -> Form:
+    return Form(("IncompleteType", names.of_unknown(node), int(node.kind)))
 
 
 @describe.register
@@ -309,7 +320,7 @@ def _pattern_var(node: ir.PatternVar, names: Names) -> Form:
 
 @describe.register
 def _module(module: IRModule, names: Names) -> Form:
-    names.globals_by_name = True
+    names.globals_by_name = names.binds_unknowns = True
     types = {header.name_hint: data for header, data in module.type_definitions.items()}
     functions = {var.name_hint: Definition(body) for var, body in module.functions_items()}
     fields = [("type_definitions", types), ("functions", functions), ("attrs", module.attrs)]

@@ -88,6 +88,9 @@ class NDArray:
         self._array[...] = values
         return self
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._array[index] = np.asarray(value)
+
     def copyto(self, target: "NDArray | Device", mem_scope: object = None) -> "NDArray":
         return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
 

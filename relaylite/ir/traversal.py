@@ -246,8 +246,8 @@ def rename_pattern(pattern: Pattern, rename: Callable[[Var], Var]) -> Pattern:
     return run(visit(pattern))
 
 
-def free_vars(root: Expr) -> list[Var]:
-    """The variables that `root` uses and binds nowhere, by first appearance."""
-    nodes = post_order(as_expr(root))
+def free_vars(expr: Expr) -> list[Var]:
+    """The variables that `expr` uses and binds nowhere, by first appearance."""
+    nodes = post_order(as_expr(expr))
     bound = {var for node in nodes for var in binders(node)}
     return [node for node in nodes if isinstance(node, Var) and node not in bound]

@@ -15,7 +15,7 @@ from relaylite.ir import hooks
 from relaylite.ir.dims import Shape, ShapeLike, as_shape, is_static
 from relaylite.ir.dtypes import canonical_dtype
 from relaylite.ir.errors import RelayError
-from relaylite.ir.node import Node
+from relaylite.ir.node import Items, Node
 
 if TYPE_CHECKING:
     from relaylite.ir.expr import Constructor
@@ -110,7 +110,7 @@ class TupleType(Type):
     fields: tuple[Type, ...]
 
     def __new__(cls, fields: Iterable[Type]) -> Self:
-        parts = tuple(fields)
+        parts = Items(fields)
         return cls._intern((), parts, fields=parts)
 
 
@@ -140,8 +140,8 @@ class FuncType(Type):
         type_params: Iterable["TypeVar"] | None = None,
         type_constraints: Iterable[Type] | None = None,
     ) -> Self:
-        args, params = tuple(arg_types), tuple(type_params or ())
-        constraints = tuple(type_constraints or ())
+        args, params = Items(arg_types), Items(type_params or ())
+        constraints = Items(type_constraints or ())
         return cls._intern(
             (len(params), len(args)),
             (*params, *args, ret_type, *constraints),
@@ -160,7 +160,7 @@ class TypeCall(Type):
     args: tuple[Type, ...]
 
     def __new__(cls, func: Type, args: Iterable[Type]) -> Self:
-        arguments = tuple(args)
+        arguments = Items(args)
         return cls._intern((), (func, *arguments), func=func, args=arguments)
 
 
@@ -206,7 +206,7 @@ class TypeRelation(Type):
 
     def __init__(self, func: Any, args: Iterable[Type], num_inputs: int, attrs: Any) -> None:
         self.func = func
-        self.args = tuple(args)
+        self.args: tuple[Type, ...] = Items(args)
         self.num_inputs = num_inputs
         self.attrs = attrs
         self._start(self.args, unique=False)
@@ -224,8 +224,8 @@ class TypeData(Type):
         constructors: Iterable["Constructor"],
     ) -> None:
         self.header = header
-        self.type_vars = tuple(type_vars)
-        self.constructors = tuple(constructors)
+        self.type_vars: tuple[TypeVar, ...] = Items(type_vars)
+        self.constructors: tuple[Constructor, ...] = Items(constructors)
         self._start((header, *self.type_vars), unique=False)
 
 
