@@ -84,11 +84,11 @@ def slope(function, point, toward, step=1e-5):
     return over(quotient, moved(step), moved(-step))
 
 
-def runner(mod, function="main"):
+def runner(mod, function="main", kind="reference"):
     """`function`, a global's name or a `Function`, from points to points."""
     constructors = {c.name_hint: c for t in mod.type_definitions.values() for c in t.constructors}
     entry = function if isinstance(function, Function) else mod.get_global_var(function)
-    compiled = create_executor("reference", mod=mod).evaluate(entry)
+    compiled = create_executor(kind, mod=mod).evaluate(entry)
 
     def to_value(point):
         if isinstance(point, Made):

@@ -6,6 +6,6 @@ definitions that change and `boundary` for parameters and results; `reverse` and
 two modes. `first_order` traces the program instead. All three copy the operators' `rules`.
 """
 
-from relaylite.passes.autodiff.transforms import gradient, jvp, vjp
+from relaylite.passes.autodiff.transforms import gradient, hvp, jvp, vjp
 
-__all__ = ["gradient", "jvp", "vjp"]
+__all__ = ["gradient", "hvp", "jvp", "vjp"]

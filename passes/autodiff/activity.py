@@ -36,6 +36,7 @@ from relaylite.ir.expr import (
 )
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task, run
+from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import (
     UNIT,
     FuncType,
@@ -163,6 +164,18 @@ class Activity:
         arguments: dict[Type, Form] = dict(zip(data_type.data.type_vars, adt.parts, strict=True))
         fields = self._fields_of(data_type)[data_type.positions[constructor.name_hint]]
         return [substitute(field, arguments) for field in fields]
+
+    def is_nested(self, data_type: DataType) -> bool:
+        """Whether it can hold itself with type arguments that are built from its own."""
+        cycle = self.mentioning([data_type])
+        return any(
+            self.data_type(part) in cycle
+            and any(argument.parts and not argument.is_ground for argument in part.args)
+            for constructor in data_type.data.constructors
+            for field in constructor.inputs
+            for part in type_post_order(field)
+            if isinstance(part, TypeCall)
+        )
 
     def within(self, roots: Iterable[Form], *, data_only: bool = False) -> Iterator[Form]:
         """Every form that such values can hold; with `data_only`, not behind a function or a

@@ -2,12 +2,18 @@
 
 Each conversion is one walk over a form, given what to do at a tensor. Over a data type the walk
 is a local recursive function, so it needs no module.
+
+Note [Nested data types]
+A walker is written for one choice of its data type's arguments. A type such as
+`Nest[A] { Last(A), Deeper(Nest[(A, A)]) }` holds ever larger arguments and would need walkers
+without end. It gets one polymorphic walker instead, which takes a function to convert each type
+parameter and hands larger ones to its recursive calls.
 """
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import cast
 
 from relaylite.infer.diagnostics import describe
 from relaylite.ir.errors import RelayError
@@ -28,15 +34,13 @@ from relaylite.ir.expr import (
     Var,
 )
 from relaylite.ir.traversal import Task, run
-from relaylite.ir.types import UNIT, FuncType, RefType, TensorType, TupleType, Type
+from relaylite.ir.types import UNIT, FuncType, RefType, TensorType, TupleType, Type, TypeVar
 from relaylite.ops import zeros_like
-from relaylite.passes.autodiff.forms import Form, Leaf, fields_of_form, tuple_leaves
+from relaylite.passes.autodiff.activity import DataType
+from relaylite.passes.autodiff.forms import Form, Leaf, compose, fields_of_form, tuple_leaves
 from relaylite.passes.autodiff.rules import unshared
 from relaylite.passes.autodiff.sweep import Tensor
 from relaylite.passes.autodiff.translation import Block, Held, Translation
-
-#: How often a data type may occur inside itself with other arguments before a walk gives up.
-_NESTING_LIMIT = 100
 
 
 class Side(Enum):
@@ -67,7 +71,8 @@ class Boundary:
         self.twins = translation.twins
         self.boxing = Walk((Side.PLAIN,), Side.BOXED, self._box)
         self.unboxing = Walk((Side.BOXED,), Side.PLAIN, lambda _, box: TupleGetItem(box[0], 0))
-        self._nesting: Counter[object] = Counter()
+        #: For each type parameter of a polymorphic walker: its walk, and the function for it.
+        self._converters: dict[Form, tuple[Walk, Var]] = {}
         self._borrowed: list[tuple[Expr, Expr, Form]] = []
 
     def _box(self, leaf: Leaf, atoms: Sequence[Expr]) -> Expr:
@@ -106,6 +111,11 @@ class Boundary:
         atoms = [unshared(atom) for atom in atoms]
         if isinstance(form, Leaf) and form.active:
             return self._bind(walk.at_active(form, atoms))
+        if form in self._converters:
+            served, converter = self._converters[form]
+            if served is not walk:
+                raise self._refusal(form, "a function inside a nested data type takes it")
+            return self._bind(Call(converter, atoms))
         is_code = isinstance(form.type, FuncType | RefType)
         has_changed = self.twins.type_of(form) is not form.type
         if walk.target is Side.NOTHING and (is_code or not has_changed):
@@ -125,9 +135,14 @@ class Boundary:
             if isinstance(form.type, RefType):
                 return (yield self._reference(form, atoms[0], inward))
             return (yield self._wrapper(form, atoms[0], inward))
-        if self.activity.data_type(form.type) is None:
+        data_type = self.activity.data_type(form.type)
+        if data_type is None:
             return atoms[0]
-        return self._bind(Call((yield self._walker(walk, form)), atoms))
+        if self.activity.is_nested(data_type):
+            return (yield self._walk_nested(walk, form, data_type, atoms))
+        key = (walk, form.type, self.twins.type_of(form))
+        walker = self.translation.recall(key) or (yield self._walker(key, walk, form, data_type))
+        return self._bind(Call(walker, atoms))
 
     def _wrapper(self, form: Form, function: Expr, inward: bool) -> Task[Expr]:
         assert isinstance(form.type, FuncType)
@@ -157,27 +172,56 @@ class Boundary:
             self._borrowed.append((ref, copy, form.parts[0]))
         return copy
 
-    def _walker(self, walk: Walk, form: Form) -> Task[Expr]:
-        translation, data_type = self.translation, self.activity.data_type(form.type)
-        assert data_type is not None
-        key = (walk, form.type, self.twins.type_of(form))
-        walker: Var | None = translation.recall(key)
-        if walker is not None:
-            return walker
-        self._nesting[data_type] += 1
-        if self._nesting[data_type] > _NESTING_LIMIT:
-            name = data_type.data.header.name_hint
-            message = f"a {name} can hold ever larger types, so it cannot be a parameter or result"
-            raise self.activity.program.refusal(message)
+    def _walker(
+        self, key: Hashable, walk: Walk, form: Form, data_type: DataType, *, generic: bool = False
+    ) -> Task[Expr]:
+        """Define the walker for `form`, whose parts are type parameters if it is `generic`."""
         walker = Var(f"walk_{data_type.data.header.name_hint}")
-        translation.remember(key, walker)
-        params = [Var("a", self._type(side, form)) for side in walk.sources]
+        self.translation.remember(key, walker)
+        variables = form.parts if generic else ()
+        converters = [Var("convert", self._signature(walk, part)) for part in variables]
+        for part, converter in zip(variables, converters, strict=True):
+            self._converters[part] = walk, converter
+        params = self._params(walk, form)
         clauses = []
         for constructor in data_type.data.constructors:
             clauses.append((yield self._clause(walk, form, constructor, params)))
-        self._nesting[data_type] -= 1
-        function = Function(params, Match(params[0], clauses), self._type(walk.target, form))
-        return translation.block.let(walker, function)
+        function = Function(
+            [*converters, *params],
+            Match(params[0], clauses),
+            self._type(walk.target, form),
+            cast(list[TypeVar], self._both_types(variables)),
+        )
+        return self.translation.block.let(walker, function)
+
+    def _walk_nested(
+        self, walk: Walk, form: Form, data_type: DataType, atoms: Sequence[Expr]
+    ) -> Task[Expr]:
+        """See Note [Nested data types]."""
+        translation, key = self.translation, (walk, data_type)
+        walker = translation.recall(key)
+        if walker is None:
+            generic = compose(form.type, list(map(self.twins.variable, data_type.data.type_vars)))
+            walker = yield self._walker(key, walk, generic, data_type, generic=True)
+        converters = []
+        for part in form.parts:
+            outer, translation.block = translation.block, Block()
+            params = self._params(walk, part)
+            result = yield self._convert(walk, part, params)
+            body, translation.block = translation.block.finish(result), outer
+            converters.append(self._bind(Function(params, body, self._type(walk.target, part))))
+        type_args = self._both_types(form.parts)
+        return self._bind(Call(walker, [*converters, *atoms], type_args=type_args))
+
+    def _params(self, walk: Walk, form: Form) -> list[Var]:
+        return [Var("a", self._type(side, form)) for side in walk.sources]
+
+    def _signature(self, walk: Walk, form: Form) -> FuncType:
+        *sources, target = (self._type(side, form) for side in (*walk.sources, walk.target))
+        return FuncType(sources, target)
+
+    def _both_types(self, forms: Sequence[Form]) -> list[Type]:
+        return [self._type(side, form) for side in (Side.PLAIN, Side.BOXED) for form in forms]
 
     def _clause(
         self, walk: Walk, form: Form, constructor: Constructor, params: Sequence[Var]

@@ -93,9 +93,8 @@ def first_order(program: Program) -> Function:
     for tensor in tensors_in(result):
         tracer.seed(tensor, ones_like(unshared(tensor.value)))
     gradients = tracer.gradients()
-    types = TupleType(type_of(program.inputs[position]) for position in program.wrt)
     body = tracer.block.finish(Tuple([value, Tuple(gradients)]))
-    return program.function([], body, TupleType([program.result_type, types]))
+    return program.function([], body, TupleType([program.result_type, program.gradient_type]))
 
 
 def _fields(value: _Value) -> Sequence[_Value] | None:

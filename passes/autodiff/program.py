@@ -13,7 +13,7 @@ from relaylite.ir.expr import Expr, Function, GlobalVar, Var
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import binders, post_order
 from relaylite.ir.type_traversal import field_types, type_post_order
-from relaylite.ir.types import FuncType, RefType, TensorType, Type, TypeVar, definition_of
+from relaylite.ir.types import FuncType, RefType, TensorType, TupleType, Type, TypeVar, definition_of
 from relaylite.passes.autodiff.checkpoints import isolate_checkpoints
 from relaylite.passes.autodiff.forms import header_of, part_types
 
@@ -59,6 +59,7 @@ class Program:
         self.wrt = self._positions(wrt)
         for position in self.wrt:
             self._require_data(self.params[position])
+        self.gradient_type = TupleType(type_of(self.inputs[position]) for position in self.wrt)
 
     def refusal(self, message: str, node: Expr | None = None) -> RelayError:
         return RelayError(f"{place_of(node) if node else ''}{self.transform}: {message}")

@@ -38,7 +38,7 @@ from relaylite.ops import ones_like, zeros_like
 from relaylite.passes.autodiff.activity import Activity, Body, Operation
 from relaylite.passes.autodiff.boundary import Boundary, Side, Walk
 from relaylite.passes.autodiff.forms import Form, Leaf, fields_of_form, tuple_leaves
-from relaylite.passes.autodiff.program import Program, type_of
+from relaylite.passes.autodiff.program import Program
 from relaylite.passes.autodiff.rules import unshared
 from relaylite.passes.autodiff.sweep import Step, Sweep, Tensor
 from relaylite.passes.autodiff.translation import Block, Held, Translation, Value
@@ -60,9 +60,8 @@ def reverse(program: Program, cotangent: Var | None) -> Function:
     body = translation.entry(depth, cotangent)
     translation.translate_globals()
     translation.twins.commit()
-    gradients = TupleType(type_of(program.inputs[position]) for position in program.wrt)
     extra = [] if cotangent is None else [cotangent]
-    return program.function(extra, body, TupleType([program.result_type, gradients]))
+    return program.function(extra, body, TupleType([program.result_type, program.gradient_type]))
 
 
 def _find_groups(activity: Activity, seeded: Form) -> dict[Operation, Operation]:

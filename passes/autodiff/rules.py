@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from relaylite.infer import infer_local
 from relaylite.ir.anf import normalize
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import (
@@ -22,9 +23,11 @@ from relaylite.ir.expr import (
     Var,
 )
 from relaylite.ir.let_builder import LetBuilder
+from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, binders, children, post_order, rewrite, with_children
-from relaylite.ir.types import TupleType, Type
-from relaylite.ops import differentiate
+from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.ops.registry import differentiate, has_users_rule
+from relaylite.ops.shapes import broadcasts_to
 from relaylite.passes.autodiff.forms import fields_of_type, fold, is_float_tensor, tuple_leaves
 from relaylite.passes.autodiff.program import type_of
 
@@ -104,6 +107,7 @@ class Rule:
     """
 
     def __init__(self, call: Call) -> None:
+        assert isinstance(call.op, Op)
         self.operands = [
             arg if isinstance(arg, Constant) else typed_var("x", type_of(arg)) for arg in call.args
         ]
@@ -116,6 +120,8 @@ class Rule:
         given: Sequence[Expr | None]
         try:
             given = self._over_result(differentiate(generic, self.dy), generic)
+            if has_users_rule(call.op):
+                self._check(call.op, given)
         except RelayError as error:
             self.failure, given = error, self.operands
         tensors = [
@@ -138,6 +144,19 @@ class Rule:
         )
         return [None if expr is None else next(fields) for expr in given]
 
+    def _check(self, op: Op, given: Sequence[Expr | None]) -> None:
+        """A contribution of the wrong type would give a gradient of the wrong type."""
+        for position, (whole, operand) in enumerate(zip(given, self.operands, strict=True)):
+            if whole is None:
+                continue
+            place = f"the gradient of {op.name} for operand {position}"
+            try:
+                found = infer_local(whole)
+            except RelayError as error:
+                raise RelayError(f"{place} is ill-typed: {error}") from None
+            if not _can_be_added(found, type_of(operand)):
+                raise RelayError(f"{place}: expected {type_of(operand)}, got {found}")
+
     def placeholders(self, operands: Sequence[Expr], result: Expr) -> dict[Expr, Expr]:
         atoms: dict[Expr, Expr] = dict(zip(self.operands, operands, strict=True))
         atoms[self.result] = result
@@ -151,6 +170,15 @@ class Rule:
         if positions not in self._templates:
             self._templates[positions] = Template(self.at(positions))
         return self._templates[positions]
+
+
+def _can_be_added(contribution: Type, adjoint: Type) -> bool:
+    found, expected = (tuple_leaves(of, fields_of_type) for of in (contribution, adjoint))
+    return len(found) == len(expected) and all(
+        isinstance(dx, TensorType) and dx.dtype == x.dtype and broadcasts_to(dx.shape, x.shape)
+        for dx, x in zip(found, expected, strict=True)
+        if isinstance(x, TensorType) and is_float_tensor(x)
+    )
 
 
 class Rules:

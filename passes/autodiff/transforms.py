@@ -1,9 +1,11 @@
 """The public transforms. Each takes a function and gives a function of ordinary, untyped IR."""
 
 from relaylite.ir.errors import RelayError
-from relaylite.ir.expr import Expr, Function, Var
+from relaylite.ir.expr import Expr, Function, Tuple, TupleGetItem, Var
+from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.module import IRModule
-from relaylite.ir.traversal import collector_paused
+from relaylite.ir.traversal import collector_paused, let_chain
+from relaylite.ir.types import TupleType
 from relaylite.passes.autodiff.first_order import first_order
 from relaylite.passes.autodiff.forward import forward
 from relaylite.passes.autodiff.program import Program, Selection
@@ -50,3 +52,20 @@ def jvp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None
     """Forward mode. The function takes the parameters and then a tangent for each one in `wrt`,
     and gives `(value, tangent)`. The arguments are as for `gradient`."""
     return forward(Program("jvp", func, mod, wrt))
+
+
+@collector_paused()
+def hvp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None) -> Function:
+    """Hessian-vector products: `jvp` of `gradient`. The function takes the parameters and then a
+    vector for each one in `wrt`, and gives `(value, (product, ...))`."""
+    program = Program("hvp", func, mod, wrt)
+    both = forward(Program("hvp", reverse(program, None), mod, program.wrt))
+    block = LetBuilder()
+    bindings, result = let_chain(both.body)
+    block.bindings += bindings
+    pair = block.atom(result)
+    value, products = (TupleGetItem(TupleGetItem(pair, n), n) for n in range(2))
+    of = TupleType([program.result_type, program.gradient_type])
+    return Function(
+        both.params, block.finish(Tuple([value, products])), both.ret_type and of, both.type_params
+    )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from relaylite.ir.expr import Constructor, Function, GlobalVar
 from relaylite.ir.module import IRModule
-from relaylite.ir.types import GlobalTypeVar, Type, TypeCall, TypeData
+from relaylite.ir.types import GlobalTypeVar, Type, TypeCall, TypeData, TypeVar
 from relaylite.passes.autodiff.activity import Activity, DataType
 from relaylite.passes.autodiff.forms import Form, Leaf, fold, over_parts
 
@@ -75,6 +75,12 @@ class Twins:
             else:
                 self._types[form] = over_parts(form.type, parts)
         return self._types[form]
+
+    def variable(self, like: TypeVar) -> Form:
+        """The form of a new type variable, for which the output has another."""
+        form = Form(TypeVar(like.name_hint, like.kind))
+        self._types[form] = TypeVar(like.name_hint + self._suffix, like.kind)
+        return form
 
     def global_var(self, original: GlobalVar) -> GlobalVar:
         return self._globals.get(original.name_hint, original)

@@ -6,6 +6,7 @@ when they run: `ops.where(...)`.
 
 from relaylite.ir.op import NAMED_TYPE_RULES
 from relaylite.ops import annotation, nn
+from relaylite.ops.annotation import stop_gradient
 from relaylite.ops.binary import (
     add,
     bitwise_and,
@@ -51,6 +52,7 @@ from relaylite.ops.creation import (
     zeros,
     zeros_like,
 )
+from relaylite.ops.custom import custom_op
 from relaylite.ops.joining import concatenate, repeat, split, stack, tile
 from relaylite.ops.lookup import take, take_backward
 from relaylite.ops.reductions import (
@@ -133,7 +135,6 @@ from relaylite.ops.unary import (
     sin,
     sinh,
     sqrt,
-    stop_gradient,
     tan,
     tanh,
     trunc,
@@ -175,6 +176,7 @@ __all__ = [
     "cos",
     "cosh",
     "cumsum",
+    "custom_op",
     "differentiate",
     "divide",
     "equal",

@@ -1,15 +1,30 @@
-"""Operators that return their operand and tell a pass something about it."""
+"""Operators that return their operand, a tensor or a tuple, and tell a pass something about it."""
 
-from relaylite.ops.unary import UnaryBuilder, unary
+from relaylite.ops.registry import OpPattern, defop
+from relaylite.ops.unary import UnaryBuilder, unary_builder
 
-__all__ = ["checkpoint", "stop_fusion"]
-
-
-def _annotation(name: str, description: str) -> UnaryBuilder:
-    return unary(f"annotation.{name}", description, lambda x: x, lambda dy, y, x: dy, level=10)
+__all__ = ["checkpoint", "stop_fusion", "stop_gradient"]
 
 
-checkpoint = _annotation(
-    "checkpoint", "The operand, which `gradient` computes again instead of keeping its steps."
+def _identity(name: str, description: str, *, passes_gradient: bool = True) -> UnaryBuilder:
+    op = defop(
+        name,
+        description,
+        operands="[data]",
+        level=10,
+        pattern=OpPattern.ELEMWISE,
+        type_rule=lambda data: data,
+        reference=lambda x: x,
+        gradient=(lambda dy, y, x: [dy]) if passes_gradient else None,
+    )
+    return unary_builder(op)
+
+
+checkpoint = _identity(
+    "annotation.checkpoint",
+    "The operand, which `gradient` computes again instead of keeping its steps.",
 )
-stop_fusion = _annotation("stop_fusion", "The operand, marked as a boundary for fusion.")
+stop_fusion = _identity("annotation.stop_fusion", "The operand, marked as a boundary for fusion.")
+stop_gradient = _identity(
+    "stop_gradient", "The operand, as a constant for every derivative.", passes_gradient=False
+)

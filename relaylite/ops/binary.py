@@ -15,7 +15,7 @@ from relaylite.ir.expr import Call, Expr
 from relaylite.ir.op import NAMED_TYPE_RULES
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, Type
-from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.registry import Contributions, OpPattern, defop, named_after
 from relaylite.ops.shapes import broadcast_shapes, same_dtype, scalar
 from relaylite.ops.unary import bits_type
 
@@ -91,9 +91,7 @@ def _binary(
     def build(lhs: Expr, rhs: Expr) -> Call:
         return Call(op, (lhs, rhs))
 
-    build.__name__ = build.__qualname__ = name
-    build.__doc__ = description
-    return build
+    return named_after(op, build)
 
 
 def _dividing(function: _Function) -> _Function:

@@ -18,7 +18,7 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
 from relaylite.ops.fields import Ints
-from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.registry import Contributions, OpPattern, defop, named_after
 from relaylite.ops.shapes import rank_of, scalar, type_of
 from relaylite.ops.unary import as_real
 
@@ -94,9 +94,7 @@ def _reduction(
     def build(data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> Call:
         return op.call(data, axis=axis, keepdims=keepdims, exclude=exclude)
 
-    build.__name__ = build.__qualname__ = name
-    build.__doc__ = description
-    return build
+    return named_after(op, build)
 
 
 def total(x: Array, axis: Any, keepdims: bool = False) -> Any:

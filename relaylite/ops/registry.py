@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -28,13 +28,17 @@ from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import TensorType, TupleType, Type
 
 Contributions = Sequence[Expr | None]
+_Builder = TypeVar("_Builder", bound=Callable[..., Any])
 
 _PATTERN = "TOpPattern"
 #: Below the default level of 10, so that a user's registration replaces the built-in one.
 _BUILT_IN_LEVEL = 5
+_OPERAND_KINDS = {"(": "Tuple", "[": "Tensors"}
 
 #: The operators that `defop` made, by name.
 BUILT_IN: dict[str, Op] = {}
+#: The names of those through which a gradient flows. The others count as constant.
+DIFFERENTIABLE: set[str] = set()
 
 
 class OpPattern(IntEnum):
@@ -65,12 +69,13 @@ def defop(
 ) -> Op:
     """Register a built-in operator.
 
-    `operands` lists their names; one in parentheses is a tuple of tensors, and its type reaches
-    the type rule as a list. A `gradient` of None says that nothing flows back to any operand.
+    `operands` lists their names. One in parentheses is a tuple of tensors, and its type reaches
+    the type rule as a list; one in brackets is a tensor or nested tuples of them. A `gradient` of
+    None says that nothing flows back to any operand.
     """
     op = BUILT_IN[name] = Op(name, description)
     for operand in operands.split():
-        op.add_argument(operand.strip("()"), "Tuple" if operand[0] == "(" else "Tensor", "")
+        op.add_argument(operand.strip("()[]"), _OPERAND_KINDS.get(operand[0], "Tensor"), "")
     op.num_inputs = len(op.arguments)
     op.support_level = level
     op.schema = schema
@@ -89,10 +94,19 @@ def defop(
         contributions = gradient(dy, call, *call.args, **attributes(op, call.attrs))
         return contributions if pattern == OpPattern.ELEMWISE else _retyped(contributions, call)
 
+    if gradient is not None:
+        DIFFERENTIABLE.add(name)
     op.set_attr(GRADIENT, gradient_rule, _BUILT_IN_LEVEL)
     op.set_attr(_PATTERN, pattern, _BUILT_IN_LEVEL)
     op.set_attr(STATEFUL, stateful, _BUILT_IN_LEVEL)
     return op
+
+
+def named_after(op: Op, builder: _Builder) -> _Builder:
+    """`builder`, with the name and the description of `op` for `help` and tracebacks."""
+    builder.__name__ = builder.__qualname__ = op.name.rpartition(".")[2]
+    builder.__doc__ = op.description
+    return builder
 
 
 def attributes(op: Op, attrs: Attrs | None) -> dict[str, Any]:
@@ -110,6 +124,10 @@ def _unpacked(op: Op, types: Sequence[Type]) -> Iterator[Any]:
         if kind == "Tensor":
             if not isinstance(operand, TensorType):
                 raise OperandError(f"{name}: expected a tensor, got {operand}")
+            yield operand
+        elif kind == "Tensors":
+            if not all(isinstance(t, TensorType | TupleType) for t in type_post_order(operand)):
+                raise OperandError(f"{name}: expected a tensor or a tuple of them, got {operand}")
             yield operand
         else:
             fields = operand.fields if isinstance(operand, TupleType) else ()
@@ -172,10 +190,7 @@ def evaluate(op: Op, operands: Sequence[Any], attrs: Attrs | None = None) -> Any
     """
     if op.reference is None:
         raise OperandError("has no reference implementation, so it cannot run")
-    values = [
-        tuple(map(np.asarray, value)) if isinstance(value, tuple | list) else np.asarray(value)
-        for value in operands
-    ]
+    values = list(map(_as_arrays, operands))
     signature = tuple(map(_signature, values))
     keywords = attributes(op, attrs)
     if op.name in BUILT_IN:
@@ -189,6 +204,15 @@ def evaluate(op: Op, operands: Sequence[Any], attrs: Attrs | None = None) -> Any
         if op.name not in BUILT_IN:
             raise
         raise OperandError(f"cannot compute a result of type {expected}: {error}") from error
+
+
+def _as_arrays(value: Any) -> Any:
+    return tuple(map(_as_arrays, value)) if isinstance(value, tuple | list) else np.asarray(value)
+
+
+def type_of_arrays(value: Any) -> Type:
+    """The type of an array, or of a tuple of them."""
+    return _type_of(_signature(_as_arrays(value)))
 
 
 def _signature(value: Any) -> Any:
@@ -251,6 +275,11 @@ def differentiate(call: Call, dy: Expr) -> list[Expr | None]:
         as_expr(dx) if is_wanted and dx is not None else None
         for dx, is_wanted in zip(contributions, wanted, strict=True)
     ]
+
+
+def has_users_rule(op: Op) -> bool:
+    """Whether the gradient rule of `op` comes from outside this package."""
+    return op.name not in BUILT_IN or op.attr_level(GRADIENT) != _BUILT_IN_LEVEL
 
 
 def _holds_floats(root: Type) -> bool:

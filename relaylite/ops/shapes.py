@@ -61,9 +61,13 @@ def broadcast_shapes(left: Shape, right: Shape) -> Shape:
     return tuple(reversed(dims))
 
 
-def check_broadcasts_to(source: Sequence[Dim], target: Sequence[Dim]) -> None:
+def broadcasts_to(source: Sequence[Dim], target: Sequence[Dim]) -> bool:
     pairs = zip(reversed(source), reversed(target), strict=False)
-    if len(source) > len(target) or any(a != 1 and differ(a, b) for a, b in pairs):
+    return len(source) <= len(target) and not any(a != 1 and differ(a, b) for a, b in pairs)
+
+
+def check_broadcasts_to(source: Sequence[Dim], target: Sequence[Dim]) -> None:
+    if not broadcasts_to(source, target):
         raise OperandError(f"shape {show(source)} does not broadcast to {show(target)}")
 
 

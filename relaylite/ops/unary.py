@@ -14,10 +14,11 @@ from relaylite.ir.attrs import REQUIRED, Schema
 from relaylite.ir.dtypes import is_float
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
+from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields
-from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.registry import Contributions, OpPattern, defop, named_after
 from relaylite.ops.shapes import same_type, scalar, type_of
 
 #: (dy, y, x) -> dx
@@ -47,13 +48,14 @@ def unary(
         reference=reference,
         gradient=(lambda dy, y, x: [derivative(dy, y, x)]) if derivative else None,
     )
+    return unary_builder(op)
 
+
+def unary_builder(op: Op) -> UnaryBuilder:
     def build(data: Expr) -> Call:
         return Call(op, (data,))
 
-    build.__name__ = build.__qualname__ = name.rpartition(".")[2]
-    build.__doc__ = description
-    return build
+    return named_after(op, build)
 
 
 def as_real(x: Array) -> Array:
@@ -165,9 +167,6 @@ abs = unary(
     lambda dy, y, x: ops.where(x < scalar(0, x), -dy, dy),
 )
 copy = unary("copy", "The operand itself.", np.copy, lambda dy, y, x: dy)
-stop_gradient = unary(
-    "stop_gradient", "The operand itself, as a constant for gradients.", lambda x: x, None, level=10
-)
 
 
 def bits_type(data: TensorType) -> TensorType:

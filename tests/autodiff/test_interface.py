@@ -97,12 +97,6 @@ def test_other_spellings_of_the_function():
             {"wrt": [2]},
             "more than one way",
         ),
-        (
-            """type Nest[A] { Last(A), Deeper(Nest[(A, A)]) }
-            def @main(%n: Nest[R]) { match (%n) { Last(%x) => %x, _ => 0f64 } }""",
-            {},
-            "a Nest can hold ever larger types",
-        ),
     ],
 )
 def test_refusals_leave_the_module_alone(text, options, message):

@@ -119,7 +119,7 @@ def test_only_active_code_gets_a_twin():
         "annotation.checkpoint(sin(exp(%kept)))",
         "annotation.checkpoint((sin(exp(%kept)), %x)).0",
         "@recomputing(fn (%a: V) { sin(exp(%a)) }, %kept)",
-        "let %f = fn () { sin(exp(%kept)) }; let %r = ref(annotation.checkpoint(%f())); ref_read(%r)",
+        "let %f = fn () { sin(exp(%kept)) }; ref_read(ref(annotation.checkpoint(%f())))",
     ],
 )
 def test_a_checkpoint_is_recomputed_even_after_simplifying(mode, body):
