@@ -4,11 +4,15 @@
 `relaylite.compat`.
 """
 
+import importlib as _importlib
 import typing as _typing
 
 from relaylite import _wiring, analysis, ops, testing, transform  # noqa: F401
 from relaylite import ops as op
 from relaylite._version import __version__
+from relaylite.callables import compile, constructors, value_and_grad
+from relaylite.data import Data, freeze
+from relaylite.drawing import draw
 from relaylite.formats import (
     fromtext,
     load_json,
@@ -97,6 +101,7 @@ __all__ = [
     "Constant",
     "Constructor",
     "ConstructorValue",
+    "Data",
     "DiagnosticError",
     "ExecutionError",
     "Expr",
@@ -153,8 +158,12 @@ __all__ = [
     "assert_structural_equal",
     "bind",
     "bind_params_by_name",
+    "compile",
     "const",
+    "constructors",
     "create_executor",
+    "draw",
+    "freeze",
     "fromtext",
     "load_json",
     "load_param_dict",
@@ -169,6 +178,7 @@ __all__ = [
     "structural_hash",
     "testing",
     "transform",
+    "value_and_grad",
     "var",
     "while_loop",
 ]
@@ -183,5 +193,21 @@ _builders = {
 globals().update(_builders)
 __all__ += _builders
 
+#: These load on first use, which keeps `import relaylite` quick.
+_ON_FIRST_USE = ("compat", "models", "relax", "to_sympy")
+
 if _typing.TYPE_CHECKING:
+    from relaylite.formulas import to_sympy as to_sympy
     from relaylite.ops import *  # noqa: F403
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "to_sympy":
+        return _importlib.import_module(f"{__name__}.formulas").to_sympy
+    return _importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_FIRST_USE})

@@ -5,20 +5,17 @@ from the parsed arguments to the exit code. A user's mistake gives one message, 
 """
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
 from relaylite._version import __version__
-from relaylite.cli import legacy, predict, train
+from relaylite.cli import check, diff, draw, grad, legacy, opt, predict, run, train
 from relaylite.ir.errors import RelayError
 
 __all__ = ["main"]
 
-_COMMANDS = (
-    train,
-    predict,
-    legacy,
-)
+_COMMANDS = (check, run, grad, opt, diff, draw, train, predict, legacy)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,8 +23,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="relaylite",
         description="A Relay-style functional IR with automatic differentiation.",
+        epilog="`relaylite COMMAND --help` describes a command. The exit code is 0 for success, "
+        "1 for a fault in a program or a file, and 2 for a mistake in the arguments.",
         allow_abbrev=False,
     )
+    parser.set_defaults(error_code=1)
     parser.add_argument("--version", action="version", version=f"relaylite {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
@@ -36,10 +36,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.run is legacy.run:  # what a legacy program raises is for Python to report
         return legacy.run(args)
     try:
-        return int(args.run(args) or 0)
+        code: int = args.run(args)
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # as in `relaylite grad f.rly | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return 141
     except (RelayError, OSError) as error:
         print(f"relaylite: error: {_message(error)}", file=sys.stderr)
-        return 1
+        return int(args.error_code)
     except KeyboardInterrupt:
         print("relaylite: interrupted", file=sys.stderr)
         return 130

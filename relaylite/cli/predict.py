@@ -1,10 +1,9 @@
 """`relaylite predict`: label new input with a run that `relaylite train --save` stored."""
 
 import argparse
-import sys
 from typing import Any
 
-from relaylite.formats import decode_text, read_text
+from relaylite.cli.programs import Text
 
 
 def add_parser(subparsers: Any) -> None:
@@ -27,11 +26,8 @@ def _predict(args: argparse.Namespace) -> int:
     from relaylite.models.training import Predictor
 
     run = load_run(args.file)
-    if args.input == "-":
-        source, text = "<stdin>", decode_text(sys.stdin.buffer.read(), "<stdin>")
-    else:
-        source, text = args.input, read_text(args.input)
-    examples = run.task.parse_unlabelled(text, source)
+    text = Text.read(args.input)
+    examples = run.task.parse_unlabelled(text.content, text.name)
     for example, labels in zip(examples, Predictor(run, examples).labels(), strict=True):
         print(run.task.show(example, labels))
     return 0

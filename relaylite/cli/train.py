@@ -69,8 +69,9 @@ def _train(args: argparse.Namespace) -> int:
         save_run(run, args.save)
     for number in remaining:
         title = f"epoch {number + 1}/{epochs}"
-        steps = tqdm(trainer.epoch(number), title, trainer.steps_per_epoch, False, unit="step")
-        losses = list(steps)
+        steps, count = trainer.epoch(number), trainer.steps_per_epoch
+        # With `disable=None` the bar shows only on a terminal, never in a log or a pipe.
+        losses = list(tqdm(steps, title, count, leave=False, unit="step", disable=None))
         run.history.append(Epoch(losses, predictor.accuracy()))
         if args.save is not None:
             save_run(run, args.save)

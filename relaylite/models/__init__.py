@@ -11,9 +11,8 @@ from relaylite.models.layers import (
     first,
     second,
 )
-from relaylite.models.network import Network, lam, let, list_items, list_value, match, tree_value
+from relaylite.models.network import Network, lam, let, match
 from relaylite.models.optimizers import SGD, Adagrad, Adam, Optimizer
-from relaylite.models.training import compile_gradient
 from relaylite.models.treebanks import Node, read_conllu, read_trees
 
 __all__ = [
@@ -29,16 +28,12 @@ __all__ = [
     "Node",
     "Optimizer",
     "TreeLSTM",
-    "compile_gradient",
     "cross_entropy",
     "first",
     "lam",
     "let",
-    "list_items",
-    "list_value",
     "match",
     "read_conllu",
     "read_trees",
     "second",
-    "tree_value",
 ]

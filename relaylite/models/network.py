@@ -32,7 +32,6 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.traversal import post_order, rewrite
 from relaylite.ir.types import TensorType, Type
 from relaylite.prelude import Prelude
-from relaylite.runtime.values import ConstructorValue
 
 #: A Python function that builds an expression from the variables that it is given.
 Body = Callable[..., Expr]
@@ -66,30 +65,6 @@ def match(value: Expr, cases: Mapping[Constructor, Body]) -> Expr:
         pattern = PatternConstructor(constructor, [PatternVar(field) for field in arm.params])
         clauses.append(Clause(pattern, arm.body))
     return Match(value, clauses)
-
-
-def list_value(mod: IRModule, items: Iterable[Any]) -> ConstructorValue:
-    """The `List` of `items`, to pass to a function of `mod`."""
-    _, cons, nil = mod.get_type("List")
-    value = ConstructorValue(nil.tag, (), nil)
-    for item in reversed(list(items)):
-        value = ConstructorValue(cons.tag, (item, value), cons)
-    return value
-
-
-def tree_value(mod: IRModule, node: Any, children: Iterable[Any] = ()) -> ConstructorValue:
-    """The `Tree` with `node` at its root, to pass to a function of `mod`."""
-    _, rose = mod.get_type("Tree")
-    return ConstructorValue(rose.tag, (node, list_value(mod, children)), rose)
-
-
-def list_items(value: ConstructorValue) -> list[Any]:
-    """The items of a `List` that a function returned."""
-    items = []
-    while value.fields:
-        item, value = value.fields
-        items.append(item)
-    return items
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ def save_run(run: Run, path: FilePath) -> None:
     }
     contents = (
         json.dumps(record),
-        astext(run.program),
+        astext(run.program, annotate=lambda _: ""),  # no spans: they tell where it was loaded from
         bytes(save_param_dict(run.weights)),
         bytes(save_param_dict(run.optimizer.state)),
     )

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from relaylite import ops
+from relaylite.data import Data
 from relaylite.ir.dims import ANY
 from relaylite.ir.expr import Expr, If, TupleGetItem, const
 from relaylite.ir.module import IRModule
@@ -28,9 +29,8 @@ from relaylite.models.layers import (
     first,
     second,
 )
-from relaylite.models.network import Network, lam, list_items, list_value, tree_value
+from relaylite.models.network import Network, lam
 from relaylite.models.treebanks import Example, FilePath
-from relaylite.runtime.values import ConstructorValue
 
 #: The name of the weight that holds a row for each feature.
 TABLE = "embedding"
@@ -104,12 +104,8 @@ class Task(ABC):
 
     @abstractmethod
     def encode(
-        self,
-        mod: IRModule,
-        example: Example,
-        words: Mapping[str, tuple[int, ...]],
-        labels: Mapping[Any, int],
-    ) -> ConstructorValue:
+        self, example: Example, words: Mapping[str, tuple[int, ...]], labels: Mapping[Any, int]
+    ) -> Any:
         """The example as the program takes it, given the numbers of features and labels."""
 
     @abstractmethod
@@ -170,21 +166,17 @@ class TreeClassification(Task):
         )
 
     def encode(
-        self,
-        mod: IRModule,
-        example: Example,
-        words: Mapping[str, tuple[int, ...]],
-        labels: Mapping[Any, int],
-    ) -> ConstructorValue:
-        stack: list[ConstructorValue] = []
+        self, example: Example, words: Mapping[str, tuple[int, ...]], labels: Mapping[Any, int]
+    ) -> Any:
+        stack: list[Data] = []
         for word, label, children in example:
             node = (ABSENT if word is None else words[word][0], labels.get(label, ABSENT))
             start = len(stack) - children
-            stack[start:] = [tree_value(mod, node, stack[start:])]
+            stack[start:] = [Data("Rose", node, stack[start:])]
         return stack[0]
 
     def decode(self, prediction: Any) -> list[int]:
-        return [int(prediction)]
+        return [prediction.item()]
 
     def scored(self, example: Example) -> Example:
         return example[-1:]
@@ -249,17 +241,12 @@ class SequenceTagging(Task):
         return _batched(net, net.List(token_type), loss, predict)
 
     def encode(
-        self,
-        mod: IRModule,
-        example: Example,
-        words: Mapping[str, tuple[int, ...]],
-        labels: Mapping[Any, int],
-    ) -> ConstructorValue:
-        tokens = [(*words[node.word or ""], labels.get(node.label, ABSENT)) for node in example]
-        return list_value(mod, tokens)
+        self, example: Example, words: Mapping[str, tuple[int, ...]], labels: Mapping[Any, int]
+    ) -> Any:
+        return [(*words[node.word or ""], labels.get(node.label, ABSENT)) for node in example]
 
     def decode(self, prediction: Any) -> list[int]:
-        return [int(label) for label in list_items(prediction)]
+        return [label.item() for label in prediction]
 
     def scored(self, example: Example) -> Example:
         return example

@@ -7,41 +7,24 @@ that is stored and resumed ends exactly as an unbroken one does.
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from relaylite.callables import compile, value_and_grad
+from relaylite.data import Frozen, freeze
+from relaylite.infer import infer_module
 from relaylite.ir.errors import RelayError
-from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import collector_paused
-from relaylite.models.network import Network, list_items, list_value
+from relaylite.models.network import Network
 from relaylite.models.optimizers import OPTIMIZERS
 from relaylite.models.runs import Run
 from relaylite.models.tasks import TABLE, TASKS, Settings
 from relaylite.models.treebanks import Example
-from relaylite.passes.autodiff import gradient
-from relaylite.passes.dead_code import DeadCodeElimination
-from relaylite.passes.lazy_init import LazyGradientInit
-from relaylite.passes.manager import Sequential
-from relaylite.passes.partial_eval import PartialEvaluate
-from relaylite.passes.unused_functions import RemoveUnusedFunctions
-from relaylite.runtime import create_executor
-from relaylite.runtime.values import ConstructorValue
 
 _UNKNOWN = 0
 _PREDICTION_BATCH = 50
-
-
-def compile_gradient(mod: IRModule, weights: int) -> Callable[..., Any]:
-    """`main` on the VM, giving `(loss, gradients)` for its last `weights` parameters."""
-    mod = RemoveUnusedFunctions()(mod)
-    count = len(mod["main"].params)
-    mod["main"] = gradient(mod["main"], mod, wrt=list(range(count - weights, count)))
-    passes = [LazyGradientInit(), PartialEvaluate(), DeadCodeElimination()]
-    optimised = Sequential([RemoveUnusedFunctions(), *passes])(mod)
-    function: Callable[..., Any] = create_executor("vm", mod=optimised).evaluate()
-    return function
 
 
 def start_run(
@@ -58,7 +41,8 @@ def start_run(
     if not labels:
         raise RelayError("expected labelled examples to train on, got none")
     net = Network(seed)
-    program = task.build(net, settings, len(vocabulary), len(labels))
+    # Inferred, as a loaded program is, so that the two are stored alike.
+    program = infer_module(task.build(net, settings, len(vocabulary), len(labels)))
     optimizer = OPTIMIZERS[settings.optimizer](settings.learning_rate)
     fingerprint = _fingerprint(examples)
     return Run(
@@ -74,7 +58,7 @@ class Trainer:
             raise RelayError("the training examples differ from those that the run started with")
         self.run = run
         self.steps_per_epoch = math.ceil(len(examples) / run.settings.batch_size)
-        self._gradient = compile_gradient(run.program, len(run.weights))
+        self._gradient = value_and_grad(run.program, wrt=run.weights)
         words = _number_words(run, examples)
         self._values = _encode(run, examples, words)
         self._features = [
@@ -109,13 +93,12 @@ class Trainer:
         scale = mask * np.float32(1 / (1 - settings.dropout))
         table *= scale
 
-        examples = list_value(run.program, [self._values[n] for n in batch])
+        examples = [self._values[n] for n in batch]
         weights = {**run.weights, TABLE: table}
-        total, results = self._gradient(examples, self._rows, *weights.values())
+        total, gradients = self._gradient(examples, self._rows, *weights.values())
         loss = float(total) / max(1, int(self._label_counts[batch].sum()))
         if not math.isfinite(loss):
             raise RelayError(f"training diverged: step {run.optimizer.steps + 1} has loss {loss}")
-        gradients = dict(zip(weights, results, strict=True))
         gradients[TABLE] = np.multiply(gradients[TABLE], scale, out=scale)
         run.optimizer.step(run.weights, gradients, {TABLE: used})
         return loss
@@ -128,8 +111,7 @@ class Predictor:
         self.run = run
         self._examples = examples
         self._values = _encode(run, examples, _number_words(run, examples))
-        executor = create_executor("vm", mod=run.program)
-        self._predict = executor.evaluate(run.program.get_global_var("predict"))
+        self._predict = compile(run.program, "predict")
 
     def labels(self) -> list[list[str]]:
         """For each example, the label of a tree's root or the tags of a sentence's words."""
@@ -137,9 +119,9 @@ class Predictor:
         rows = np.arange(len(run.vocabulary), dtype=np.int32)
         numbers = []
         for start in range(0, len(self._values), _PREDICTION_BATCH):
-            batch = list_value(run.program, self._values[start : start + _PREDICTION_BATCH])
+            batch = self._values[start : start + _PREDICTION_BATCH]
             predictions = self._predict(batch, rows, *run.weights.values())
-            numbers += [run.task.decode(prediction) for prediction in list_items(predictions)]
+            numbers += [run.task.decode(prediction) for prediction in predictions]
         return [[run.labels[number] for number in example] for example in numbers]
 
     def accuracy(self) -> float:
@@ -167,9 +149,9 @@ def _number_words(run: Run, examples: Sequence[Example]) -> dict[str, tuple[int,
 @collector_paused()
 def _encode(
     run: Run, examples: Sequence[Example], words: dict[str, tuple[int, ...]]
-) -> list[ConstructorValue]:
+) -> list[Frozen]:
     labels = {label: number for number, label in enumerate(run.labels)}
-    return [run.task.encode(run.program, example, words, labels) for example in examples]
+    return [freeze(run.task.encode(example, words, labels)) for example in examples]
 
 
 def _fingerprint(examples: Sequence[Example]) -> str:

@@ -4,7 +4,7 @@
 Printing, pickling and freeing them never recurses, however long a list is.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from relaylite.ir.expr import Constructor
@@ -12,7 +12,9 @@ from relaylite.ir.tensor import NDArray
 from relaylite.ir.types import FuncType
 
 #: How many values `repr` shows. Shared values can be exponentially long in full.
-_SHOWN_VALUES = 1000
+SHOWN_VALUES = 1000
+#: A value's text, or its parts and the text before and after them.
+Outline = str | tuple[str, Sequence[Any], str]
 
 
 class ADT:
@@ -42,7 +44,7 @@ class ADT:
         return self is other
 
     def __repr__(self) -> str:
-        return _show(self)
+        return show_nested(self, _outline)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_records, (_to_records(self),)
@@ -68,7 +70,7 @@ class RefValue:
         self._type: Any = None  # The VM notes the type at which it last saw the cell.
 
     def __repr__(self) -> str:
-        return _show(self)
+        return show_nested(self, _outline)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_records, (_to_records(self),)
@@ -98,31 +100,35 @@ def tuple_object(fields: Iterable[Any] | None = None) -> ADT:
     return ADT(0, () if fields is None else fields)
 
 
-def _show(root: ADT | RefValue) -> str:
+def show_nested(root: Any, outline: Callable[[Any], Outline], budget: int = SHOWN_VALUES) -> str:
+    """The text of a nested value, with `...` for whatever follows its first `budget` parts."""
     pieces: list[str] = []
-    stack: list[str | tuple[Any]] = [(root,)]  # Text to write, or a value in a one-tuple.
-    budget = _SHOWN_VALUES
-    while stack:
-        item = stack.pop()
-        if isinstance(item, str):
-            pieces.append(item)
-            continue
-        (value,) = item
-        budget -= 1
-        if budget < 0:
-            pieces.append("...")
-        elif isinstance(value, RefValue):
-            stack += ")", (value.value,), "ref("
-        elif isinstance(value, ADT):
-            name = f"<tag {value.tag}>" if value.tag else ""
-            name = value.constructor.name_hint if value.constructor else name
-            stack.append(",)" if not name and len(value) == 1 else ")")
-            for position in reversed(range(len(value))):
-                stack += (value[position],), ", " if position else ""
-            stack.append(f"{name}(")
+    opened: list[tuple[Iterator[tuple[int, Any]], str]] = [(enumerate([root]), "")]
+    while opened:
+        parts, closing = opened[-1]
+        position, value = next(parts, (None, None))
+        if position is not None:
+            pieces.append(", " if position else "")
+            budget -= 1
+        if position is None or budget < 0:
+            pieces += "" if position is None else "...", closing
+            opened.pop()
+        elif isinstance(shown := outline(value), str):
+            pieces.append(shown)
         else:
-            pieces.append(str(value) if isinstance(value, NDArray) else repr(value))
+            pieces.append(shown[0])
+            opened.append((enumerate(shown[1]), shown[2]))
     return "".join(pieces)
+
+
+def _outline(value: Any) -> Outline:
+    if isinstance(value, RefValue):
+        return "ref(", [value.value], ")"
+    if not isinstance(value, ADT):
+        return str(value) if isinstance(value, NDArray) else repr(value)
+    name = f"<tag {value.tag}>" if value.tag else ""
+    name = value.constructor.name_hint if value.constructor else name
+    return f"{name}(", value.fields, ",)" if not name and len(value) == 1 else ")"
 
 
 def _to_records(root: ADT | RefValue) -> list[tuple[Any, ...]]:

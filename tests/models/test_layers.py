@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from relaylite import ops
+from relaylite import Data, compile, ops, value_and_grad
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Tuple
 from relaylite.ir.types import TensorType
@@ -15,16 +15,11 @@ from relaylite.models import (
     LSTMEncoder,
     Network,
     TreeLSTM,
-    compile_gradient,
     cross_entropy,
     lam,
-    list_items,
-    list_value,
     match,
     second,
-    tree_value,
 )
-from relaylite.runtime import create_executor
 
 INPUT, MEMORY = 4, 3
 ROWS = list(np.random.default_rng(0).standard_normal((6, 1, INPUT)))
@@ -37,15 +32,15 @@ def net():
 
 
 @pytest.fixture(params=["reference", "vm"])
-def call(request, net):
+def call(request, net, monkeypatch):
     """Runs an entry of `net`, after moving the biases off zero."""
+    monkeypatch.setenv("RELAYLITE_EXECUTOR", request.param)
 
     def run(entry, *inputs):
         mod = net.module(entry)
         for weight in net.weights.values():
             weight += net.rng.standard_normal(weight.shape) / 2
-        function = create_executor(request.param, mod=mod).evaluate(entry)
-        return function(*inputs, *net.weights.values())
+        return compile(mod, entry)(*inputs, *net.weights.values())
 
     return run
 
@@ -86,8 +81,8 @@ def numpy_tree(weights, tree, visited):
     return state
 
 
-def as_value(mod, tree):
-    return tree_value(mod, ROWS[tree[0]], [as_value(mod, child) for child in tree[1]])
+def as_value(tree):
+    return Data("Rose", ROWS[tree[0]], [as_value(child) for child in tree[1]])
 
 
 def test_linear(net, call):
@@ -111,7 +106,7 @@ def test_child_sum_cell(net, call, count):
     cell = ChildSumCell(net, INPUT, MEMORY)
     entry = net.function(cell.input_type, net.List(cell.state_type))(lambda x, kids: cell(x, kids))
     children = [tuple(pair) for pair in net.rng.standard_normal((count, 2, 1, MEMORY))]
-    memory, hidden = call(entry, ROWS[0], list_value(net.mod, children))
+    memory, hidden = call(entry, ROWS[0], children)
     close([memory, hidden], numpy_cell(net.weights, "cell", ROWS[0], children))
 
 
@@ -119,16 +114,16 @@ def test_child_sum_cell(net, call, count):
 def test_lstm_encoder(net, call, count):
     lstm = LSTMEncoder(net, INPUT, MEMORY)
     entry = net.function(net.List(net.row(INPUT)))(lambda xs: Tuple([lstm(xs), lstm.outputs(xs)]))
-    last, outputs = call(entry, list_value(net.mod, ROWS[:count]))
+    last, outputs = call(entry, ROWS[:count])
     states = numpy_lstm(net.weights, "lstm", ROWS[:count])
     close(list(last), states[-1])
-    close(list_items(outputs), [hidden for _, hidden in states[1:]])
+    close(outputs, [hidden for _, hidden in states[1:]])
 
 
 def test_bilstm_pairs_the_directions_token_by_token(net, call):
     bilstm = BiLSTM(net, INPUT, MEMORY)
     entry = net.function(net.List(net.row(INPUT)))(lambda rows: bilstm(rows))
-    outputs = list_items(call(entry, list_value(net.mod, ROWS)))
+    outputs = call(entry, ROWS)
     assert len(outputs) == len(ROWS)
     for n, output in enumerate(outputs):
         forward = numpy_lstm(net.weights, "bilstm_forward", ROWS[: n + 1])[-1][1]
@@ -143,7 +138,7 @@ def test_treelstm(net, call):
     def entry(tree):
         return Tuple([encoder(tree), encoder.total(tree, lambda x, h: ops.sum(x) * ops.sum(h))])
 
-    root, total = call(entry, as_value(net.mod, TREE))
+    root, total = call(entry, as_value(TREE))
     visited = []
     close(list(root), numpy_tree(net.weights, TREE, visited))
     close(total, sum(x.sum() * hidden.sum() for x, hidden in visited))
@@ -163,7 +158,7 @@ def test_mutually_recursive_functions_get_each_others_weights(net, call):
         step = {net.Cons: lambda x, rest: even(odd_layer(state * x), rest), net.Nil: lambda: state}
         return match(xs, step)
 
-    result = call(even, ROWS[0], list_value(net.mod, ROWS[1:3]))
+    result = call(even, ROWS[0], ROWS[1:3])
     w_odd, b_odd, w_even, b_even = net.weights.values()
     close(result, (((ROWS[0] + ROWS[1]) @ w_even.T + b_even) * ROWS[2]) @ w_odd.T + b_odd)
 
@@ -190,8 +185,8 @@ def test_the_optimised_gradient_matches_finite_differences(net):
         return ops.sum(second(encoder(tree)))
 
     mod = net.module(main)
-    function = compile_gradient(mod, len(net.weights))
-    _, gradients = function(as_value(mod, TREE), *net.weights.values())
+    function = value_and_grad(mod, wrt=list(net.weights))
+    _, gradients = function(as_value(TREE), *net.weights.values())
     for (name, weight), gradient in zip(net.weights.items(), gradients, strict=True):
         step = 1e-6 * net.rng.standard_normal(weight.shape)
         up, down = (

@@ -9,17 +9,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from relaylite import value_and_grad
 from relaylite.cli import main
 from relaylite.ir.errors import RelayError
-from relaylite.models import Node, list_value
+from relaylite.models import Node
 from relaylite.models.runs import load_run, save_run
 from relaylite.models.tasks import TABLE, TASKS
-from relaylite.models.training import Predictor, Trainer, compile_gradient, start_run
+from relaylite.models.training import Predictor, Trainer, start_run
 
 TREES = "(1 (1 good) (_ film))\n(0 (0 bad) (_ film))\n(0 (_ not) (1 good))\n(1 (_ not) (0 bad))\n"
 SENTENCES = ["the/DET can/NOUN rusts/VERB", "we/PRON can/AUX swim/VERB"]
 CONLLU = "".join(
-    "{0}\t{1}\t_\t{2}\t_\t_\t_\t_\t_\t_\n".format(position, *token.split("/"))
+    "{}\t{}\t_\t{}\t_\t_\t_\t_\t_\t_\n".format(position, *token.split("/"))
     for sentence in SENTENCES
     for position, token in enumerate(sentence.split(), 1)
 )
@@ -67,9 +68,15 @@ def test_a_resumed_run_is_the_unbroken_run(trained, command, tmp_path):
     assert status == 0
     assert out.startswith("epoch 2/4")
     assert out.endswith("\ntest accuracy 1.000\n")
-    assert "step/s" in err
+    assert "step" not in err
     assert whole.read_bytes() == unbroken.read_bytes()
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_terminal_gets_a_progress_bar(trained, command, monkeypatch):
+    model, _, stored = trained
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "step/s" in command("train", model, "--resume", stored, "--epochs", 5)[2]
 
 
 def test_predict_labels_standard_input(trained, command, monkeypatch):
@@ -120,12 +127,12 @@ def test_a_step_on_gathered_rows_is_a_step_on_the_whole_table():
     run, examples = small_run("treelstm", 2, optimizer="sgd", batch_size=1)
     words = {word: (number,) for number, word in enumerate(run.vocabulary)}
     labels = {label: number for number, label in enumerate(run.labels)}
-    gradient = compile_gradient(run.program, len(run.weights))
+    gradient = value_and_grad(run.program, wrt=TABLE)
     rows, before = np.arange(len(words), dtype="int32"), run.weights[TABLE].copy()
     candidates = []
     for example in examples:
-        batch = list_value(run.program, [run.task.encode(run.program, example, words, labels)])
-        table_gradient = np.asarray(gradient(batch, rows, *run.weights.values())[1][0])
+        batch = [run.task.encode(example, words, labels)]
+        _, table_gradient = gradient(batch, rows, **run.weights)
         candidates.append(before - run.settings.learning_rate * table_gradient)
     next(Trainer(run, examples).epoch(0))
     assert not np.allclose(run.weights[TABLE], before, atol=1e-6)

@@ -1,0 +1,245 @@
+"""`Data`, the plain Python form of a value of an algebraic data type, and `freeze`.
+
+A plain value is made of `Data`, lists and tuples, with arrays and numbers at the leaves. It knows
+its constructors by name only, so it belongs to no module. Nothing here recurses over a value,
+and a shared part is visited once.
+"""
+
+import copyreg
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar, cast
+
+import numpy as np
+
+from relaylite.ir.errors import ArgumentError
+from relaylite.ir.traversal import collector_paused
+from relaylite.runtime.arguments import as_array
+from relaylite.runtime.values import SHOWN_VALUES, Outline, show_nested
+
+__all__ = ["Data", "Frozen", "freeze"]
+
+T = TypeVar("T")
+
+#: How many fields a `case` can name by position.
+_MATCHED_FIELDS = 64
+
+
+class Data:
+    """A value that a constructor made: `Data("Plus", left, right)`.
+
+    It has a `name` and a tuple of `fields`, compares by content, and fits
+    `case Data("Plus", left, right)`. With the classes that `relaylite.constructors` gives, the
+    same value is written and matched as `Plus(left, right)`.
+    """
+
+    __slots__ = ("_fields",)
+    __match_args__ = ("name", *(f"_{n}" for n in range(_MATCHED_FIELDS)))  # type: ignore[misc]
+    __array_ufunc__ = None  # so that `array == data` is not taken element by element
+    name: ClassVar[str]
+    _fields: tuple[Any, ...]
+
+    def __new__(cls, /, *fields: Any) -> "Data":
+        if cls is Data:
+            if not fields or not isinstance(fields[0], str):
+                raise TypeError("Data: expected a constructor's name, then its fields")
+            cls, fields = data_class(fields[0]), fields[1:]
+        value = object.__new__(cls)
+        value._fields = fields
+        return value
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        return self._fields
+
+    def __eq__(self, other: object) -> bool:
+        return _equal(self, other) if isinstance(other, Data) else NotImplemented
+
+    def __repr__(self) -> str:
+        return show(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_records, (_to_records(self),)
+
+
+def _field(position: int) -> property:
+    def read(value: Data) -> Any:
+        if position >= len(value._fields):
+            raise AttributeError(f"{value.name} has no field {position}")  # the case does not fit
+        return value._fields[position]
+
+    return property(read)
+
+
+for _position in range(_MATCHED_FIELDS):
+    setattr(Data, f"_{_position}", _field(_position))
+
+
+class _Constructor(type):
+    """The type of the classes that `data_class` makes. No module holds them, so they pickle as
+    a call of `data_class`."""
+
+
+copyreg.pickle(_Constructor, lambda made: (data_class, (made.__name__,)))
+_classes: dict[str, type[Data]] = {}
+
+
+def data_class(name: str) -> type[Data]:
+    """The one subclass of `Data` for the constructors called `name`."""
+    if name not in _classes:
+        members = {"__slots__": (), "__match_args__": Data.__match_args__[1:], "name": str(name)}
+        _classes.setdefault(name, cast(type[Data], _Constructor(name, (Data,), members)))
+    return _classes[name]
+
+
+class Frozen:
+    """A private copy of a plain value, which is converted for the VM only once. See `freeze`."""
+
+    __slots__ = ("_value", "_converted")
+
+    def __init__(self, value: Any) -> None:
+        self._value = _copy(value)
+        self._converted: tuple[object, Any] = None, None  # to which type, and the outcome
+
+    @property
+    def value(self) -> Any:
+        """A new copy of the value."""
+        return _copy(self._value)
+
+    def __repr__(self) -> str:
+        return show(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Frozen, (self._value,)
+
+
+def freeze(value: Any) -> Frozen:
+    """A snapshot of a list or a `Data`, to pass in its place, alone or inside another value.
+
+    Passing a plain value costs time for each of its nodes, in every call. Passing a frozen one
+    costs that once. Later changes to `value`, its lists or its arrays do not reach the snapshot.
+    """
+    return value if isinstance(value, Frozen) else Frozen(value)
+
+
+def _parts(value: Any) -> Sequence[Any] | None:
+    if isinstance(value, Data):
+        return value._fields
+    return value if isinstance(value, list | tuple) else None
+
+
+def _label(value: Any) -> str | type:
+    """What `_build` needs, besides the parts, to make the like of `value`."""
+    if isinstance(value, Data):
+        return value.name
+    return list if isinstance(value, list) else tuple
+
+
+def _build(label: str | type, parts: list[Any]) -> Any:
+    return data_class(label)(*parts) if isinstance(label, str) else label(parts)
+
+
+@collector_paused()
+def _fold(root: Any, leaf: Callable[[Any], T], node: Callable[[str | type, list[T]], T]) -> T:
+    """Combine a value from its leaves up."""
+    done: dict[int, T] = {}
+    opened: set[int] = set()
+    stack = [(root, False)]
+    while stack:
+        value, is_ready = stack.pop()
+        if id(value) in done:
+            continue
+        parts = _parts(value)
+        if parts is None:
+            done[id(value)] = leaf(value)
+        elif is_ready:
+            done[id(value)] = node(_label(value), [done[id(part)] for part in parts])
+        elif id(value) in opened:
+            raise ArgumentError("expected a finite value, got a list that contains itself")
+        else:
+            opened.add(id(value))
+            stack.append((value, True))
+            stack += [(part, False) for part in parts]
+    return done[id(root)]
+
+
+def _copy(root: Any) -> Any:
+    def leaf(value: Any) -> Any:
+        return as_array(value, "a tensor", "freeze").copy() if _is_array(value) else value
+
+    return _fold(root, leaf, _build)
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__dlpack__")
+
+
+def _to_records(root: Data) -> list[tuple[Any, Any]]:
+    """The values under `root` as a flat list, root last, in which parts are positions."""
+    records: list[tuple[Any, Any]] = []
+
+    def record(label: str | type | None, content: Any) -> int:
+        records.append((label, content))
+        return len(records) - 1
+
+    _fold(root, lambda value: record(None, value), record)
+    return records
+
+
+@collector_paused()
+def _from_records(records: list[tuple[Any, Any]]) -> Any:
+    values: list[Any] = []
+    for label, content in records:
+        values.append(content if label is None else _build(label, [values[n] for n in content]))
+    return values[-1]
+
+
+@collector_paused()
+def _equal(left: Any, right: Any) -> bool:
+    stack, seen = [(left, right)], set()
+    while stack:
+        a, b = (side._value if isinstance(side, Frozen) else side for side in stack.pop())
+        if a is b or (id(a), id(b)) in seen:
+            continue
+        seen.add((id(a), id(b)))
+        ours, theirs = _parts(a), _parts(b)
+        if ours is None or theirs is None:
+            if isinstance(a, Data) or isinstance(b, Data) or not _leaves_equal(a, b):
+                return False
+        elif _label(a) != _label(b) or len(ours) != len(theirs):
+            return False
+        else:
+            stack += zip(ours, theirs, strict=True)
+    return True
+
+
+def _leaves_equal(a: Any, b: Any) -> bool:
+    """Python's floats are rounded to the other side's dtype, as a call would round them."""
+    for tensor, other in ((a, b), (b, a)):
+        if _is_array(tensor) or isinstance(tensor, np.generic):
+            array = np.asarray(tensor)
+            if type(other) in (float, list) and array.dtype.kind == "f":
+                try:
+                    with np.errstate(all="ignore"):
+                        other = np.array(other, array.dtype)
+                except (TypeError, ValueError):
+                    return False
+            return np.array_equal(array, other)
+    return bool(a == b)
+
+
+def show(value: Any, budget: int = SHOWN_VALUES) -> str:
+    """A plain value as Python would write it, but with scalars as bare numbers."""
+    return show_nested(value, _outline, budget)
+
+
+def _outline(value: Any) -> Outline:
+    if isinstance(value, Data):
+        return f"{value.name}(", value._fields, ")"
+    if isinstance(value, Frozen):
+        return "freeze(", [value._value], ")"
+    if isinstance(value, list):
+        return "[", value, "]"
+    if isinstance(value, tuple):
+        return "(", value, ",)" if len(value) == 1 else ")"
+    is_scalar = isinstance(value, np.ndarray | np.generic) and not value.shape
+    return str(value) if is_scalar else repr(value)
