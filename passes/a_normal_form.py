@@ -10,7 +10,8 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.renaming import unique_binders
 from relaylite.ir.scopes import Scope, Scopes
 from relaylite.ir.traversal import ATOMS, Task, children, collector_paused, run, with_children
-from relaylite.passes.manager import ModulePass, is_optimizable, module_pass, register_pass
+from relaylite.passes.annotations import changes_type
+from relaylite.passes.manager import ModulePass, map_functions, module_pass, register_pass
 
 
 @register_pass
@@ -18,10 +19,14 @@ def ToANormalForm() -> ModulePass:
     """Name every intermediate value by a let, in evaluation order."""
 
     def convert(mod: IRModule, _: object) -> IRModule:
-        functions = [(var, f) for var, f in mod.functions_items() if is_optimizable(f)]
-        return mod.with_functions({var: to_a_normal_form(f) for var, f in functions})
+        return map_functions(mod, lambda var: to_a_normal_form(mod[var]))
 
     return module_pass(convert, 1, "ToANormalForm")
+
+
+def ToANormalFormExpr(e: Expr) -> Expr:
+    """`to_a_normal_form` for any expression. A function is bound by a let like any other value."""
+    return to_a_normal_form(Function([], e)).body
 
 
 @collector_paused()
@@ -75,7 +80,7 @@ class _Binder:
             self.bind(value, value, var)
         elif (earlier := self.known(value)) is not None:
             self.blocks[self.scopes.home[let]].let(var, earlier)
-        elif _changes_type(var, value) and self.scopes.home[value] is not self.scopes.home[let]:
+        elif changes_type(var, value) and self.scopes.home[value] is not self.scopes.home[let]:
             self.blocks[self.scopes.home[let]].let(var, (yield self.name(value)))
         else:
             self.being_defined.add(var)
@@ -89,15 +94,9 @@ class _Binder:
         return not (
             original in self.names
             or original in self.being_defined
-            or _changes_type(alias, original)
+            or changes_type(alias, original)
         )
 
     def bind(self, node: Expr, value: Expr, var: Var | None) -> Var:
         name = self.names[node] = self.blocks[self.scopes.home[node]].let(var or Var("x"), value)
         return name
-
-
-def _changes_type(var: Var, value: Expr) -> bool:
-    """Whether the annotation widens a size to `Any`, say, which other users must not see."""
-    actual = value.type_annotation if isinstance(value, Var) else value.known_type
-    return var.type_annotation is not None and actual not in (None, var.type_annotation)

@@ -12,8 +12,9 @@ from relaylite.infer import infer_module
 from relaylite.ir.expr import Expr, Function, Let, RefWrite, Tuple, Var, as_expr
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import ATOMS, children, collector_paused, with_children
+from relaylite.passes.annotations import changes_type
 from relaylite.passes.effects import EffectGraph, ModuleEffects
-from relaylite.passes.manager import ModulePass, is_optimizable, module_pass, register_pass
+from relaylite.passes.manager import ModulePass, map_functions, module_pass, register_pass
 
 _MANY = 2
 
@@ -26,14 +27,8 @@ def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False
     def eliminate(mod: IRModule, _: object) -> IRModule:
         mod = infer_module(mod)  # dead code may be all that fixes a parameter's type
         effects = ModuleEffects(mod)
-        swept = {}
-        for var, function in mod.functions_items():
-            if is_optimizable(function):
-                graph = effects.graphs[var.name_hint]
-                result = _eliminate(graph, effects.pure_globals, inline_once, ignore_impurity)
-                assert isinstance(result, Function)
-                swept[var] = result
-        return mod.with_functions(swept)
+        options = effects.pure_globals, inline_once, ignore_impurity
+        return map_functions(mod, lambda var: _eliminate(effects.graphs[var.name_hint], *options))
 
     return module_pass(eliminate, 1, "DeadCodeElimination", ["InferType"])
 
@@ -128,14 +123,10 @@ def _used_once(liveness: _Liveness) -> set[Expr]:
     return {
         let.var
         for let in candidates
-        if paths.get(let.var) == 1 and nesting[let.var] == nesting[let] and _keeps_type(let)
+        if paths.get(let.var) == 1
+        and nesting[let.var] == nesting[let]
+        and not changes_type(let.var, let.value)
     }
-
-
-def _keeps_type(let: Let) -> bool:
-    """False where the annotation does work, such as widening a size to `Any`."""
-    declared, actual = let.var.type_annotation, let.value.known_type
-    return declared is None or actual is None or declared == actual
 
 
 def _rebuild(liveness: _Liveness, inlined: set[Expr]) -> Expr:

@@ -2,12 +2,21 @@
 
 Reading a reference, writing one and calling a stateful operator are effects, and so is any call
 that may reach one or whose callee is unknown. Making a reference or a closure is not. Failing and
-looping for ever are not either: a pass may drop such work if nothing uses its result.
+looping for ever are not either: a pass may drop such work if nothing uses its result, but never
+makes it happen on a path that did not have it.
+
+Note [Pinned nodes]
+A node is *pinned* if it may have an effect or make a reference: it must run exactly as often as it
+did, and in its turn. A shared node runs where it is first met, in the scope that covers its uses,
+so dropping or moving one use can move it. Passes that rewrite graphs therefore start from a
+`Settled` expression, in which every pinned node is used only in the scope that computes it.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 
+from relaylite.ir.anf import normalize, normalize_function
 from relaylite.ir.expr import (
     Call,
     Constructor,
@@ -24,7 +33,7 @@ from relaylite.ir.expr import (
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.renaming import unique_binders
-from relaylite.ir.scopes import Scopes
+from relaylite.ir.scopes import Scope, Scopes
 from relaylite.ir.traversal import ATOMS, binders, children, post_order
 from relaylite.ir.types import TensorType
 
@@ -50,7 +59,8 @@ class EffectGraph:
         self.cell_of: dict[Expr, Expr] = {}
         self.global_calls: dict[str, list[Expr]] = defaultdict(list)
         self._other_sources: list[Expr] = []
-        self._shared: set[Expr] = set()
+        #: The compound nodes that have several users.
+        self.shared: set[Expr] = set()
         self._link()
 
     def _link(self) -> None:
@@ -63,7 +73,7 @@ class EffectGraph:
                 continue
             for part in children(node):
                 if not isinstance(part, ATOMS):
-                    (self._shared if part in used else used).add(part)
+                    (self.shared if part in used else used).add(part)
                     if not isinstance(node, Function):
                         self.evaluators[part].append(node)
             if isinstance(node, Let):
@@ -110,17 +120,25 @@ class EffectGraph:
         """The nodes whose evaluation may have an effect."""
         return set(self.spread([*self.sources(pure_globals), *self.cell_of], set()))
 
+    def pinned(self, inert_globals: Collection[str] = ()) -> set[Expr]:
+        """The nodes whose evaluation may have an effect or make a reference."""
+        return set(self.spread([*self.sources(inert_globals), *self.cell_of, *self.cells], set()))
+
+    @property
+    def cells(self) -> list[Expr]:
+        return [node for node in self.nodes if isinstance(node, RefCreate)]
+
     def anchors(self, pure_globals: Collection[str]) -> list[Expr]:
         """The nodes that fix when a shared effect or a shared new reference happens.
 
         A shared node runs where it is first met, in the scope that covers all its uses. So even a
         use inside a function that nobody calls can decide that, and must not move or go.
         """
-        if not self._shared:
+        if not self.shared:
             return []
-        makers = [node for node in self.nodes if isinstance(node, RefCreate)] + self.sources(())
-        fixed = self._shared & self.effectful(pure_globals)
-        for node in self._shared.intersection(self.spread(makers, set())):
+        makers = self.cells + self.sources(())
+        fixed = self.shared & self.effectful(pure_globals)
+        for node in self.shared.intersection(self.spread(makers, set())):
             if not isinstance(node.known_type, TensorType):
                 fixed.add(node)
         if not fixed:
@@ -136,23 +154,76 @@ class EffectGraph:
         return list(outermost)
 
 
+class Settled:
+    """An expression with unique binders, and its `pinned` nodes. See Note [Pinned nodes].
+
+    It stays as it is unless a pinned node is shared between scopes; then it takes A-normal form.
+    """
+
+    def __init__(self, graph: EffectGraph, inert_globals: Collection[str] = ()) -> None:
+        self.pinned = graph.pinned(inert_globals)
+        if crosses_scopes(graph.root, graph.shared & self.pinned):
+            graph = EffectGraph(in_a_normal_form(graph.root))
+            self.pinned = graph.pinned(inert_globals)
+        self.root, self.nodes, self.let_values = graph.root, graph.nodes, graph.let_values
+
+
+def crosses_scopes(root: Expr, among: Collection[Expr]) -> bool:
+    """Whether one of these nodes is used in a scope other than the one that computes it."""
+    if not among:
+        return False
+    scopes = Scopes(root)
+    return any(
+        part in among and scope is not scopes.home[part]
+        for node in scopes.home
+        for part, scope in placed_children(node, scopes)
+    )
+
+
+def placed_children(node: Expr, scopes: Scopes) -> Iterable[tuple[Expr, Scope]]:
+    """Each child of `node`, with the scope in which `node` uses it."""
+    parts, opened = children(node), scopes.opened.get(node, [])
+    return zip(parts, [scopes.home[node]] * (len(parts) - len(opened)) + opened, strict=True)
+
+
+def in_a_normal_form(expr: Expr) -> Expr:
+    """`expr` with its order of evaluation spelled out by lets. A function stays a function."""
+    return normalize_function(expr) if isinstance(expr, Function) else normalize(expr)
+
+
 class ModuleEffects:
-    """The `graphs` of a module's functions, by name, and the `pure_globals` among them."""
+    """The `graphs` of a module's functions, by name, and which of them are safe to call."""
 
     def __init__(self, mod: IRModule) -> None:
         self.graphs = {var.name_hint: EffectGraph(f) for var, f in mod.functions_items()}
-        self.pure_globals = set(self.graphs)  # until shown otherwise, so recursion alone is pure
+
+    @cached_property
+    def pure_globals(self) -> set[str]:
+        """The functions whose calls have no effect."""
+        return self._free_of(EffectGraph.effectful)
+
+    @cached_property
+    def inert_globals(self) -> set[str]:
+        """The pure functions that make no reference either."""
+        return self._free_of(EffectGraph.pinned)
+
+    def settled(self, var: GlobalVar) -> Settled:
+        return Settled(self.graphs[var.name_hint], self.inert_globals)
+
+    def _free_of(self, find: Callable[[EffectGraph, set[str]], set[Expr]]) -> set[str]:
+        free = set(self.graphs)  # until shown otherwise, so recursion alone is pure
         callers = defaultdict(list)
         for name, graph in self.graphs.items():
             for callee in graph.global_calls:
                 callers[callee].append(name)
-        effectful = {name: g.effectful(self.pure_globals) for name, g in self.graphs.items()}
+        found = {name: find(graph, free) for name, graph in self.graphs.items()}
         pending = list(self.graphs)
         while pending:
             name = pending.pop()
-            if name in self.pure_globals and children(self.graphs[name].root)[0] in effectful[name]:
-                self.pure_globals.remove(name)
+            if name in free and children(self.graphs[name].root)[0] in found[name]:
+                free.remove(name)
                 for caller in callers[name]:
                     graph = self.graphs[caller]
-                    graph.spread(graph.global_calls[name], effectful[caller])
+                    graph.spread(graph.global_calls[name], found[caller])
                     pending.append(caller)
+        return free

@@ -47,24 +47,21 @@ from relaylite.ir.traversal import (
 )
 from relaylite.ir.types import TensorType, Type
 from relaylite.passes import fills
-from relaylite.passes.context import PassContext
 from relaylite.passes.fills import Fill, Operand, Same, Scalar, has_static_shape
 from relaylite.passes.instruments import PassInfo
 from relaylite.passes.lazy_uses import Uses
-from relaylite.passes.manager import FunctionPass, is_optimizable, register_pass
-
-
-class _LazyGradientInit(FunctionPass):
-    info = PassInfo(2, "LazyGradientInit")
-
-    def _transform_functions(self, mod: IRModule, context: PassContext) -> IRModule:
-        return lazy_gradient_init(mod)
+from relaylite.passes.manager import (
+    BuiltInFunctionPass,
+    FunctionPass,
+    is_optimizable,
+    register_pass,
+)
 
 
 @register_pass
 def LazyGradientInit() -> FunctionPass:
     """`lazy_gradient_init`, then InferType."""
-    return _LazyGradientInit()
+    return BuiltInFunctionPass(lazy_gradient_init, PassInfo(2, "LazyGradientInit"))
 
 
 @collector_paused()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 
 from relaylite.infer import infer_module
 from relaylite.ir.errors import RelayError
-from relaylite.ir.expr import Function
+from relaylite.ir.expr import Expr, Function, GlobalVar
 from relaylite.ir.module import IRModule
 from relaylite.passes.context import PassContext
 from relaylite.passes.instruments import PassInfo, mixed_with
@@ -71,7 +71,9 @@ class ModulePass(Pass):
     transform_module: ModuleTransform
 
     def _run_pass(self, mod: IRModule, context: PassContext) -> IRModule:
-        return _checked(self.transform_module(mod, context), IRModule, self.info)
+        result: IRModule = _checked(self.transform_module(mod, context), IRModule, self.info)
+        result.after_pass()
+        return result
 
 
 class FunctionPass(Pass):
@@ -90,6 +92,17 @@ class FunctionPass(Pass):
             if is_optimizable(function)
         }
         return working.with_functions(rewritten)
+
+
+class BuiltInFunctionPass(FunctionPass):
+    """A function pass that is given the whole module, so that it can type and analyse it once."""
+
+    def __init__(self, transform: Callable[[IRModule], IRModule], info: PassInfo) -> None:
+        self._transform = transform
+        self.info = info
+
+    def _transform_functions(self, mod: IRModule, context: PassContext) -> IRModule:
+        return self._transform(mod)
 
 
 class Sequential(Pass):
@@ -131,6 +144,17 @@ class Sequential(Pass):
 def is_optimizable(function: Function) -> bool:
     """Whether function passes may touch `function`: its attributes can ask them not to."""
     return not any(function.attrs.get(key) for key in ("SkipOptimization", "Compiler", "Extern"))
+
+
+def map_functions(mod: IRModule, transform: Callable[[GlobalVar], Expr]) -> IRModule:
+    """A copy of `mod` in which each function that passes may touch is `transform(its global)`."""
+    rewritten = {}
+    for var, function in mod.functions_items():
+        if is_optimizable(function):
+            result = transform(var)
+            assert isinstance(result, Function)
+            rewritten[var] = result
+    return mod.with_functions(rewritten)
 
 
 def _checked(result: Any, kind: type, info: PassInfo) -> Any:
@@ -229,18 +253,19 @@ def _decorator(
 def register_pass(constructor: _Constructor) -> _Constructor:
     """Let `pass_named`, and so a pass's `required` list, find a constructor that needs no
     argument: by its own name, and by that of the pass it makes."""
-    _constructors[constructor.__name__] = _constructors[constructor().info.name] = constructor
+    _constructors[constructor.__name__] = constructor
     return constructor
 
 
 def pass_named(name: str) -> Pass:
     """The registered pass of that name, with its default options."""
-    constructor = _constructors.get(name.rpartition(".")[2])
-    if constructor is None:
-        raise RelayError(
-            f"unknown pass {name!r}: expected one of {', '.join(sorted(_constructors))}"
-        )
-    return constructor()
+    wanted = name.rpartition(".")[2]
+    if wanted in _constructors:
+        return _constructors[wanted]()
+    for constructor in _constructors.values():
+        if (made := constructor()).info.name == wanted:
+            return made
+    raise RelayError(f"unknown pass {name!r}: expected one of {', '.join(sorted(_constructors))}")
 
 
 @register_pass

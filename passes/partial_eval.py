@@ -45,11 +45,12 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import NDArray
 from relaylite.ir.traversal import ATOMS, Task, children, collector_paused, rename_pattern, run
-from relaylite.ir.types import FuncType, Type, TypeVar
+from relaylite.ir.types import Type
+from relaylite.passes.annotations import fresh_type_params, has_open_size, is_polymorphic, placed
 from relaylite.passes.context import PassContext
 from relaylite.passes.folding import Folded, element_count, fold_call
 from relaylite.passes.manager import ModulePass, is_optimizable, module_pass, register_pass
-from relaylite.passes.partial_source import Source, has_open_size, type_arguments
+from relaylite.passes.partial_source import Source, type_arguments
 from relaylite.passes.partial_values import (
     Block,
     Closure,
@@ -63,7 +64,6 @@ from relaylite.passes.partial_values import (
 from relaylite.passes.unfolding import DEFAULT_BUDGET, OverBudget, Unfolder
 
 _V = TypeParameter("_V", bound=Value)
-_E = TypeParameter("_E", bound=Expr)
 
 _BUDGET_OPTION = "PartialEvaluate.budget"
 PassContext.register_config(_BUDGET_OPTION, "IntImm")
@@ -190,7 +190,7 @@ class _Evaluator:
             if isinstance(parts[0], Record):
                 return parts[0].fields[node.index]
             whole = parts[0].atom or (yield self.escape(parts[0]))
-            return self.emit(_placed(TupleGetItem(whole, node.index), node), name)
+            return self.emit(placed(TupleGetItem(whole, node.index), node), name)
         if isinstance(node, RefCreate):
             return self.reserve(Reference(parts[0], self.block, name))
         if isinstance(node, RefRead):
@@ -209,7 +209,7 @@ class _Evaluator:
         yield from self.release_write()
         first = yield self.emit_block(node.true_branch, frame, Block(self.block))
         second = yield self.emit_block(node.false_branch, frame, Block(self.block))
-        return self.emit(_placed(If(atom, first, second), node), name)
+        return self.emit(placed(If(atom, first, second), node), name)
 
     def evaluate_match(self, node: Match, frame: Frame, name: str) -> Task[Value]:
         data = self.known(node.data, frame) or (yield self.evaluate(node.data, frame))
@@ -235,7 +235,7 @@ class _Evaluator:
             pattern = rename_pattern(clause.lhs, rebind)
             arm = yield self.emit_block(clause.rhs, frame, Block(self.block))
             clauses.append(Clause(pattern, arm))
-        return self.emit(_placed(Match(atom, clauses, node.complete), node), name)
+        return self.emit(placed(Match(atom, clauses, node.complete), node), name)
 
     # Calls
 
@@ -265,7 +265,7 @@ class _Evaluator:
         if not isinstance(head, Op):
             yield from self.release_write()
             type_args = frame.specialise_all(node.type_args)
-        return self.emit(_placed(Call(atoms[0], atoms[1:], node.attrs, type_args), node), name)
+        return self.emit(placed(Call(atoms[0], atoms[1:], node.attrs, type_args), node), name)
 
     def fold(self, op: Op, args: Sequence[Value], node: Call, name: str) -> Value | None:
         operands: list[Folded] = []
@@ -365,10 +365,8 @@ class _Evaluator:
         params, result, type_params = function.params, function.ret_type, function.type_params
         if not is_root:
             if type_params:
-                type_params = tuple(TypeVar(old.name_hint, old.kind) for old in type_params)
-                frame.types = frame.types | dict(
-                    zip(function.type_params, type_params, strict=True)
-                )
+                fresh = fresh_type_params(type_params)
+                type_params, frame.types = tuple(fresh.values()), frame.types | fresh
             params = tuple(_specialised(param, frame) for param in params)
             result = frame.specialise(result)
         for old, new, arg in zip(function.params, params, args, strict=True):
@@ -376,7 +374,7 @@ class _Evaluator:
             frame.values[old] = arg
         body = yield self.emit_block(function.body, frame, Block())
         self.unfolder.leave(resumed + 1)
-        return _placed(Function(params, body, result, type_params, function.attrs), function)
+        return placed(Function(params, body, result, type_params, function.attrs), function)
 
     # Sizes known only at run time
 
@@ -398,7 +396,7 @@ class _Evaluator:
         actual = value.type = value.type or expected
         if actual is None or expected is None or actual == expected:
             return value
-        if any(isinstance(t, FuncType) and t.type_params for t in (actual, expected)):
+        if is_polymorphic(actual) or is_polymorphic(expected):
             return value
         if not (self.has_open_size(actual) or self.has_open_size(expected)):
             return value
@@ -415,8 +413,3 @@ def _timeless(value: _V) -> _V:
 
 def _specialised(var: Var, frame: Frame) -> Var:
     return Var(var.name_hint, frame.specialise(var.type_annotation), var.span)
-
-
-def _placed(copy: _E, original: Expr) -> _E:
-    copy.span, copy.origin = original.span, original.origin
-    return copy

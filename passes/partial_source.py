@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from relaylite.ir.anf import normalize, normalize_function
-from relaylite.ir.dims import is_static
 from relaylite.ir.expr import Call, Expr, Function
 from relaylite.ir.traversal import ATOMS, binders, children
-from relaylite.ir.type_traversal import type_post_order
-from relaylite.ir.types import FuncType, IncompleteType, TensorType, TupleType, Type, TypeVar
+from relaylite.ir.types import IncompleteType, TupleType, Type, TypeVar
+from relaylite.passes.annotations import has_open_size, match_types
+from relaylite.passes.effects import in_a_normal_form
 from relaylite.passes.partial_values import Frame
 
 
@@ -20,7 +19,7 @@ class Source:
     def __init__(self, expr: Expr) -> None:
         self.root = expr
         if not self._survey():
-            self.root = normalize_function(expr) if isinstance(expr, Function) else normalize(expr)
+            self.root = in_a_normal_form(expr)
             self._survey()
 
     def _survey(self) -> bool:
@@ -61,11 +60,6 @@ class Source:
         return has_open_size(TupleType(t for t in self.types.values() if t is not None))
 
 
-def has_open_size(root: Type) -> bool:
-    """Whether a tensor anywhere in the type has a size that is known only at run time."""
-    return any(isinstance(t, TensorType) and not is_static(t.shape) for t in type_post_order(root))
-
-
 def type_arguments(function: Function, call: Call, caller: Frame) -> dict[TypeVar, Type]:
     """What `call` makes of the function's type parameters.
 
@@ -78,18 +72,8 @@ def type_arguments(function: Function, call: Call, caller: Frame) -> dict[TypeVa
     else:
         declared = [*(param.type_annotation for param in function.params), function.ret_type]
         actual = [node.known_type for node in (*call.args, call)]
-        pending = list(zip(declared, actual, strict=True))
-        solutions: dict[int, Type] = {}
-        while pending:
-            pattern, instance = pending.pop()
-            if pattern is None or instance is None or pattern.is_ground or id(pattern) in solutions:
-                continue
-            if isinstance(instance, FuncType) and instance.type_params:
-                continue
-            solutions[id(pattern)] = instance
-            if len(pattern.parts) == len(instance.parts):
-                pending += zip(pattern.parts, instance.parts, strict=True)
-        found = [solutions.get(id(param)) for param in params]
+        solutions = match_types(zip(declared, actual, strict=True))
+        found = [solutions.get(param) for param in params]
     return {
         param: caller.specialise(argument) or IncompleteType()
         for param, argument in zip(params, found, strict=True)

@@ -1,0 +1,59 @@
+"""The static form of each operator that reads a shape, a count or a bound from an operand."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from relaylite import ops
+from relaylite.ir.expr import Call, Constant, Expr
+from relaylite.ir.op import Op
+from relaylite.ops.registry import attributes
+
+#: For each `dyn.` operator, the attribute that takes the place of each such operand.
+_ATTRIBUTES = {
+    "dyn.broadcast_to": {1: "shape"},
+    "dyn.expand_dims": {1: "axis"},
+    "dyn.full": {1: "shape"},
+    "dyn.nn.pad": {1: "pad_width"},
+    "dyn.one_hot": {3: "depth"},
+    "dyn.ones": {0: "shape"},
+    "dyn.reshape": {1: "newshape"},
+    "dyn.squeeze": {1: "axis"},
+    "dyn.strided_slice": {1: "begin", 2: "end", 3: "strides"},
+    "dyn.tile": {1: "reps"},
+    "dyn.topk": {1: "k"},
+    "dyn.zeros": {0: "shape"},
+}
+_SINGLE_NUMBERS = frozenset({"dyn.expand_dims", "dyn.one_hot", "dyn.topk"})
+
+
+def static_form(call: Call, value_of: Callable[[Expr], Expr]) -> Call | None:
+    """A call that does the same with those operands as attributes, if `value_of` makes constants
+    of them. Raises OperandError if they are not valid as such."""
+    op = call.op
+    if not isinstance(op, Op):
+        return None
+    if op.name in ("arange", "collapse_sum_to"):
+        return _rebuilt(op.name, call, [value_of(arg) for arg in call.args])
+    if op.name not in _ATTRIBUTES:
+        return None
+    positions, given = _ATTRIBUTES[op.name], attributes(op, call.attrs)
+    for position, name in positions.items():
+        value = value_of(call.args[position])
+        if not isinstance(value, Constant):
+            return None
+        numbers = np.asarray(value.data)
+        given[name] = numbers.item() if op.name in _SINGLE_NUMBERS else np.atleast_1d(numbers)
+    operands = [arg for position, arg in enumerate(call.args) if position not in positions]
+    return Op.get(op.name.removeprefix("dyn.")).call(*operands, **given)
+
+
+def _rebuilt(name: str, call: Call, values: Sequence[Expr]) -> Call | None:
+    """These two keep their operands, and their builders choose the static form for constants."""
+    if name == "collapse_sum_to":
+        return ops.collapse_sum_to(call.args[0], values[1]) if _all_known(values[1:]) else None
+    return ops.arange(*values, dtype=call.attrs.dtype) if _all_known(values) else None
+
+
+def _all_known(values: Sequence[Expr]) -> bool:
+    return all(isinstance(value, Constant) for value in values)
