@@ -3,9 +3,11 @@
 from relaylite.formats.files import (
     decode_text,
     load_module,
+    load_params,
     read_bytes,
     read_text,
     save_module,
+    save_params,
     write_atomically,
 )
 from relaylite.formats.json_reader import load_json
@@ -24,6 +26,7 @@ __all__ = [
     "load_json",
     "load_module",
     "load_param_dict",
+    "load_params",
     "parse",
     "parse_expr",
     "read_bytes",
@@ -31,6 +34,7 @@ __all__ = [
     "save_json",
     "save_module",
     "save_param_dict",
+    "save_params",
     "to_text",
     "write_atomically",
 ]

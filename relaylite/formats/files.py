@@ -4,16 +4,20 @@ import codecs
 import os
 import secrets
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from relaylite.formats.json_reader import load_json
 from relaylite.formats.json_writer import save_json
 from relaylite.formats.limiting import check_size
 from relaylite.formats.parser import parse
 from relaylite.formats.printer import astext
+from relaylite.formats.tensors import load_param_dict, save_param_dict
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Expr
 from relaylite.ir.module import IRModule
+from relaylite.ir.tensor import NDArray
 
 PathLike = str | os.PathLike[str]
 
@@ -101,7 +105,8 @@ def load_module(path: PathLike) -> IRModule:
     except RelayError as error:
         raise RelayError(f"{path}: {error}") from None
     if not isinstance(root, IRModule):
-        raise RelayError(f"{path}: expected a module or an expression, got {type(root).__name__}")
+        found = type(root).__name__
+        raise RelayError(f"{path}: root: expected a module or an expression, got {found}")
     return root
 
 
@@ -109,3 +114,17 @@ def save_module(mod: IRModule, path: PathLike) -> None:
     """Save a module, atomically, as JSON if `path` ends in `.json` and otherwise as text."""
     text = save_json(mod) if Path(path).suffix.lower() == ".json" else astext(mod)
     write_atomically(path, text.encode(errors="backslashreplace"))
+
+
+def load_params(path: PathLike) -> dict[str, NDArray]:
+    """The tensors in a `.params` file, by name."""
+    data = read_bytes(path)
+    try:
+        return load_param_dict(data)
+    except RelayError as error:
+        raise RelayError(f"{path}: {error}") from None
+
+
+def save_params(params: Mapping[str, Any], path: PathLike) -> None:
+    """Save arrays or NDArrays by name, atomically, as a `.params` file."""
+    write_atomically(path, save_param_dict(params))

@@ -7,6 +7,7 @@ comes out is a well-built node or a `RelayError` that gives the index of the fau
 import base64
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from relaylite.formats.json_layouts import (
@@ -41,7 +42,12 @@ _PREFIX = re.compile(r"^(relay|tir|runtime)\.")
 _LAYOUTS = {_PREFIX.sub("", layout.type_key): layout for layout in LAYOUTS}
 _OLD_KEYS = {"StrMap": "Map", "Module": "IRModule", "Variable": "SizeVar", "UIntImm": "IntImm"}
 _OLD_SPAN_FIELDS = {"source": "source_name", "lineno": "line", "col_offset": "column"}
-_NAMED = {"String": str, "Op": Op.get, "SourceName": SourceName, "EnvFunc": EnvFunc}
+_NAMED: dict[str, Callable[[str], object]] = {
+    "String": str,
+    "Op": Op.get,
+    "SourceName": SourceName,
+    "EnvFunc": EnvFunc,
+}
 _BOOLEANS = {"0": False, "1": True, "false": False, "true": True}
 #: Development builds of 0.20 still had Relay.
 _NEWEST_TVM = (0, 20)
@@ -74,7 +80,7 @@ def load_document(text: str) -> Any:
     except ValueError:
         raise RelayError("the JSON has a number that is too long") from None
     if not isinstance(document, dict) or "root" not in document:
-        raise RelayError('expected a JSON object with "root" and "nodes"')
+        raise RelayError('top level: expected a JSON object with "root" and "nodes"')
     return run(_Reader(document).root(document))
 
 
@@ -89,19 +95,22 @@ class _Reader:
         self.inline_names = _checked_version(_part(document, "attrs", dict)) < (0, 7)
         self.values: list[Any] = [None] + [_UNREAD] * (len(self.nodes) - 1)
         self.tensors: dict[int, NDArray] = {}
+        self.constructors: dict[tuple[Type, str, int], Constructor] = {}
         #: By the id of a container: how deep it nests, and how many items it has written out.
         self.extents: dict[int, tuple[int, int]] = {}
 
     def root(self, document: dict[str, Any]) -> Task[Any]:
         definitions = IRModule()
         for index in _part(document, "type_definitions", list):
-            data = _expect((yield from self.node(index)), TypeData, "type_definitions")
+            data = yield from self.node(index, "type_definitions: ")
+            _expect(data, TypeData, "type_definitions")
             definitions[data.header] = data
-        return (yield from self.node(document["root"]))
+        return (yield from self.node(document["root"], "root: "))
 
-    def node(self, index: Any) -> Task[Any]:
+    def node(self, index: Any, role: str = "") -> Task[Any]:
         if type(index) is not int or not 0 <= index < len(self.values):
-            raise RelayError(f"expected a node index below {len(self.values)}, got {index!r:.40}")
+            expected = f"a node index below {len(self.values)}"
+            raise RelayError(f"{role}expected {expected}, got {index!r:.40}")
         if self.values[index] is _BEING_READ:
             raise RelayError(f"node {index} contains itself")
         if self.values[index] is _UNREAD:
@@ -187,6 +196,9 @@ class _Reader:
             node.span = yield from self._field(fields, "span", _SPAN)
             if isinstance(node, Constructor):
                 node.tag = yield from self._field(fields, "tag", Slot(Form.INT, default="-1"))
+                # TVM may store several copies of one constructor, and a module retags only its own.
+                key = node.belong_to, node.name_hint, len(node.inputs)
+                return self.constructors.setdefault(key, node)
         return node
 
     def _container(self, key: str, entry: dict[str, Any]) -> Task[Any]:

@@ -72,6 +72,8 @@ class _Text:
         check_size(len(source), name)
         self.tokens = Tokens(source.removeprefix("\ufeff"), str(name))
         self.version = self._header()
+        if self.tokens.fault:
+            raise self.tokens.fault
         self.stored = self._metadata()
         self.mod = IRModule() if known is None else known.clone()
         self.types = TypeParser(self.tokens, {**(meta or {}), **self.stored})

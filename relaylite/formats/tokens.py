@@ -44,6 +44,8 @@ class Tokens:
 
     A token's kind is the name of its group in `_TOKEN`. The lists end in "end" tokens, whose
     text is empty. `metadata_offset` is where the JSON of the metadata section starts, if any.
+    If the text cannot be split, the lists stop early and `fault` says why. It is not raised at
+    once, because the header may show that the text is of a newer version.
     """
 
     def __init__(self, source: str, name: str) -> None:
@@ -55,7 +57,11 @@ class Tokens:
         self.at = 0
         self.metadata_offset: int | None = None
         self._line_starts = [0, *(found.end() for found in re.finditer("\n", source))]
-        end = self._split()
+        self.fault: DiagnosticError | None = None
+        try:
+            end = self._split()
+        except DiagnosticError as fault:
+            self.fault, end = fault, len(source)
         self.kinds += ["end"] * _LOOKAHEAD
         self.texts += [""] * _LOOKAHEAD
         self.offsets += [end] * _LOOKAHEAD
@@ -184,5 +190,7 @@ class Tokens:
         return self.error_at_offset(problem, self.offsets[at], len(self.texts[at]))
 
     def expected(self, description: str) -> DiagnosticError:
+        if self.fault and not self.peek():
+            return self.fault
         found = repr(self.peek()[:40]) if self.peek() else "the end of the text"
         return self.error(f"expected {description}, got {found}")

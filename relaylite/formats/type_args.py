@@ -3,11 +3,13 @@
 Parsing a module infers it, and that recovers nearly every type argument. The exception is a call
 like `@length(Nil[int32])`, where nothing else says `int32`. Two facts about a node tell the cases
 apart: it is *firm* if its type follows from its own text, and *expected* if its type follows from
-where it stands.
+where it stands. That holds only while types must agree exactly. A size known at run time is
+accepted for a static one, so where there is such a size, no shape can be left to inference.
 """
 
 from collections.abc import Iterable, Sequence
 
+from relaylite.ir.dims import Shape, is_static
 from relaylite.ir.expr import (
     Call,
     Constant,
@@ -26,9 +28,9 @@ from relaylite.ir.expr import (
 )
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
-from relaylite.ir.traversal import children
+from relaylite.ir.traversal import binders, children
 from relaylite.ir.type_traversal import type_post_order
-from relaylite.ir.types import FuncType, IncompleteType, Type, TypeCall
+from relaylite.ir.types import FuncType, IncompleteType, TensorType, TupleType, Type, TypeCall
 
 
 def instantiating_calls(nodes: Iterable[Expr]) -> set[Call]:
@@ -64,12 +66,35 @@ def unrecoverable_calls(nodes: Sequence[Expr], mod: IRModule | None) -> set[Call
             firm.add(node)
     expected: set[Expr] = set()
     for node in reversed(nodes):
-        expected.update(_expected_children(node, node in expected, firm))
+        expected.update(_expected_children(node, node in expected, firm, mod))
         if isinstance(node, Call) and node in doubtful:
             left, result = doubtful[node]
             if not left or (node in expected and left <= _variables([result])):
                 calls.remove(node)
+    shaped = {call for call in instantiating_calls(nodes) if any(_shapes(call.type_args))}
+    if not shaped <= calls and not all(map(is_static, _shapes(_visible_types(nodes, mod)))):
+        calls |= shaped
     return calls
+
+
+def _shapes(types: Iterable[Type]) -> list[Shape]:
+    parts = type_post_order(TupleType(types))
+    return [part.shape for part in parts if isinstance(part, TensorType)]
+
+
+def _visible_types(nodes: Iterable[Expr], mod: IRModule | None) -> set[Type]:
+    """The types that the nodes hold or are annotated with, and those of what they mention."""
+    found: set[Type | None] = set()
+    for node in nodes:
+        found.add(node.known_type)
+        found.update(var.type_annotation for var in binders(node))
+        if isinstance(node, Call):
+            found.update(node.type_args)
+        elif isinstance(node, Function):
+            found.add(node.ret_type)
+        elif isinstance(node, GlobalVar | Constructor):
+            found.add(_signature(node, mod))
+    return {type_ for type_ in found if type_ is not None}
 
 
 def _signature(callee: Expr, mod: IRModule | None) -> FuncType | None:
@@ -80,7 +105,20 @@ def _signature(callee: Expr, mod: IRModule | None) -> FuncType | None:
         return FuncType(callee.inputs, TypeCall(data.header, data.type_vars), data.type_vars)
     if isinstance(callee, GlobalVar) and mod is not None and callee in mod:
         callee = mod[callee]
-    return callee.known_type if isinstance(callee.known_type, FuncType) else None
+    found = callee.known_type
+    if found is None and isinstance(callee, Var):
+        found = callee.type_annotation
+    elif found is None and isinstance(callee, Function) and callee.ret_type:
+        params = [param.type_annotation for param in callee.params if param.type_annotation]
+        if len(params) == len(callee.params):
+            found = FuncType(params, callee.ret_type, callee.type_params)
+    return found if isinstance(found, FuncType) else None
+
+
+def _is_settled(call: Call, mod: IRModule | None) -> bool:
+    """Whether the call has all of its type arguments, be they printed or found again."""
+    signature = _signature(call.op, mod)
+    return signature is not None and len(call.type_args) == len(signature.type_params)
 
 
 def _variables(types: Iterable[Type]) -> set[Type]:
@@ -91,8 +129,11 @@ def _is_firm(node: Expr, firm: set[Expr], mod: IRModule | None) -> bool:
     match node:
         case Var() | GlobalVar() | Constructor() | Function():
             signature = _signature(node, mod)
-            return not signature.type_params if signature else node.known_type is not None
-        case Call() | Constant() | RefWrite():
+            written = node.type_annotation if isinstance(node, Var) else None
+            return not signature.type_params if signature else bool(node.known_type or written)
+        case Call():
+            return isinstance(node.op, Op) or _is_settled(node, mod)
+        case Constant() | RefWrite():
             return True
         case Let():
             return node.body in firm
@@ -101,11 +142,12 @@ def _is_firm(node: Expr, firm: set[Expr], mod: IRModule | None) -> bool:
     return all(child in firm for child in children(node))
 
 
-def _expected_children(node: Expr, expected: bool, firm: set[Expr]) -> Sequence[Expr]:
+def _expected_children(
+    node: Expr, expected: bool, firm: set[Expr], mod: IRModule | None
+) -> Sequence[Expr]:
     match node:
         case Call():
-            # One way or another the call's own type arguments are known, and so are its operands'.
-            return () if isinstance(node.op, Op) else node.args
+            return node.args if _is_settled(node, mod) else ()
         case Function():
             return (node.body,) if node.ret_type else ()
         case Let():

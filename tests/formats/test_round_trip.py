@@ -8,7 +8,7 @@ import pytest
 from relaylite import ops
 from relaylite.formats import astext, load_json, parse, parse_expr, save_json
 from relaylite.infer import infer_module
-from relaylite.ir.dims import SizeVar
+from relaylite.ir.dims import ANY, SizeVar
 from relaylite.ir.equality import assert_structural_equal
 from relaylite.ir.expr import (
     Call,
@@ -40,6 +40,7 @@ from relaylite.ir.types import (
     GlobalTypeVar,
     Kind,
     RefType,
+    TensorType,
     TupleType,
     TypeData,
     TypeRelation,
@@ -167,6 +168,8 @@ def test_type_arguments_that_inference_cannot_recover():
     check(p.mod)
     assert str(infer_module(p.mod)).count("@length[int32](") == 1
     check(infer_module(p.mod)["main"])
+    p.mod["main"] = p.some(Call(p.nil, [], None, [INT]))
+    assert_structural_equal(parse(astext(p.mod)), infer_module(p.mod))
 
 
 def test_type_arguments_that_stay_unknown():
@@ -174,6 +177,13 @@ def test_type_arguments_that_stay_unknown():
     xs = Var("xs")
     p.mod["main"] = Let(xs, p.nil(), Tuple([p.length(xs), p.length(p.nil())]))
     check(p.mod)
+
+
+def test_type_arguments_where_static_and_run_time_sizes_meet():
+    p, rows = Prelude(), var("rows", shape=(ANY,))
+    p.mod["main"] = Function([rows], p.cons(rows, Call(p.nil, [], None, [TensorType((2,))])))
+    check(p.mod)
+    assert_structural_equal(parse(astext(p.mod)), infer_module(p.mod))
 
 
 def test_pickle_keeps_data_types_usable():

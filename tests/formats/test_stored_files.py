@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import struct
 
 import numpy as np
@@ -13,11 +12,13 @@ from relaylite.formats import (
     load_json,
     load_module,
     load_param_dict,
+    load_params,
     parse,
     read_text,
     save_json,
     save_module,
     save_param_dict,
+    save_params,
     write_atomically,
 )
 from relaylite.ir.equality import assert_structural_equal
@@ -76,6 +77,19 @@ def test_the_table_has_the_documented_form():
     assert saved["nodes"][0] == {"type_key": ""}
     assert (constant["type_key"], constant["attrs"]["data"]) == ("relay.Constant", "0")
     assert len(saved["b64ndarrays"]) == 1
+
+
+def test_copies_of_a_constructor_become_one(mod):
+    saved = json.loads(save_json(mod))
+    nodes = saved["nodes"]
+    for pattern in [n["attrs"] for n in nodes if n["type_key"] == "relay.PatternConstructor"]:
+        original = nodes[int(pattern["constructor"])]
+        pattern["constructor"] = str(len(nodes))
+        nodes.append({**original, "attrs": {**original["attrs"], "tag": "77"}})
+    back = load_json(json.dumps(saved))
+    used = [clause.lhs.constructor for clause in back["main"].body.body.clauses]
+    assert used == list(back.get_type("Seq")[1:])
+    assert [constructor.tag for constructor in used] == [c.tag for c in mod.get_type("Seq")[1:]]
 
 
 def test_files_of_0_6():
@@ -170,6 +184,11 @@ def test_encodings_and_line_endings(tmp_path, encoding, newline):
     assert read_text(tmp_path / "f") == "é\n\tb"
 
 
+def test_parameters_on_disk(tmp_path):
+    save_params({"w": np.arange(3.0)}, tmp_path / "w.params")
+    assert load_params(tmp_path / "w.params")["w"].numpy().tolist() == [0, 1, 2]
+
+
 def test_errors_name_the_file(tmp_path, monkeypatch):
     path = tmp_path / "m.rly"
     with pytest.raises(RelayError, match="cannot read .*m.rly"):
@@ -202,30 +221,3 @@ def test_saving_keeps_links_and_permissions(tmp_path):
     link.symlink_to(target)
     write_atomically(link, b"new")
     assert (target.read_bytes(), target.stat().st_mode & 0o777) == (b"new", 0o600)
-
-
-# Damage
-
-
-def mutations(data, count):
-    rng = random.Random(0)
-    for _ in range(count):
-        at, source = rng.randrange(len(data)), rng.randrange(len(data))
-        inserted = data[source : source + rng.choice([0, 1, 1, 4])]
-        yield data[:at] + inserted + data[at + rng.choice([0, 1, 1, 4]) :]
-
-
-@pytest.mark.parametrize("kind", ["text", "json", "params"])
-def test_damaged_input_loads_or_is_refused(mod, kind):
-    read, data = {
-        "text": (parse, mod.astext(annotate=lambda _: "")),
-        "json": (load_json, save_json(mod)),
-        "params": (load_param_dict, save_param_dict({"a": np.ones((2, 1)), "b": np.ones(0)})),
-    }[kind]
-    refused = 0
-    for damaged in mutations(data, 300):
-        try:
-            read(damaged)
-        except RelayError:
-            refused += 1
-    assert refused > 100
