@@ -1,6 +1,7 @@
 """The pass manager and the passes. Each pass is a plain function, wrapped under its Relay name."""
 
 from relaylite.passes.a_normal_form import ToANormalForm, ToANormalFormExpr, to_a_normal_form
+from relaylite.passes.accepted import AlterOpLayout, FuseOps, Legalize
 from relaylite.passes.basic_blocks import ToBasicBlockNormalForm, to_basic_block_normal_form
 from relaylite.passes.common_subexpr import EliminateCommonSubexpr, eliminate_common_subexpr
 from relaylite.passes.constants import (
@@ -11,14 +12,20 @@ from relaylite.passes.constants import (
     fold_constants,
 )
 from relaylite.passes.context import PassContext
+from relaylite.passes.cps import ToCPS, to_cps, un_cps
 from relaylite.passes.dead_code import DeadCodeElimination, eliminate_dead_code
+from relaylite.passes.defunctionalization import Defunctionalization, defunctionalize
+from relaylite.passes.eta_expand import EtaExpand, eta_expand
+from relaylite.passes.first_order_gradient import FirstOrderGradient, first_order_gradient
 from relaylite.passes.graph_form import ToGraphNormalForm, to_graph_normal_form
+from relaylite.passes.inline import Inline, inline_globals
 from relaylite.passes.instruments import (
     PassInfo,
     PassInstrument,
     PassTimingInstrument,
     pass_instrument,
 )
+from relaylite.passes.lambda_lift import LambdaLift, lift_lambdas
 from relaylite.passes.lazy_init import LazyGradientInit, lazy_gradient_init
 from relaylite.passes.manager import (
     FunctionPass,
@@ -33,17 +40,29 @@ from relaylite.passes.manager import (
     register_pass,
 )
 from relaylite.passes.partial_eval import PartialEvaluate, partial_evaluate
+from relaylite.passes.simplify_expr import SimplifyExpr, simplify_expr
+from relaylite.passes.simplify_inference import SimplifyInference, simplify_inference
+from relaylite.passes.spans import AnnotateSpans
 from relaylite.passes.unused_functions import RemoveUnusedFunctions, remove_unused_functions
 
 __all__ = [
+    "AlterOpLayout",
+    "AnnotateSpans",
     "DeadCodeElimination",
+    "Defunctionalization",
     "DynamicToStatic",
     "EliminateCommonSubexpr",
+    "EtaExpand",
+    "FirstOrderGradient",
     "FoldConstant",
     "FoldConstantExpr",
     "FunctionPass",
+    "FuseOps",
     "InferType",
+    "Inline",
+    "LambdaLift",
     "LazyGradientInit",
+    "Legalize",
     "ModulePass",
     "PartialEvaluate",
     "Pass",
@@ -54,23 +73,35 @@ __all__ = [
     "PrintIR",
     "RemoveUnusedFunctions",
     "Sequential",
+    "SimplifyExpr",
+    "SimplifyInference",
     "ToANormalForm",
     "ToANormalFormExpr",
     "ToBasicBlockNormalForm",
+    "ToCPS",
     "ToGraphNormalForm",
+    "defunctionalize",
     "dynamic_to_static",
     "eliminate_common_subexpr",
     "eliminate_dead_code",
+    "eta_expand",
+    "first_order_gradient",
     "fold_constants",
     "function_pass",
+    "inline_globals",
     "lazy_gradient_init",
+    "lift_lambdas",
     "module_pass",
     "partial_evaluate",
     "pass_instrument",
     "pass_named",
     "register_pass",
     "remove_unused_functions",
+    "simplify_expr",
+    "simplify_inference",
     "to_a_normal_form",
     "to_basic_block_normal_form",
+    "to_cps",
     "to_graph_normal_form",
+    "un_cps",
 ]

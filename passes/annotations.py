@@ -37,7 +37,8 @@ def signature_of(function: Expr) -> FuncType:
 
 def match_types(pairs: Iterable[tuple[Type | None, Type | None]]) -> dict[Type, Type]:
     """What the type variables and unknowns of each first type stand for in the second."""
-    pending, seen, solutions = list(pairs), set(), {}
+    pending, seen = list(pairs), set()
+    solutions: dict[Type, Type] = {}
     while pending:
         pattern, instance = pending.pop()
         if pattern is None or instance is None or pattern.is_ground or id(pattern) in seen:
@@ -59,6 +60,13 @@ def substitution(replacements: Mapping[Any, Type]) -> Callable[[Type], Type]:
 
 def fresh_type_params(params: Iterable[TypeVar]) -> dict[TypeVar, TypeVar]:
     return {param: TypeVar(param.name_hint, param.kind) for param in params}
+
+
+def typed_var(name: str, t: Type | None) -> Var:
+    """A new variable that is annotated with `t` and holds it, as if it had been inferred."""
+    var = Var(name, t)
+    var.known_type = t
+    return var
 
 
 def retyped_var(var: Var, convert: Callable[[Type], Type]) -> Var:

@@ -1,7 +1,7 @@
 """`PassContext`: which passes run, with what options, and who watches. Each thread has its own."""
 
-import threading
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
 from relaylite.ir.errors import RelayError
@@ -56,17 +56,18 @@ class PassContext:
     @staticmethod
     def current() -> "PassContext":
         """This thread's innermost context, or its default one."""
-        return _active.contexts[-1]
+        return _entered()[-1]
 
     def __enter__(self) -> Self:
         self._enter_instruments()
-        _active.contexts.append(self)
+        _contexts.set((*_entered(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if len(_active.contexts) == 1 or _active.contexts[-1] is not self:
+        *outer, innermost = _entered()
+        if not outer or innermost is not self:
             raise RelayError("PassContext: only this thread's innermost context can be left")
-        _active.contexts.pop()
+        _contexts.set(tuple(outer))
         self._exit_instruments()
 
     def enables(self, info: PassInfo) -> bool:
@@ -153,9 +154,11 @@ def _as_instruments(instruments: Iterable[PassInstrument] | None) -> list[PassIn
     return listed
 
 
-class _Active(threading.local):
-    def __init__(self) -> None:
-        self.contexts = [PassContext()]
+_contexts: ContextVar[tuple[PassContext, ...]] = ContextVar("pass_contexts", default=())
 
 
-_active = _Active()
+def _entered() -> tuple[PassContext, ...]:
+    """The contexts of this thread or task, from its default one inward."""
+    if not _contexts.get():
+        _contexts.set((PassContext(),))
+    return _contexts.get()

@@ -48,7 +48,7 @@ _REARRANGING = frozenset(
 )
 _SUMMING = frozenset({"sum", "cumsum", "collapse_sum_like", "collapse_sum_to"})
 _PRODUCTS = frozenset({"multiply", "nn.dense", "nn.matmul", "nn.batch_matmul"})
-_BROADCASTING = frozenset(
+BROADCASTING = frozenset(
     [
         "add",
         "subtract",
@@ -120,7 +120,7 @@ def simplify(name: str, operands: Sequence[Operand], result: Type) -> Fill | Sam
             return _fill(first.number, result, last)
     if certain and name in _PRODUCTS and 0 in (first.number, last.number):
         return Fill(0, result)
-    return _simplify_binary(name, operands, result, certain) if name in _BROADCASTING else None
+    return _simplify_binary(name, operands, result, certain) if name in BROADCASTING else None
 
 
 def _simplify_binary(

@@ -7,11 +7,12 @@ DeadCodeElimination.
 Note [The store]
 Unknown code cannot reach a reference that has not escaped, so its contents stay known across any
 call or branch, and its writes are not emitted. It escapes when it is passed to such code, when an
-emitted closure uses it, or when a branch that may not run writes it. From then on it may be the
-same as any other unknown reference, so only the very last write is remembered, until the next
-access, call or branch. That suffices to merge a run of pushes onto a backpropagator into one
-closure. A write of an unknown tensor is emitted at once, so that an executor still sees each
-`ref_write(r, add(ref_read(r), c))` and can add in place.
+emitted closure uses it, or when a branch that may not run writes it and code follows that branch.
+(In continuation-passing style none does.) From then on it may be the same as any other unknown
+reference, so only the very last write is remembered, until the next access, call or branch. That
+suffices to merge a run of pushes onto a backpropagator into one closure. A write of an unknown
+tensor is emitted at once, so that an executor still sees each `ref_write(r, add(ref_read(r), c))`
+and can add in place.
 """
 
 from collections.abc import Sequence
@@ -117,6 +118,7 @@ class _Evaluator:
         sizes = {f: size for source in sources.values() for f, size in source.sizes.items()}
         self.unfolder = Unfolder(sizes, budget)
         self.tracks_types = any(source.has_open_sizes() for source in sources.values())
+        self.tails = {node for source in sources.values() for node in source.tails}
         self.has_open_size = lru_cache(maxsize=None)(has_open_size)
         self.block = Block()
 
@@ -207,8 +209,8 @@ class _Evaluator:
             return self.known(taken, frame) or (yield self.evaluate(taken, frame, name))
         atom = condition.atom or (yield self.escape(condition))
         yield from self.release_write()
-        first = yield self.emit_block(node.true_branch, frame, Block(self.block))
-        second = yield self.emit_block(node.false_branch, frame, Block(self.block))
+        first = yield self.emit_block(node.true_branch, frame, self.arm(node, frame))
+        second = yield self.emit_block(node.false_branch, frame, self.arm(node, frame))
         return self.emit(placed(If(atom, first, second), node), name)
 
     def evaluate_match(self, node: Match, frame: Frame, name: str) -> Task[Value]:
@@ -233,9 +235,12 @@ class _Evaluator:
         clauses = []
         for clause in node.clauses:
             pattern = rename_pattern(clause.lhs, rebind)
-            arm = yield self.emit_block(clause.rhs, frame, Block(self.block))
+            arm = yield self.emit_block(clause.rhs, frame, self.arm(node, frame))
             clauses.append(Clause(pattern, arm))
         return self.emit(placed(Match(atom, clauses, node.complete), node), name)
+
+    def arm(self, branch: Expr, frame: Frame) -> Block:
+        return Block(self.block, is_last=frame.is_last and branch in self.tails)
 
     # Calls
 
@@ -251,6 +256,7 @@ class _Evaluator:
         elif isinstance(callee, Closure) and self.unfolder.admits(node, callee, args):
             function = callee.function
             inner = self.unfolder.enter(callee, args, node)
+            inner.is_last = frame.is_last and node in self.tails
             if function.type_params:
                 inner.types = inner.types | type_arguments(function, node, frame)
             yield from self.bind(list(zip(function.params, args, strict=True)), inner)
@@ -300,8 +306,8 @@ class _Evaluator:
 
     def write(self, ref: Value, value: Value) -> Task[None]:
         block = self.block
-        if isinstance(ref, Reference) and ref.atom is None and ref.block is block:
-            ref.contents, ref.last_write = value, self.reserve(Value())
+        if isinstance(ref, Reference) and ref.atom is None and ref.block.owner is block.owner:
+            block.write(ref, value)
             return
         if ref.atom is None:
             yield self.escape(ref)
@@ -344,9 +350,9 @@ class _Evaluator:
         else:
             assert isinstance(value, Reference)
             value.step = RefCreate(value.initial.atom or (yield self.escape(value.initial)))
-            if (write := value.last_write) is not None:
-                contents = value.contents.atom or (yield self.escape(value.contents))
-                write.atom, write.step = Var("x"), RefWrite(atom, contents)
+            for contents, place, _ in value.writes:
+                written = contents.atom or (yield self.escape(contents))
+                place.atom, place.step = Var("x"), RefWrite(atom, written)
         return atom
 
     def emit_block(self, node: Expr, frame: Frame, block: Block) -> Task[Expr]:

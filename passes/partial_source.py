@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from relaylite.ir.expr import Call, Expr, Function
-from relaylite.ir.traversal import ATOMS, binders, children
+from relaylite.ir.expr import Call, Expr, Function, If, Let, Match
+from relaylite.ir.traversal import ATOMS, binders, children, let_chain
 from relaylite.ir.types import IncompleteType, TupleType, Type, TypeVar
 from relaylite.passes.annotations import has_open_size, match_types
 from relaylite.passes.effects import in_a_normal_form
@@ -14,6 +14,7 @@ class Source:
     """An expression as a tree with unique binders, so that walking it evaluates each node once.
 
     `sizes` counts each function's own nodes, and `frame` is what the root is evaluated in.
+    `tails` has the nodes whose value is their function's, with nothing left to run after them.
     """
 
     def __init__(self, expr: Expr) -> None:
@@ -21,6 +22,7 @@ class Source:
         if not self._survey():
             self.root = in_a_normal_form(expr)
             self._survey()
+        self.tails = _tails([function.body for function in self.sizes])
 
     def _survey(self) -> bool:
         """Measure the root, unless it turns out to share a node or to bind a variable twice."""
@@ -58,6 +60,20 @@ class Source:
 
     def has_open_sizes(self) -> bool:
         return has_open_size(TupleType(t for t in self.types.values() if t is not None))
+
+
+def _tails(pending: list[Expr]) -> set[Expr]:
+    found = set()
+    while pending:
+        bindings, node = let_chain(pending.pop())
+        while bindings and bindings[-1][0] is node:
+            node = bindings.pop()[1]
+        found.add(node)
+        if isinstance(node, If | Match):
+            pending += children(node)[1:]
+        elif isinstance(node, Let):
+            pending.append(node)
+    return found
 
 
 def type_arguments(function: Function, call: Call, caller: Frame) -> dict[TypeVar, Type]:

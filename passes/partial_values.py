@@ -8,6 +8,7 @@ binding goes in that place: once, however many branches use it, and in the order
 
 from collections.abc import Sequence
 from itertools import count
+from typing import NamedTuple
 
 from relaylite.ir.expr import (
     Constant,
@@ -82,33 +83,60 @@ class Closure(Value):
         self.frame = frame
 
 
-class Reference(Value):
-    """A reference made in `block`. Until it escapes, `contents` is what it holds, and
-    `last_write` is the place reserved for the one write that would have to be emitted."""
+class Write(NamedTuple):
+    """A write that has not been emitted, and the place in `block` that is reserved for it."""
 
-    __slots__ = ("initial", "contents", "last_write", "block")
+    value: Value
+    place: Value
+    block: "Block"
+
+
+class Reference(Value):
+    """A reference made in `block`. Until it escapes, `writes` has the last write of each block
+    that is being evaluated, outermost first: only those would have to be emitted."""
+
+    __slots__ = ("initial", "writes", "block")
 
     def __init__(self, initial: Value, block: "Block", name: str = "x") -> None:
         Value.__init__(self, None, name)
-        self.initial = self.contents = initial
-        self.last_write: Value | None = None
+        self.initial = initial
+        self.writes: list[Write] = []
         self.block = block
+
+    @property
+    def contents(self) -> Value:
+        return self.writes[-1].value if self.writes else self.initial
 
 
 class Block:
     """A function's body, a branch or an arm of the output. `body` is the enclosing function's.
 
-    `held_write` is a (reference, value) that has been written but not yet emitted.
+    `owner` is the block whose references it may write without emitting anything: itself, or for
+    an arm after which nothing runs, the body. `written` lists those that it has so written, and
+    `held_write` is a (reference, value) that has escaped, and is written but not yet emitted.
     """
 
-    __slots__ = ("places", "body", "held_write")
+    __slots__ = ("places", "body", "owner", "written", "held_write")
 
-    def __init__(self, outer: "Block | None" = None) -> None:
+    def __init__(self, outer: "Block | None" = None, *, is_last: bool = False) -> None:
         self.places: list[Value] = []
         self.body: Block = outer.body if outer else self
+        self.owner: Block = self.body if is_last else self
+        self.written: list[Reference] = []
         self.held_write: tuple[Value, Value] | None = None
 
+    def write(self, ref: Reference, value: Value) -> None:
+        if ref.writes and ref.writes[-1].block is self:
+            ref.writes.pop()
+        else:
+            self.written.append(ref)
+        self.places.append(Value())
+        ref.writes.append(Write(value, self.places[-1], self))
+
     def finish(self, result: Expr) -> Expr:
+        """The block's code. Its writes are forgotten, since the next arm must not see them."""
+        for ref in self.written:
+            ref.writes.pop()
         for place in reversed(self.places):
             if place.step is not None:
                 assert isinstance(place.atom, Var)
@@ -119,10 +147,11 @@ class Block:
 class Frame(Scope):
     """The variables and type arguments of one evaluation of `function`'s body.
 
-    `depths` says how many functions enclose each variable of the source.
+    `depths` says how many functions enclose each variable of the source. `is_last` says that the
+    function of the output ends when this evaluation does.
     """
 
-    __slots__ = ("values", "types", "depths", "function", "measure")
+    __slots__ = ("values", "types", "depths", "function", "measure", "is_last")
 
     def __init__(
         self,
@@ -136,6 +165,7 @@ class Frame(Scope):
         self.depths = depths
         self.function = function
         self.measure: tuple[float, ...] = ()
+        self.is_last = True
 
     def captured(self, var: Var) -> Value:
         """The value of a variable that is bound outside this function, or nowhere."""

@@ -17,6 +17,7 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, children, collector_paused, post_order, with_children
 from relaylite.ir.types import TupleType, Type
+from relaylite.passes.annotations import typed_var
 from relaylite.passes.effects import ModuleEffects, Settled
 from relaylite.passes.manager import is_optimizable, map_functions
 
@@ -78,6 +79,13 @@ class Rewriter:
                     self.pinned.add(node)
         return root
 
+    def succeeding(self, old: Expr, new: Expr, known: Type | None) -> Expr:
+        """`new`, which holds the type `known` and is pinned if `old` is."""
+        new.known_type = known
+        if old in self.pinned:
+            self.pinned.add(new)
+        return new
+
     def _sealed_nodes(self) -> set[Expr]:
         nodes = self.source.nodes
         if not any(map(is_sealed, nodes)):
@@ -97,9 +105,7 @@ class Rewriter:
             return value
         if not _is_narrowed(value, old):
             return var
-        narrowed = Var(var.vid, value.known_type, var.span)
-        narrowed.known_type = value.known_type
-        return narrowed
+        return typed_var(var.name_hint, value.known_type)
 
     def _rebuilt(self, old: Expr) -> Expr:
         before = children(old)
@@ -113,7 +119,7 @@ class Rewriter:
             known = _type_from_parts(new)  # See Note [Narrowing].
             if known is None:
                 new, known = with_children(old, self._widened(parts, before)), old.known_type
-        return self._succeeding(old, new, known)
+        return self.succeeding(old, new, known)
 
     def _rebuilt_let(self, old: Let, value: Expr, body: Expr) -> Expr:
         var = self.done.get(old.var) or self._variable(old.var)
@@ -124,23 +130,16 @@ class Rewriter:
             (value,) = self._widened([value], [old.value])
             if (value, body) == children(old):
                 return old
-        return self._succeeding(old, with_children(old, [value, body], [var]), body.known_type)
+        return self.succeeding(old, with_children(old, [value, body], [var]), body.known_type)
 
     def _widened(self, parts: Sequence[Expr], before: Sequence[Expr]) -> list[Expr]:
         widened = []
         for part, old in zip(parts, before, strict=True):
             if _is_narrowed(part, old):
-                var = Var("x", old.known_type)
-                var.known_type = old.known_type
-                part = self._succeeding(old, Let(var, part, var), old.known_type)
+                var = typed_var("x", old.known_type)
+                part = self.succeeding(old, Let(var, part, var), old.known_type)
             widened.append(part)
         return widened
-
-    def _succeeding(self, old: Expr, new: Expr, known: Type | None) -> Expr:
-        new.known_type = known
-        if old in self.pinned:
-            self.pinned.add(new)
-        return new
 
 
 def _is_narrowed(new: Expr, old: Expr) -> bool:

@@ -52,7 +52,8 @@ def _rebuilt(name: str, call: Call, values: Sequence[Expr]) -> Call | None:
     """These two keep their operands, and their builders choose the static form for constants."""
     if name == "collapse_sum_to":
         return ops.collapse_sum_to(call.args[0], values[1]) if _all_known(values[1:]) else None
-    return ops.arange(*values, dtype=call.attrs.dtype) if _all_known(values) else None
+    start, stop, step = values
+    return ops.arange(start, stop, step, call.attrs.dtype) if _all_known(values) else None
 
 
 def _all_known(values: Sequence[Expr]) -> bool:
