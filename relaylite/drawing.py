@@ -1,8 +1,9 @@
 """Draws a program's dataflow graph. Graphviz is optional, and needed only to make a picture.
 
 Each step of the A-normal form is a node, and each use of a value an edge. Functions, branches and
-match clauses are boxes around their steps. A scalar constant is written in its user's label, and
-a global is named at each call, so neither pulls edges across the picture.
+match clauses are boxes around their steps. Edges across the picture make it unreadable, so some
+operands are written in their user's label instead: constants, globals, and in the inner boxes of a
+function with many parameters, those parameters.
 """
 
 import html
@@ -39,7 +40,7 @@ from relaylite.ir.expr import (
 )
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
-from relaylite.ir.traversal import Task, children, let_chain, pattern_vars, post_order, run
+from relaylite.ir.traversal import ATOMS, Task, children, let_chain, pattern_vars, post_order, run
 from relaylite.ir.types import UNIT, Type
 from relaylite.sources import Entry, Source, as_module, own_functions, select
 
@@ -49,7 +50,13 @@ _PICTURES = ("svg", "png", "pdf")
 #: Graphviz takes minutes over a few thousand nodes, which a notebook should not do unasked.
 _MOST_NODES_SHOWN = 500
 _LONGEST_LINE = 48
+_MOST_WIRED_PARAMETERS = 3
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "equal", "not_equal")
+#: The operand of which an operator reads only the shape or the dtype.
+_SHAPED_LIKE = {
+    **dict.fromkeys(["zeros_like", "ones_like", "full_like"], 0),
+    **dict.fromkeys(["collapse_sum_like", "broadcast_to_like", "reshape_like", "cast_like"], 1),
+}
 _EFFECTS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 
 _VARIABLE = 'fillcolor="#dbeafe" style="filled,rounded"'
@@ -59,6 +66,7 @@ _CONTROL = 'fillcolor="#fef3c7"'
 _DATA = 'fillcolor="#ede9fe"'
 _EFFECT = 'fillcolor="#fee2e2"'
 _RESULT = 'fillcolor="#e5e7eb" style="filled,rounded,bold"'
+_SHAPE_ONLY = 'style=dotted color="#9ca3af" arrowhead=empty weight=0'
 _DEFAULTS = (
     'graph [fontname="Helvetica" fontsize=12 labeljust=l nodesep=0.25 ranksep=0.3 color="#9ca3af"]',
     'node [fontname="Helvetica" fontsize=11 shape=box style=filled height=0.3 margin="0.1,0.04"]',
@@ -136,11 +144,16 @@ class _Graph:
         self.edges: list[str] = []
         self._numbers = itertools.count()
         self._node_of: dict[Expr, str] = {}
+        self._aliases: dict[Expr, Expr] = {}
+        self._named_below: dict[Expr, int] = {}  # the depth beyond which a variable has no edges
+        self._depth = 0
 
     def function(self, function: Function, title: str, node: str | None = None) -> Task[None]:
         """A box whose last node is the result, or for a local function, the closure `node`."""
         with self._box(title):
             self._variables(function.params)
+            if len(function.params) > _MOST_WIRED_PARAMETERS:
+                self._named_below.update(dict.fromkeys(function.params, self._depth))
             result = yield self._block(function.body)
             if node is None:
                 node = self._node("result", None, _RESULT)
@@ -157,14 +170,14 @@ class _Graph:
                 yield self.function(step, "fn", node)
             elif isinstance(step, If | Match):
                 self._node_of[var] = yield self._choice(step)
-            elif children(step) or not isinstance(step, Var | Constant | Op | GlobalVar):
+            elif children(step) or not isinstance(step, ATOMS):
                 node = self._node_of[var] = self._step(step)
                 if type(step) in _EFFECTS:
                     if last_effect is not None:
                         self._edge(last_effect, node, 'style=dotted color="#dc2626"')
                     last_effect = node
             else:
-                self._node_of[var] = self._atom(step)
+                self._aliases[var] = self._aliases.get(step, step)
         return self._atom(result)
 
     def _choice(self, step: If | Match) -> Task[str]:
@@ -189,30 +202,34 @@ class _Graph:
         return node
 
     def _step(self, step: Expr) -> str:
-        operands, attributes = list(children(step)), ""
-        if isinstance(step, Call) and isinstance(step.op, Var):
+        operands, attributes = [self._aliases.get(x, x) for x in children(step)], ""
+        if isinstance(step, Call) and isinstance(operands[0], Var):
             name, style = "call", _CALL
         elif isinstance(step, Call):
+            style = {Op: _OPERATOR, Constructor: _DATA}.get(type(operands[0]), _CALL)
             name, attributes = _atom_text(operands.pop(0)), _attributes(step)
-            style = {Op: _OPERATOR, Constructor: _DATA}.get(type(step.op), _CALL)
         elif isinstance(step, TupleGetItem):
             name, style = f".{step.index}", _DATA
-        elif isinstance(step, Constructor):
-            name, style = step.name_hint, _DATA
         else:
             name = _EFFECTS.get(type(step), "tuple")
             style = _DATA if name == "tuple" else _EFFECT
-        wired = [n for n, operand in enumerate(operands) if isinstance(operand, Var)]
+        wired = [n for n, operand in enumerate(operands) if self._has_edge(operand)]
         title = name
         if len(wired) < len(operands):
             shown = ("·" if n in wired else _atom_text(x) for n, x in enumerate(operands))
             title = f"{name}({', '.join(shown)})"
         node = self._node(title, step.known_type, style, note=attributes)
+        if name in _SHAPED_LIKE and _SHAPED_LIKE[name] in wired:
+            wired.remove(_SHAPED_LIKE[name])
+            self._edge(self._atom(operands[_SHAPED_LIKE[name]]), node, _SHAPE_ONLY)
         is_ordered = len(wired) > 1 and name not in _COMMUTATIVE
         for n in wired:
             role = ("fn" if n == 0 else n - 1) if name == "call" else n
             self._edge(self._atom(operands[n]), node, f'label=" {role}"' if is_ordered else "")
         return node
+
+    def _has_edge(self, atom: Expr) -> bool:
+        return isinstance(atom, Var) and self._depth <= self._named_below.get(atom, self._depth)
 
     def _variables(self, variables: Sequence[Var]) -> list[str]:
         for var in variables:
@@ -221,6 +238,7 @@ class _Graph:
         return [self._node_of[var] for var in variables]
 
     def _atom(self, atom: Expr) -> str:
+        atom = self._aliases.get(atom, atom)
         return self._node_of.get(atom) or self._node(_atom_text(atom), None, _OPERATOR)
 
     def _new_name(self) -> str:
@@ -246,7 +264,9 @@ class _Graph:
     def _box(self, title: str, line: str = "solid") -> Iterator[None]:
         opening = f'label=<<b>{_line(title)}</b>> style="rounded,{line}"'
         self.nodes.append(f"subgraph cluster_{self._new_name()} {{ {opening}")
+        self._depth += 1
         yield
+        self._depth -= 1
         self.nodes.append("}")
 
 
@@ -263,8 +283,10 @@ def _atom_text(atom: Expr) -> str:
         return scalar or f"const {describe(atom.checked_type)}"
     if isinstance(atom, Op):
         return atom.name
-    assert isinstance(atom, GlobalVar | Constructor | Var)
-    return "@" * isinstance(atom, GlobalVar) + atom.name_hint
+    if isinstance(atom, Constructor):
+        return atom.name_hint
+    assert isinstance(atom, GlobalVar | Var)
+    return ("%" if isinstance(atom, Var) else "@") + atom.name_hint
 
 
 def _attributes(call: Call) -> str:

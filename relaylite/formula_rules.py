@@ -37,6 +37,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "ceil": sympy.ceiling,
     "trunc": _truncated,
+    "round": lambda x: _truncated(x + sympy.sign(x) / 2),
     "floor_divide": lambda x, y: sympy.floor(x / y),
     "floor_mod": sympy.Mod,
     "mod": lambda x, y: x - y * _truncated(x / y),

@@ -1,10 +1,16 @@
 """`relaylite diff`: compare two programs up to the names of their variables."""
 
 import argparse
+import textwrap
 from typing import Any
 
 from relaylite.cli import programs
 from relaylite.ir.equality import first_difference
+from relaylite.ir.expr import Call, Constant, Expr, Var
+from relaylite.ir.module import IRModule
+from relaylite.ir.traversal import children, children_and_binders
+
+_SUMMARY_WIDTH = 200
 
 
 def add_parser(subparsers: Any) -> None:
@@ -26,11 +32,53 @@ def _diff(args: argparse.Namespace) -> int:
     if difference is None:
         print("equal up to renaming")
         return 0
-    spans = [getattr(side, "span", None) for side in (difference.lhs, difference.rhs)]
-    excerpts = left_text.excerpt(spans[0]), right_text.excerpt(spans[1])
-    if all(excerpts):
-        print(f"{difference.reason} at {difference.path}")
-        print(f"{spans[0]}:{excerpts[0]}\n{spans[1]}:{excerpts[1]}")
-    else:
-        print(difference)
+    if only := [*_only_in(left, right, args.left), *_only_in(right, left, args.right)]:
+        print("\n".join(only))
+        return 1
+    print(f"{difference.reason} at {difference.path}")
+    values = difference.lhs, difference.rhs
+    users = _users(left, right, *values)
+    for text, value, user in zip((left_text, right_text), values, users, strict=True):
+        # A variable's span is where it is bound, and an operator has none.
+        span = getattr(value if isinstance(value, Expr) and children(value) else user, "span", None)
+        excerpt = text.excerpt(span)
+        print(f"{span if excerpt else text.name}: {_summary(value)}{excerpt}")
     return 1
+
+
+def _only_in(mod: IRModule, other: IRModule, file: str) -> list[str]:
+    types = [f"type {t.name_hint}" for t in mod.get_global_type_vars() if t not in other]
+    functions = [f"@{var.name_hint}" for var in mod.get_global_vars() if var not in other]
+    return [f"only in {file}: {name}" for name in (*types, *functions)]
+
+
+def _users(left: IRModule, right: IRModule, lhs: Any, rhs: Any) -> tuple[Any, Any]:
+    """The first nodes in the same place whose children, attributes or types are the two values."""
+    names = sorted(var.name_hint for var in left.get_global_vars())
+    pending: list[tuple[Expr, Expr]] = [(left[name], right[name]) for name in reversed(names)]
+    seen = set()
+    while pending:
+        pair = pending.pop()
+        if pair not in seen:
+            seen.add(pair)
+            if any(a is lhs and b is rhs for a, b in zip(*map(_parts, pair), strict=False)):
+                return pair
+            pending += reversed(list(zip(*map(children_and_binders, pair), strict=False)))
+    return None, None
+
+
+def _parts(node: Expr) -> list[Any]:
+    if isinstance(node, Var):
+        return [node.type_annotation]
+    attrs = node.attrs if isinstance(node, Call) else None
+    return [*children(node), *((attrs, *dict(attrs.items()).values()) if attrs else ())]
+
+
+def _summary(value: Any) -> str:
+    """One line that says what `value` is."""
+    if isinstance(value, Var):
+        return f"%{value.name_hint}"
+    if isinstance(value, Expr) and children(value):
+        return f"a {type(value).__name__} node"
+    text = value.data if isinstance(value, Constant) else value
+    return textwrap.shorten(str(text), _SUMMARY_WIDTH, placeholder=" ...")

@@ -11,7 +11,7 @@ from relaylite.models.layers import (
     first,
     second,
 )
-from relaylite.models.network import Network, lam, let, match
+from relaylite.models.network import Network, lam, let
 from relaylite.models.optimizers import SGD, Adagrad, Adam, Optimizer
 from relaylite.models.treebanks import Node, read_conllu, read_trees
 
@@ -32,7 +32,6 @@ __all__ = [
     "first",
     "lam",
     "let",
-    "match",
     "read_conllu",
     "read_trees",
     "second",

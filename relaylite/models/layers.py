@@ -12,7 +12,7 @@ from relaylite import ops
 from relaylite.ir.dims import ANY
 from relaylite.ir.expr import Expr, Tuple, TupleGetItem
 from relaylite.ir.types import TensorType, TupleType, Type
-from relaylite.models.network import Network, lam, let, match
+from relaylite.models.network import Network, lam, let
 
 
 def first(pair: Expr) -> Expr:
@@ -94,7 +94,7 @@ class ChildSumCell:
                 sums = let(self.forget_x(x), lambda forget: self._sum(forget, head, tail))
                 return self._state(self.gates_x(x) + self.gates_h(second(sums)), first(sums))
 
-            return match(children, {net.Cons: parent, net.Nil: leaf})
+            return net.match(children, Cons=parent, Nil=leaf)
 
         self._cell = cell
 
@@ -212,7 +212,7 @@ class TreeLSTM:
             def rose(node: Expr, children: Expr) -> Expr:
                 return cell(embed(node), net.prelude.map(encode, children))
 
-            return match(tree, {net.Rose: rose})
+            return net.match(tree, Rose=rose)
 
         self._encode = encode
 
@@ -233,6 +233,6 @@ class TreeLSTM:
                 add = lam(lambda total, child: total + second(child), scalar, scored)
                 return Tuple([state, prelude.foldl(add, term(node, second(state)), below)])
 
-            return match(tree, {net.Rose: rose})
+            return net.match(tree, Rose=rose)
 
         return second(visit(tree))

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from relaylite.formats import parse
+from relaylite.formats.spelling import CURRENT_VERSION
 from relaylite.ir.dims import ShapeLike
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import (
     Call,
     Clause,
-    Constructor,
     Expr,
     Function,
     GlobalVar,
@@ -57,16 +58,6 @@ def let(value: Expr, body: Body) -> Expr:
     return Let(scope.params[0], value, scope.body)
 
 
-def match(value: Expr, cases: Mapping[Constructor, Body]) -> Expr:
-    """A match with a clause for each constructor, whose body takes the constructor's fields."""
-    clauses = []
-    for constructor, body in cases.items():
-        arm = lam(body)
-        pattern = PatternConstructor(constructor, [PatternVar(field) for field in arm.params])
-        clauses.append(Clause(pattern, arm.body))
-    return Match(value, clauses)
-
-
 @dataclass(frozen=True)
 class _Declaration:
     var: GlobalVar
@@ -97,6 +88,37 @@ class Network:
     def row(self, size: int) -> TensorType:
         """The type that layers take and give: one row of `size` features."""
         return TensorType((1, size), self.dtype)
+
+    def data_type(self, definition: str) -> Any:
+        """Add `type Name { Case(T, ...), ... }` and give the type. Call it if it has parameters.
+
+        Several definitions, which may mention one another, give a tuple of types.
+        """
+        parsed = parse(f'#[version = "{CURRENT_VERSION}"] {definition}', "data_type", self.mod)
+        new = [data for header, data in parsed.type_definitions.items() if header not in self.mod]
+        if not new or len(parsed.functions) > len(self.mod.functions):
+            raise RelayError("data_type: expected only definitions such as `type T { A, B(T) }`")
+        for data in new:
+            self.mod[data.header] = data
+        types = tuple(data.header if data.type_vars else data.header() for data in new)
+        return types if len(types) > 1 else types[0]
+
+    def match(self, value: Expr, /, **cases: Body) -> Expr:
+        """A match with a clause for each constructor named, whose body takes its fields."""
+        known = [
+            {constructor.name_hint: constructor for constructor in data.constructors}
+            for data in self.mod.type_definitions.values()
+        ]
+        fitting = [constructors for constructors in known if cases.keys() <= constructors.keys()]
+        if len(fitting) != 1:
+            count = "several types have" if fitting else "no type has"
+            raise RelayError(f"match: {count} the constructors {', '.join(cases)}")
+        clauses = []
+        for name, body in cases.items():
+            arm = lam(body)
+            fields = [PatternVar(field) for field in arm.params]
+            clauses.append(Clause(PatternConstructor(fitting[0][name], fields), arm.body))
+        return Match(value, clauses)
 
     def weight(self, name: str, initial: Array, shape: ShapeLike | None = None) -> Var:
         """A new weight. `shape` may loosen its type with `Any`. A name in use is numbered."""

@@ -17,7 +17,6 @@ from relaylite.models import (
     TreeLSTM,
     cross_entropy,
     lam,
-    match,
     second,
 )
 
@@ -150,13 +149,15 @@ def test_mutually_recursive_functions_get_each_others_weights(net, call):
 
     @net.function(row, rows, returns=row)
     def even(state, xs):
-        step = {net.Cons: lambda x, rest: odd(even_layer(state + x), rest), net.Nil: lambda: state}
-        return match(xs, step)
+        return net.match(
+            xs, Cons=lambda x, rest: odd(even_layer(state + x), rest), Nil=lambda: state
+        )
 
     @net.function(row, rows, returns=row)
     def odd(state, xs):
-        step = {net.Cons: lambda x, rest: even(odd_layer(state * x), rest), net.Nil: lambda: state}
-        return match(xs, step)
+        return net.match(
+            xs, Cons=lambda x, rest: even(odd_layer(state * x), rest), Nil=lambda: state
+        )
 
     result = call(even, ROWS[0], ROWS[1:3])
     w_odd, b_odd, w_even, b_even = net.weights.values()
@@ -193,3 +194,38 @@ def test_the_optimised_gradient_matches_finite_differences(net):
             numpy_tree({**net.weights, name: weight + s}, TREE, [])[1].sum() for s in (step, -step)
         )
         np.testing.assert_allclose((np.asarray(gradient) * step).sum(), (up - down) / 2, rtol=1e-5)
+
+
+def test_a_model_over_mutually_recursive_types_of_its_own(net, call):
+    Forest, Bush = net.data_type("type Forest { Many(List[Bush]) } type Bush { Leaf, In(Forest) }")
+    scale = net.weight("scale", np.array(2.0))
+
+    @net.function(Forest)
+    def forest(value):
+        add = lam(lambda total, item: total + bush(item))
+        return net.match(value, Many=lambda items: net.prelude.foldl(add, scale, items))
+
+    @net.function(Bush)
+    def bush(value):
+        return net.match(value, Leaf=lambda: scale * scale, In=lambda inner: -forest(inner))
+
+    result = call(forest, Data("Many", [Data("Leaf"), Data("In", Data("Many", []))]))
+    close(result, net.weights["scale"] ** 2)
+
+
+def test_data_type_and_match_refuse_what_they_cannot_use(net):
+    with pytest.raises(RelayError, match="expected only definitions"):
+        net.data_type("def @f() { 1 }")
+    with pytest.raises(RelayError, match="no type has the constructors Cons, Rose"):
+        net.match(net.Nil(), Cons=lambda a, b: a, Rose=lambda a, b: a)
+
+
+def test_a_type_error_in_a_layer_points_at_the_line_that_called_it(net):
+    layer = Linear(net, INPUT + 1, 2)
+
+    def main(x):
+        return layer(x)
+
+    line = main.__code__.co_firstlineno + 1
+    with pytest.raises(RelayError, match=rf"test_layers.py:{line}: in @main: nn.dense"):
+        compile(net.module(net.function(net.row(INPUT))(main)))
