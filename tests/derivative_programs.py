@@ -3,6 +3,8 @@
 import numpy as np
 from derivatives import listed, made, module, over, rose
 
+from relaylite.passes import remove_unused_functions
+
 U, W = np.array([0.3, -0.8, 1.1]), np.array([0.9, 0.4, -0.5])
 N = np.int32(3)
 TREE = rose(0.4, rose(-0.7, rose(0.2)), rose(1.3))
@@ -147,6 +149,48 @@ STRAIGHT = {
         U,
         W,
     ),
+    "checkpoints of tuples, nested": (
+        """def @main(%x: V, %w: V) {
+          let %s = annotation.checkpoint((sin(annotation.checkpoint(%x * %w)), (cos(%w), 1), %x));
+          let %f = fn (%a: V) { annotation.checkpoint(tanh(%a * %s.0)) };
+          let %twice = annotation.checkpoint(let %a = %f(%f(%s.1.0)); (%a, %a));
+          %twice.0 * %twice.1 * %s.2
+        }""",
+        U,
+        W,
+    ),
+    "references in a data type": (
+        """type Node[A] { Node(ref(A), List[Node[A]]) }
+        def @visit[A](%t: Node[A], %f: fn (A) -> A) -> () {
+          match (%t) {
+            Node(%r, %kids) => {
+              ref_write(%r, %f(ref_read(%r)));
+              @foldl(fn (%done, %kid) { @visit(%kid, %f) }, (), %kids)
+            },
+          }
+        }
+        def @main(%x: R, %y: R) {
+          let %root = ref(1f64);
+          let %shared = ref(%x);
+          let %leaf = Node(%shared, Nil);
+          @visit(Node(%root, Cons(%leaf, Cons(%leaf, Nil))), fn (%a: R) { sin(%a * %y) });
+          ref_read(%root) * ref_read(%shared)
+        }""",
+        0.8,
+        1.3,
+    ),
+    "a polymorphic function applied to itself": (
+        """def @main(%x: R) {
+          let %two = fn [A](%f: fn (A) -> A) -> fn (A) -> A { fn (%a: A) { %f(%f(%a)) } };
+          %two(%two)(fn (%a: R) { sin(%a) * %x })(%x)
+        }""",
+        0.8,
+    ),
+    "a function of static sizes as one of any": (
+        """def @twice(%f: fn (Tensor[(?), float64]) -> Tensor[(?), float64], %v: V) { %f(%f(%v)) }
+        def @main(%x: V) { @twice(fn (%a: V) { sin(%a) * %x }, %x) }""",
+        U,
+    ),
     "a checkpoint with an effect": (
         """def @main(%x: R) {
           let %r = ref(%x);
@@ -285,6 +329,85 @@ BRANCHING = {
         }""",
         made("Even", made("Odd", listed((0.5, N)), made("Some", made("Stop", listed((0.7, N)))))),
     ),
+    "closures in a list in a reference": (
+        """def @main(%x: R, %n: int32) {
+          let %jobs: ref(List[fn (R) -> R]) = ref(Nil);
+          let %fill = fn (%i: int32, %a: R) -> () {
+            if (%i == 0) { () } else {
+              ref_write(%jobs, Cons(fn (%b: R) { sin(%a * %b) + %x }, ref_read(%jobs)));
+              %fill(%i - 1, %a * %x)
+            }
+          };
+          %fill(%n, %x);
+          @foldl(fn (%a, %f) { %f(%a) }, 0.3f64, ref_read(%jobs))
+        }""",
+        0.8,
+        N,
+    ),
+    "recursion through a reference": (
+        """def @main(%x: R, %n: int32) {
+          let %self = ref(fn (%a: R, %i: int32) { %a });
+          ref_write(%self, fn (%a: R, %i: int32) {
+            if (%i == 0) { %a } else { %x * ref_read(%self)(tanh(%a), %i - 1) }
+          });
+          ref_read(%self)(%x, %n)
+        }""",
+        0.8,
+        N,
+    ),
+    "a reference chosen at run time": (
+        """def @main(%x: R, %y: R) {
+          let %r = ref(%x);
+          let %s = ref(%y);
+          let %chosen = if (%x < %y) { %r } else { %s };
+          let %old = ref_read(%chosen);
+          ref_write(%chosen, %old * ref_read(%s));
+          ref_write(%s, 2f64);
+          ref_read(%r) * %old * ref_read(%s)
+        }""",
+        0.4,
+        0.9,
+    ),
+    "an endless stream": (
+        """type Stream { Next(R, fn () -> Stream) }
+        def @powers(%a: R, %x: R) -> Stream { Next(%a, fn () { @powers(%a * %x, %x) }) }
+        def @total(%s: Stream, %n: int32) -> R {
+          match (%s) {
+            Next(%a, %rest) => if (%n == 0) { %a } else { %a + @total(%rest(), %n - 1) },
+          }
+        }
+        def @main(%x: R, %n: int32) { @total(@powers(1f64, %x), %n) }""",
+        0.8,
+        N,
+    ),
+    "continuations": (
+        """def @all[B](%xs: List[R], %k: fn (R) -> B) -> B {
+          match (%xs) { Nil => %k(1f64), Cons(%a, %r) => @all(%r, fn (%p: R) { %k(%p * %a) }) }
+        }
+        def @main(%xs: List[R]) {
+          if (@all(%xs, fn (%p: R) { %p > 0f64 })) { @all(%xs, sin) } else { 0f64 }
+        }""",
+        listed(0.5, 1.5, 2.0),
+    ),
+    "unknown sizes that broadcast": (
+        """def @main(
+          %a: Tensor[(?, ?), float64], %b: Tensor[(?), float64], %c: Tensor[(?, 3), float64]
+        ) {
+          let %chosen = if (sum(%a) > 0f64) { %a * %b } else { %c };
+          tanh(%chosen + %c) / exp(%b)
+        }""",
+        U[None],
+        W[:1],
+        np.stack([U, W]),
+    ),
+    "a ragged list": (
+        """def @main(%xs: List[Tensor[(?), float64]], %v: V, %k: R) {
+          @foldl(fn (%acc: R, %x) { %acc * %k + sum(%x * %x) }, 0f64, Cons(%v, %xs))
+        }""",
+        listed(U, U[:1], U[:0], W[:2]),
+        W,
+        0.7,
+    ),
     "a checkpoint in a loop": (
         """def @main(%xs: List[V], %w: V) {
           let %step = fn (%h: V, %x: V) {
@@ -302,4 +425,4 @@ PROGRAMS = STRAIGHT | BRANCHING
 
 def load(name):
     source, *point = PROGRAMS[name]
-    return module(source), over(lambda a: a, tuple(point))
+    return remove_unused_functions(module(source)), over(lambda a: a, tuple(point))

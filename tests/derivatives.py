@@ -69,7 +69,7 @@ def assert_close(actual, expected, tolerance=1e-6):
 def direction(point, seed):
     """A random point like `point`, with zeros for integers."""
     rng = np.random.default_rng(seed)
-    return over(lambda a: rng.normal(size=a.shape) if a.dtype.kind == "f" else 0 * a, point)
+    return over(lambda a: rng.normal(size=a.shape) if a.dtype.kind == "f" else a ^ a, point)
 
 
 def slope(function, point, toward, step=1e-5):
@@ -79,7 +79,7 @@ def slope(function, point, toward, step=1e-5):
         return function(*over(lambda a, d: a + by * d if a.dtype.kind == "f" else a, point, toward))
 
     def quotient(up, down):
-        return (up - down) / (2 * step) if up.dtype.kind == "f" else 0 * up
+        return (up - down) / (2 * step) if up.dtype.kind == "f" else up ^ up
 
     return over(quotient, moved(step), moved(-step))
 

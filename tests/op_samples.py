@@ -12,7 +12,7 @@ import numpy as np
 import op_oracles as oracle
 
 from relaylite import ops
-from relaylite.ir.expr import Tuple, TupleWrapper, const, var
+from relaylite.ir.expr import Function, Tuple, TupleWrapper, const, var
 from relaylite.ops import nn
 
 
@@ -23,14 +23,11 @@ class Sample:
     build: Callable
     expected: Callable
 
-    def expression(self, types=None):
-        """Variables for the inputs, by default of their static types, and the call on them."""
-        if types is None:
-            params = [var(f"x{i}", shape=x.shape, dtype=x.dtype) for i, x in enumerate(self.inputs)]
-        else:
-            params = [var(f"x{i}", given) for i, given in enumerate(types)]
+    def function(self, inputs, shape_of=np.shape):
+        """The call, as a function of parameters like `inputs`."""
+        params = [var(f"x{i}", shape=shape_of(x), dtype=x.dtype) for i, x in enumerate(inputs)]
         body = self.build(*params)
-        return params, body.astuple() if isinstance(body, TupleWrapper) else body
+        return Function(params, body.astuple() if isinstance(body, TupleWrapper) else body)
 
 
 SAMPLES = []

@@ -13,7 +13,15 @@ from relaylite.ir.expr import Expr, Function, GlobalVar, Var
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import binders, post_order
 from relaylite.ir.type_traversal import field_types, type_post_order
-from relaylite.ir.types import FuncType, RefType, TensorType, TupleType, Type, TypeVar, definition_of
+from relaylite.ir.types import (
+    FuncType,
+    RefType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeVar,
+    definition_of,
+)
 from relaylite.passes.autodiff.checkpoints import isolate_checkpoints
 from relaylite.passes.autodiff.forms import header_of, part_types
 

@@ -18,7 +18,7 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
 from relaylite.ops.fields import Ints
-from relaylite.ops.registry import Contributions, OpPattern, defop, named_after
+from relaylite.ops.registry import Contributions, OpPattern, defop, named_after, typed
 from relaylite.ops.shapes import rank_of, scalar, type_of
 from relaylite.ops.unary import as_real
 
@@ -142,7 +142,7 @@ def _extreme(function: np.ufunc, lowest: bool) -> Callable[..., Any]:
 def _extreme_derivative(dy: Expr, y: Expr, x: Expr, axes: Ints) -> Expr:
     chosen = ops.equal(x, y)
     ties = ops.sum(ops.cast(chosen, type_of(x).dtype), axes, keepdims=True)
-    return ops.where(chosen, dy / ties, scalar(0, x))
+    return ops.where(chosen, dy / ops.maximum(ties, scalar(1, x)), scalar(0, x))
 
 
 def product_of_others(
@@ -163,11 +163,12 @@ def product_of_others(
 
 
 def _prod_derivative(dy: Expr, y: Expr, x: Expr, axes: Ints) -> Expr:
-    return dy * product_of_others(
-        x,
+    others = product_of_others(
+        typed(ops.cast(x, "float64")),  # the whole product may underflow where the others' does not
         lambda values: ops.sum(values, axes, keepdims=True),
         lambda values: ops.prod(values, axes, keepdims=True),
     )
+    return dy * ops.cast_like(others, x)
 
 
 def peak(x: Array, axis: Any) -> Any:

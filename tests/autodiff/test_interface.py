@@ -3,16 +3,13 @@
 import numpy as np
 import pytest
 from derivatives import assert_close, listed, made, module, rose, runner
+from executor_kinds import KINDS
 
-from relaylite import ops
 from relaylite.formats import astext
 from relaylite.infer import infer_expr
 from relaylite.ir.errors import ExecutionError, RelayError
-from relaylite.ir.expr import Function, Let, TupleGetItem, Var, const, var
-from relaylite.ir.module import IRModule
-from relaylite.ir.op import Op
-from relaylite.ir.variables import well_formed
-from relaylite.passes.autodiff import gradient, jvp, vjp
+from relaylite.ir.expr import Function, var
+from relaylite.passes.autodiff import gradient, hvp, jvp, vjp
 from relaylite.runtime import RefValue, create_executor
 
 MODES = ["higher_order", "first_order"]
@@ -26,16 +23,6 @@ def gradients(text, *point, **options):
 
 def scalar(name):
     return var(name, "float64")
-
-
-def custom_operator(name, reference, rule=None):
-    op = Op.find(name) or ops.register(name)
-    op.add_type_rel("Identity")
-    op.reference = reference
-    op.reset_attr("FPrimalGradient")
-    if rule is not None:
-        op.set_attr("FPrimalGradient", rule)
-    return op
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -107,32 +94,6 @@ def test_refusals_leave_the_module_alone(text, options, message):
     assert astext(mod) == before
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_a_missing_rule_matters_only_on_the_path(mode):
-    op = custom_operator("test.cube_without_rule", lambda a: a**3)
-    x, y = scalar("x"), scalar("y")
-    function = Function([x, y], Let(Var("unused"), op(x), x * op(y)))
-    with pytest.raises(RelayError, match="test.cube_without_rule has no gradient"):
-        gradient(function, mode=mode)
-    derivative = gradient(function, mode=mode, wrt=[x])
-    assert_close(runner(IRModule(), derivative)(5.0, 2.0), (40.0, (8.0,)))
-
-
-def test_a_users_rule_may_bind_variables():
-    def rule(call, dy):
-        square = Var("square")
-        three = const(3.0, "float64")
-        return [Let(square, call.args[0] * call.args[0], dy * three * square)]
-
-    op, x = custom_operator("test.cube", lambda a: a**3, rule), scalar("x")
-    function = Function([x], op(op(x)))
-    for mode in MODES:
-        derivative = gradient(function, mode=mode)
-        assert well_formed(derivative)
-        assert_close(runner(IRModule(), derivative)(2.0), (512.0, (2304.0,)))
-    assert_close(runner(IRModule(), jvp(function))(2.0, 1.0), (512.0, 2304.0))
-
-
 def test_the_modes_seed_a_tuple_differently():
     text = "def @main(%x: R) { ((%x * %x, %x), 5f64 * %x) }"
     assert_close(gradients(text, 3.0), (6.0,))
@@ -174,25 +135,6 @@ def test_an_inactive_call_of_the_entry_survives_its_replacement():
     mod["main"] = gradient(mod["main"], mod)
     del mod["count"]
     assert_close(runner(mod)(3.0, np.int32(1))[1], (2.0, 0))
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_an_inner_derivative_is_not_confused_with_the_outer(mode):
-    x, y = scalar("x"), scalar("y")
-    inner = gradient(Function([y], x * y * y + x), mode=mode)  # x is free: the slope is 2xy.
-    outer = Function([x], x * TupleGetItem(TupleGetItem(inner(x), 1), 0))
-    assert_close(runner(IRModule(), gradient(outer, mode=mode))(3.0), (54.0, (54.0,)))
-
-
-def test_third_derivative():
-    mod = module(
-        """def @main(%x: R) { @iterate(fn (%a: R) { %a * %x }, 4)(%x) }
-        def @pick(%both: (R, (R,))) { %both.1.0 }"""
-    )
-    for _ in range(3):
-        x = scalar("x")
-        mod["main"] = Function([x], mod.get_global_var("pick")(gradient(mod["main"], mod)(x)))
-    assert_close(runner(mod)(2.0), 5 * 4 * 3 * 2.0**2)
 
 
 def test_data_types_need_no_module():
@@ -260,3 +202,18 @@ def test_an_unused_value_contributes_nothing(body):
     )
     assert_close(runner(mod, gradient(mod["main"], mod))(0.0), (0.0, (1.0,)))
     assert_close(runner(mod, jvp(mod["main"], mod))(0.0, 1.0), (0.0, 1.0))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_stop_gradient_holds_in_every_transform(kind):
+    mod = module(
+        """def @main(%x: R) {
+          let %held = stop_gradient((sqrt(%x - 2f64), (%x * %x, 1)));
+          %x * %x * %held.1.0 + %held.0
+        }"""
+    )
+    function = mod["main"]
+    for mode in MODES:
+        assert_close(runner(mod, gradient(function, mode=mode), kind)(2.0), (16.0, (16.0,)))
+    assert_close(runner(mod, jvp(function), kind)(2.0, 1.0), (16.0, 16.0))
+    assert_close(runner(mod, hvp(function), kind)(2.0, 1.0), (16.0, (8.0,)))

@@ -8,7 +8,8 @@ from derivatives import Made, assert_close, direction, dot, over, runner, slope
 from relaylite.formats import astext, parse
 from relaylite.infer import infer_module
 from relaylite.ir.equality import assert_structural_equal
-from relaylite.passes.autodiff import gradient, jvp, vjp
+from relaylite.passes import DeadCodeElimination, LazyGradientInit, PartialEvaluate, Sequential
+from relaylite.passes.autodiff import gradient, hvp, jvp, vjp
 
 
 def first_field(value):
@@ -29,6 +30,18 @@ def test_gradient_in_place_of_main(name):
     value, gradients = runner(mod)(*point)
     assert_close(value, original(*point), 1e-12)
     assert_close(dot(gradients, toward), total(first_field(slope(original, point, toward))))
+
+
+@pytest.mark.parametrize("transform", [gradient, jvp])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_on_the_vm_before_and_after_the_passes(name, transform):
+    mod, point = load(name)
+    args = (*point, *direction(point, 9)) if transform is jvp else point
+    mod["main"] = transform(mod["main"], mod)
+    expected = runner(mod)(*args)
+    passes = [LazyGradientInit(), PartialEvaluate(), DeadCodeElimination(inline_once=True)]
+    for version in mod, Sequential(passes)(mod):
+        assert_close(runner(version, kind="vm")(*args), expected, 1e-10)
 
 
 @pytest.mark.parametrize("name", STRAIGHT)
@@ -67,6 +80,23 @@ def test_second_order(name):
     assert_close(dot(reverse_over_reverse, toward), dot(expected, cotangent), 1e-5)
 
 
+@pytest.mark.parametrize("name", ["a tree model", "a sequence model", "a recursive entry"])
+@pytest.mark.parametrize("wrt", [None, [1, 0], [0]])
+def test_hessian_vector_product(name, wrt):
+    mod, point = load(name)
+    chosen = range(len(point)) if wrt is None else wrt
+    toward = tuple(
+        part if n in chosen else over(np.zeros_like, part)
+        for n, part in enumerate(direction(point, 10))
+    )
+    _, expected = slope(runner(mod, gradient(mod["main"], mod, wrt=wrt)), point, toward)
+    expected_value = runner(mod)(*point)
+    mod["main"] = hvp(mod["main"], mod, wrt=wrt)
+    value, products = runner(mod, kind="vm")(*point, *(toward[n] for n in chosen))
+    assert_close(value, expected_value, 1e-12)
+    assert_close(products, expected, 1e-5)
+
+
 @pytest.mark.parametrize("name", ["tuple operands and results", "a tree model", "references"])
 def test_reverse_over_forward(name):
     mod, point = load(name)
@@ -79,7 +109,9 @@ def test_reverse_over_forward(name):
     assert_close(dot(back, toward), dot(expected, cotangent), 1e-5)
 
 
-@pytest.mark.parametrize("name", ["data types with tensors", "a polymorphic global that computes"])
+@pytest.mark.parametrize(
+    "name", ["data types with tensors", "a nested data type", "a polymorphic global that computes"]
+)
 def test_output_survives_text(name):
     mod, _ = load(name)
     mod["first"] = gradient(mod["main"], mod)

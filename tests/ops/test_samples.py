@@ -1,114 +1,126 @@
-"""Every built-in operator, checked on its sample calls."""
+"""Every built-in operator, on its sample calls: its values, and its first two derivatives."""
 
 import numpy as np
 import pytest
+from derivatives import assert_close, direction, dot, over, runner, slope
 from op_samples import SAMPLE_IDS, SAMPLES
-from straight_line import annotate, gradients, run, tensors
 
-from relaylite import ops
+from relaylite.infer import infer_expr
 from relaylite.ir.dims import ANY
-from relaylite.ir.expr import Call, const
-from relaylite.ir.types import TensorType
-from relaylite.ops.registry import BUILT_IN
+from relaylite.ir.module import IRModule
+from relaylite.ir.op import Op
+from relaylite.ir.traversal import post_order
+from relaylite.ir.types import TupleType
+from relaylite.ops.registry import BUILT_IN, DIFFERENTIABLE
+from relaylite.passes.autodiff import jvp, vjp
 
 pytestmark = pytest.mark.filterwarnings("error")
-each_sample = pytest.mark.parametrize("case", SAMPLES, ids=SAMPLE_IDS)
-
-
-def flat(value):
-    return value if isinstance(value, tuple) else (value,)
 
 
 def is_real(array):
     return array.dtype.kind == "f"
 
 
-def assert_fits(values, expr):
-    declared = getattr(expr.known_type, "fields", [expr.known_type])
-    for value, known in zip(flat(values), declared, strict=True):
-        assert isinstance(value, np.ndarray) and value.flags.c_contiguous
-        assert value.dtype == known.dtype
-        assert all(dim in (ANY, size) for dim, size in zip(known.shape, value.shape, strict=True))
+def each(cases):
+    return pytest.mark.parametrize("case", cases.values(), ids=cases)
+
+
+def without(cases, *names):
+    return {name: case for name, case in cases.items() if name not in names}
+
+
+EVERY = dict(zip(SAMPLE_IDS, SAMPLES, strict=True))
+OF_FLOATS = {name: case for name, case in EVERY.items() if any(map(is_real, case.inputs))}
+SMOOTH = without(OF_FLOATS, "stop_gradient-0")
+
+
+def on(kind, function):
+    return runner(IRModule(), function, kind)
+
+
+def flat(value):
+    return value if isinstance(value, tuple) else (value,)
+
+
+def converted(inputs, dtype):
+    """The floats among `inputs` in another dtype. As integers they keep away from zero."""
+    if np.dtype(dtype).kind != "f":
+        inputs = [np.ceil(3 * abs(np.nan_to_num(x, neginf=1))) if is_real(x) else x for x in inputs]
+    return tuple(np.asarray(x, dtype) if is_real(x) else x for x in inputs)
+
+
+def assert_same(actual, expected, tolerance):
+    for got, wanted in zip(flat(actual), map(np.asarray, flat(expected)), strict=True):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(got, wanted, tolerance, tolerance)
 
 
 def test_every_operator_has_a_sample():
     assert {case.op for case in SAMPLES} == set(BUILT_IN)
+    assert {case.op for case in SMOOTH.values()} >= DIFFERENTIABLE
 
 
-@each_sample
-def test_reference_matches_numpy_and_the_type_rule(case):
-    params, body = case.expression()
-    assert case.op in {node.op.name for node in annotate(body) if isinstance(node, Call)}
+@each(EVERY)
+def test_both_executors_match_numpy_and_the_type_rule(case):
+    function = infer_expr(case.function(case.inputs))
+    assert Op.get(case.op) in post_order(function)
+    expected = case.expected(*case.inputs)
+    declared = function.ret_type
+    types = declared.fields if isinstance(declared, TupleType) else [declared]
+    for value, known in zip(map(np.asarray, flat(expected)), types, strict=True):
+        assert value.dtype == known.dtype
+        assert all(dim in (ANY, size) for dim, size in zip(known.shape, value.shape, strict=True))
     inputs = [x.copy(order="F") for x in case.inputs]
     for x in inputs:
         x.flags.writeable = False
-    result = run(body, zip(params, inputs, strict=True))
-    assert_fits(result, body)
-    for got, expected in zip(flat(result), flat(case.expected(*case.inputs)), strict=True):
-        expected = np.asarray(expected)
-        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_allclose(got, expected, rtol=1e-8, atol=1e-9)
+    for kind in "reference", "vm":
+        assert_same(on(kind, function)(*inputs), expected, 1e-8)
 
 
-def weighted_sum(outputs, bindings, rng):
-    """A scalar that weighs each float element of the outputs at random."""
-    loss = const(0, "float64")
-    for output in outputs:
-        value = run(output, bindings)
-        if is_real(value):
-            weights = const(rng.normal(size=value.shape), value.dtype)
-            loss = loss + ops.cast(ops.sum(output * weights), "float64")
-    return loss
+@each(OF_FLOATS)
+def test_the_vm_matches_the_reference_in_other_dtypes(case):
+    for dtype, tolerance in ("float32", 1e-5), ("float16", 2e-3), ("int64", 0):
+        inputs = converted(case.inputs, dtype)
+        function = case.function(inputs)
+        assert_same(on("vm", function)(*inputs), on("reference", function)(*inputs), tolerance)
 
 
-def check_two_orders(case, types):
-    rng = np.random.default_rng(1)
-    params, body = case.expression(types)
-    annotate(body)
-    bindings = dict(zip(params, case.inputs, strict=True))
-    assert_fits(run(body, bindings), body)
-    floats = [param for param in params if is_real(bindings[param])]
-    outputs = tensors(body)
-    for _order in range(2):
-        loss = weighted_sum(outputs, bindings, rng)
-        outputs = gradients(loss, floats)
-        for param, gradient in zip(floats, outputs, strict=True):
-            x = bindings[param]
-            step = 1e-6 * rng.normal(size=x.shape)
-            ahead, behind = (run(loss, {**bindings, param: x + d}) for d in (step, -step))
-            dx = run(gradient, bindings)
-            assert (dx.shape, dx.dtype) == (x.shape, x.dtype)
-            np.testing.assert_allclose(np.vdot(dx, step), (ahead - behind) / 2, 1e-6, 1e-12)
+def check_derivatives(function, point, kind, orders):
+    """Each order is the vjp of the one before, with a random cotangent as one more parameter."""
+    run = on("reference", function)
+    value = run(*point)
+    for order in range(orders):
+        cotangent = direction(value, order)
+        toward = direction(point, 10 + order)
+        expected = slope(run, point, toward, step=1e-6)
+        if order == 0:
+            assert_close(on(kind, jvp(function))(*point, *toward)[1], expected)
+        function, point = vjp(function), (*point, cotangent)
+        run = on(kind, function)
+        value = run(*point)
+        assert_close(dot(value[1], toward), dot(expected, cotangent), 1e-5)
+        over(lambda dx, x: assert_same(0 * dx, np.zeros_like(x), 0), value[1], point[:-1])
 
 
-DIFFERENTIABLE = {
-    name: case
-    for name, case in zip(SAMPLE_IDS, SAMPLES, strict=True)
-    if any(map(is_real, case.inputs)) and case.op != "stop_gradient"
-}
-# These two need a static size: to tell which axes to drop, or how the weight is laid out.
-OF_ANY_SHAPE = {
-    name: case for name, case in DIFFERENTIABLE.items() if name not in ("squeeze-0", "nn.conv2d-4")
-}
-
-
-@pytest.mark.parametrize("case", DIFFERENTIABLE.values(), ids=DIFFERENTIABLE)
+@each(SMOOTH)
 def test_first_and_second_derivatives(case):
-    check_two_orders(case, None)
+    check_derivatives(case.function(case.inputs), case.inputs, "vm", orders=2)
 
 
-@pytest.mark.parametrize("case", OF_ANY_SHAPE.values(), ids=OF_ANY_SHAPE)
+# These two need a static size: to tell which axes to drop, or how the weight is laid out.
+@each(without(SMOOTH, "squeeze-0", "nn.conv2d-4"))
 def test_derivatives_with_unknown_dimensions(case):
-    types = [TensorType([ANY] * x.ndim if is_real(x) else x.shape, x.dtype) for x in case.inputs]
-    check_two_orders(case, types)
+    function = case.function(case.inputs, lambda x: [ANY] * x.ndim if is_real(x) else x.shape)
+    check_derivatives(function, case.inputs, "vm", orders=2)
 
 
-@pytest.mark.parametrize("case", DIFFERENTIABLE.values(), ids=DIFFERENTIABLE)
-def test_float32_gradients_keep_their_dtype(case):
-    inputs = [x.astype("float32") if is_real(x) else x for x in case.inputs]
-    params, body = case.expression([TensorType(x.shape, x.dtype) for x in inputs])
-    annotate(body)
-    bindings = dict(zip(params, inputs, strict=True))
-    loss = weighted_sum(tensors(body), bindings, np.random.default_rng(1))
-    for x, gradient in zip(inputs, gradients(loss, params), strict=True):
-        assert run(gradient, bindings).dtype == x.dtype
+@each(SMOOTH)
+def test_float32_gradients_are_those_of_float64(case):
+    def gradients(inputs):
+        function = case.function(inputs)
+        ones = over(np.ones_like, on("reference", function)(*inputs))
+        return on("vm", vjp(function))(*inputs, ones)[1]
+
+    narrow = converted(case.inputs, "float32")
+    expected = converted(gradients(converted(narrow, "float64")), "float32")
+    assert_same(gradients(narrow), expected, 1e-3)
