@@ -5,7 +5,9 @@ from importlib import resources
 
 from relaylite.formats import astext, parse
 from relaylite.ir.errors import DiagnosticError, RelayError
+from relaylite.ir.expr import GlobalVar
 from relaylite.ir.module import IRModule
+from relaylite.ir.types import GlobalTypeVar
 
 #: Each library, and the one that it needs.
 _NEEDS = {"prelude.rly": None, "nat.rly": "prelude.rly", "gradient.rly": None, "core.rly": None}
@@ -34,6 +36,7 @@ def import_from_std(mod: IRModule, name: str) -> None:
     source = library(name)
     missing = IRModule()
     _add_missing(source, missing, present=mod)
+    ours: list[GlobalTypeVar | GlobalVar]
     ours = [*source.get_global_type_vars(), *source.get_global_vars()]
     held = {*mod.get_global_type_vars(), *mod.get_global_vars()}
     if missing.get_global_vars() and any(item in mod and item not in held for item in ours):

@@ -1,6 +1,6 @@
 """Legacy classes and functions that differ from ours only in how they are called."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from relaylite.compat import eras
@@ -9,13 +9,12 @@ from relaylite.ir.attrs import Attrs
 from relaylite.ir.dims import SymbolicDim, is_static
 from relaylite.ir.expr import const
 from relaylite.ir.node import Items, Node
-from relaylite.ir.reflection import EnvFunc
+from relaylite.ir.reflection import EnvFunc, convert
 from relaylite.ir.span import Span
 from relaylite.ir.tensor import NDArray, array
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import Kind, TensorType, Type, TypeVar
 from relaylite.ops import nn
-from relaylite.passes.context import PassContext
 from relaylite.runtime.deployment import Executable, GraphModule
 from relaylite.runtime.values import ADT, Closure, ConstructorValue, RefValue, tuple_object
 
@@ -35,12 +34,18 @@ class Object(StandIn):
 
 
 class Array(StandIn):
+    def __new__(cls, items: Iterable[Any] = ()) -> Any:
+        return convert(list(items))
+
     @staticmethod
     def _accepts(value: Any) -> bool:
         return isinstance(value, tuple | list)
 
 
 class Map(StandIn):
+    def __new__(cls, items: Mapping[Any, Any] | None = None) -> Any:
+        return convert(items or {})
+
     @staticmethod
     def _accepts(value: Any) -> bool:
         return isinstance(value, Mapping)
@@ -101,12 +106,8 @@ avg_pool2d = _padding_fourth("avg_pool2d", "count_include_pad")
 max_pool2d = _padding_fourth("max_pool2d")
 
 
-def build_config(*args: Any, **kwargs: Any) -> PassContext:
-    return PassContext(*args, **kwargs)
-
-
 def create(
     graph_json_str: str, libmod: Executable, device: object = None, *, ctx: object = None
 ) -> GraphModule:
     """A graph executor for the parts that `build` returned. The library holds the whole program."""
-    return libmod["default"](device or ctx)
+    return GraphModule(libmod, device, ctx)

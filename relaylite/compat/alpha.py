@@ -3,9 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from relaylite.ir.equality import ALPHA, GRAPH, assert_equal, first_difference
+from relaylite.ir.equality import ALPHA, GRAPH, assert_equal, first_difference, hash_under
+from relaylite.ir.structure import Rules
 
-__all__ = ["alpha_equal", "assert_alpha_equal", "assert_graph_equal", "graph_equal"]
+__all__ = [
+    "alpha_equal",
+    "assert_alpha_equal",
+    "assert_graph_equal",
+    "graph_equal",
+    "structural_hash",
+]
 
 _ALPHA = replace(ALPHA, trust_identity=True)
 _GRAPH = replace(GRAPH, trust_identity=True)
@@ -17,6 +24,10 @@ def alpha_equal(lhs: Any, rhs: Any) -> bool:
 
 def graph_equal(lhs: Any, rhs: Any) -> bool:
     return first_difference(lhs, rhs, _GRAPH) is None
+
+
+def structural_hash(value: Any) -> int:
+    return hash_under(Rules(globals_by_name=True), value)
 
 
 def assert_alpha_equal(lhs: Any, rhs: Any) -> None:

@@ -39,8 +39,9 @@ class IRModule(module.IRModule, StandIn):
         self._store_typed(key, fresh_binders(self._as_function(key, value)))
 
     def after_pass(self) -> None:
-        for var in self.get_global_vars():
-            self._store_typed(var, self[var])
+        functions = self.functions
+        if all(name in self for function in functions.values() for name in _globals_in(function)):
+            self._infer(functions)
 
     def _store_typed(self, var: GlobalVar, function: Function) -> None:
         """Infer `function` with the globals that it reaches. An error leaves the module alone."""
@@ -52,11 +53,15 @@ class IRModule(module.IRModule, StandIn):
                     return
                 reached[name] = self.get_global_var(name), self[name]
                 pending.append(self[name])
-        part = module.IRModule(None, self.type_definitions).with_functions(dict(reached.values()))
+        self._infer(dict(reached.values()))
+
+    def _infer(self, functions: dict[GlobalVar, Function]) -> None:
+        """Store typed copies of `functions`, which mention only each other."""
+        part = module.IRModule(None, self.type_definitions).with_functions(functions)
         try:
             typed = infer_module(part, static_joins=eras.release() in eras.EAGER).functions_items()
         except BaseException:
-            for known in (known for known, _ in reached.values() if known in self):
+            for known in filter(self.__contains__, functions):
                 self.define(known, self[known])  # `part` has become their home
             raise
         for known, result in typed:
@@ -119,11 +124,11 @@ class Prelude(prelude.Prelude):
 
 
 def run_opt_pass(
-    expr: Expr, opt_pass: Callable[[IRModule], module.IRModule], import_prelude: bool = False
+    expr: Expr, opt_pass: Callable[[module.IRModule], module.IRModule], import_prelude: bool = False
 ) -> Expr:
     mod = Prelude().mod if import_prelude else _new_module()
     whole = type(mod).from_expr(expr, mod.functions, mod.type_definitions)
-    return entry_of(opt_pass(_eager(whole)), expr)
+    return entry_of(opt_pass(whole), expr)
 
 
 def run_infer_type(expr: Expr) -> Expr:

@@ -10,25 +10,30 @@ from typing import Any, NoReturn
 
 from relaylite.ir.errors import UnsupportedError
 
-#: What is left out -> the module that had it -> its names there.
+_OPERATORS = """tvm.relay tvm.relay.op tvm.relay.op.algorithm tvm.relay.op.reduce
+    tvm.relay.op.tensor tvm.relay.op.transform"""
+_REGISTRY = "tvm.relay.op tvm.relay.op.op tvm.relay.op.reg"
+
+#: What is left out -> the modules that had it -> its names there.
 LEFT_OUT = {
     "the tensor compiler": {
         "tvm": """te tir topi arith driver build lower build_config build_module codegen schedule
             placeholder compute create_schedule reduce_axis thread_axis extern decl_buffer hybrid
             intrin ir_builder ir_pass stmt expr make generic tag tensor module support dlight
             script DataType DataTypeCode""",
-        "tvm.ir": "PrimType PointerType Range memory_pools supply affine_type",
+        "tvm.ir": "PrimType PointerType Range memory_pools supply affine_type diagnostics",
         "tvm.contrib": """cc clang ndk tar xcode emcc cblas mkl dnnl nnpack random sparse tedd
             pickle_memoize debugger pipeline_executor pipeline_executor_build""",
         "tvm.runtime": """DataType DataTypeCode PackedFunc Module module executor profiler_vm
             profiling system_lib load_static_library""",
         "tvm.relay": "optimize memory_alloc collage",
-        "tvm.relay.analysis": """extract_fused_functions extract_intermdeiate_expr search_fc_transpose
-            list_op_freqs get_total_mac_number get_calibration_data AnnotatedRegionSet _ffi_api""",
+        "tvm.relay.analysis": """extract_fused_functions extract_intermdeiate_expr list_op_freqs
+            search_fc_transpose get_total_mac_number get_calibration_data AnnotatedRegionSet
+            _ffi_api""",
         "tvm.relay.backend": """compile_engine te_compiler graph_executor_codegen
             graph_runtime_codegen executor_factory profiler_vm aot contrib utils name_transforms""",
         "tvm.relay.build_module": "optimize BuildModule GraphExecutor",
-        "tvm.relay.op": """strategy memory vm contrib OpStrategy register_alter_op_layout
+        _REGISTRY: """strategy memory vm contrib OpStrategy register_alter_op_layout
             register_convert_op_layout register_legalize register_compute register_schedule
             register_strategy register_shape_func register_injective_schedule
             register_broadcast_schedule register_reduce_schedule schedule_injective
@@ -39,17 +44,17 @@ LEFT_OUT = {
             ConvertLayout DefuseOps DenseToSparse FastMath FoldExplicitPadding FoldScaleAxis
             ForwardFoldScaleAxis ManifestLifetimes MergeCompilerRegions PartitionGraph SplitArgs
             ToMixedPrecision LayoutConfig recast memory_plan infer_layout_utils mixed_precision""",
-        "tvm.testing": "aot tir usmp check_numerical_grads assert_prim_expr_equal CompareBeforeAfter",
+        "tvm.testing": "aot tir usmp assert_prim_expr_equal CompareBeforeAfter",
     },
     "devices other than the CPU": {
         "tvm": "rpc micro exec",
         "tvm.contrib": "nvcc cublas cudnn cutlass rocm miopen hexagon cuda_graph popen_pool",
-        "tvm.relay": "device_copy",
-        "tvm.relay.op": "device_copy",
-        "tvm.relay.annotation": "on_device function_on_device compiler_begin compiler_end",
-        "tvm.relay.op.annotation": "on_device function_on_device compiler_begin compiler_end",
+        _OPERATORS: "device_copy",
+        "tvm.relay.annotation tvm.relay.op.annotation": """on_device function_on_device
+            compiler_begin compiler_end""",
         "tvm.relay.transform": "PlanDevices RewriteAnnotatedOps",
-        "tvm.target": "codegen datatype generic_func override_native_generic_func x86",
+        "tvm.target": """codegen datatype generic_func override_native_generic_func x86 arm_cpu
+            bifrost hexagon intel_graphics mali micro rasp rocm make_compilation_config""",
     },
     "tuning": {"tvm": "autotvm auto_scheduler meta_schedule"},
     "the importers of other frameworks' models": {
@@ -73,15 +78,29 @@ LEFT_OUT = {
             squeezenet synthetic vgg yolo_detection""",
     },
     "the image, vision, sparse and random operators": {
-        "tvm.relay": "image vision random sparse_to_dense",
-        "tvm.relay.op": "image vision random",
+        _OPERATORS: """image vision random sparse_fill_empty_rows sparse_reshape sparse_to_dense""",
+    },
+    "the operators that Op.list_op_names() does not list": {
+        _OPERATORS: """adv_index argwhere cumprod debug dft einsum fixed_point_multiply
+            invert_permutation layout_transform matrix_set_diag mean_std mean_variance meshgrid
+            reinterpret reverse_sequence searchsorted segment_sum sequence_mask sliding_window stft
+            trunc_divide trunc_mod unique unravel_index""",
+        "tvm.relay.nn tvm.relay.op.nn tvm.relay.op.nn.nn": """adaptive_avg_pool1d
+            adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
+            adaptive_max_pool3d avg_pool1d avg_pool3d batch_to_space_nd bitpack bitserial_conv2d
+            bitserial_dense conv1d_transpose conv3d conv3d_transpose correlation deformable_conv2d
+            depth_to_space fast_softmax fifo_buffer global_avg_pool1d global_avg_pool3d
+            global_max_pool1d global_max_pool2d global_max_pool3d group_norm instance_norm
+            l2_normalize lrn max_pool1d max_pool3d mirror_pad prelu space_to_batch_nd
+            space_to_depth sparse_add sparse_dense sparse_transpose upsampling upsampling3d""",
     },
 }
 
 _REASONS = {
     f"{module}.{name}": what
-    for what, modules in LEFT_OUT.items()
-    for module, listed in modules.items()
+    for what, table in LEFT_OUT.items()
+    for modules, listed in table.items()
+    for module in modules.split()
     for name in listed.split()
 }
 #: Python and pytest probe modules for these, and must find nothing.
@@ -115,6 +134,8 @@ class Placeholder(ModuleType):
 
     def __instancecheck__(self, instance: object) -> bool:
         return False
+
+    __subclasscheck__ = __instancecheck__
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
         return (type(self.__name__, (), {"__new__": staticmethod(self)}),)

@@ -49,6 +49,7 @@ MODULES: dict[str, list[str]] = {
     "tvm.container": ["tvm.ir.container", "tvm.runtime.container"],
     "tvm.instrument": ["tvm.ir.instrument"],
     "tvm.make": ["relaylite.ir.reflection: node=make_node"],
+    "tvm.module": ["tvm.runtime: enabled load=load_module"],
     "tvm.nd": ["tvm.runtime.ndarray"],
     "tvm.ndarray": ["tvm.runtime.ndarray"],
     "tvm.parser": ["relaylite: parse parse_expr fromtext"],
@@ -80,7 +81,7 @@ MODULES: dict[str, list[str]] = {
     "tvm.ir.type_relation": ["relaylite: TypeCall TypeRelation"],
     # Relay
     "tvm.relay": [
-        "tvm.parser",
+        *("tvm.parser", "tvm: IRModule", "tvm.relay.prelude"),
         "relaylite",
         *("tvm.relay.build_module", "tvm.relay.expr", "tvm.relay.feature", "tvm.relay.module"),
         "tvm.relay.ty",
@@ -98,7 +99,7 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.base": ["relaylite: Span SourceName", "relaylite.ir.node: RelayNode=Node"],
     "tvm.relay.build_module": [
         f"{_DEPLOYMENT}: build",
-        f"{_ADAPTERS}: build_config",
+        "relaylite.transform: build_config=PassContext",
         "relaylite: bind_params_by_name create_executor",
     ],
     "tvm.relay.expr": [_EXPRESSIONS, "relaylite.ir.expr: Id"],
@@ -118,7 +119,7 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.transform": [
         "relaylite.transform",
         "relaylite.compat.ir_pass: OptimizeOnExpr",
-        f"{_ADAPTERS}: build_config",
+        "tvm.relay.build_module: build_config",
     ],
     "tvm.relay.transform.transform": ["tvm.relay.transform"],
     "tvm.relay.ty": [_TYPES, "relaylite: Any scalar_type", f"{_ADAPTERS}: ShapeVar is_dynamic"],
@@ -126,7 +127,10 @@ MODULES: dict[str, list[str]] = {
     # Operators
     "tvm.relay.annotation": ["tvm.relay.op.annotation"],
     "tvm.relay.nn": ["tvm.relay.op.nn"],
-    "tvm.relay.op": ["relaylite.ops: register=register_op_attr", "relaylite.ops", "relaylite: Op"],
+    "tvm.relay.op": [
+        "relaylite.ops: register=register_op_attr",
+        *("tvm.relay.op.op", "tvm.relay.expr: Constant Expr Tuple TupleWrapper const"),
+    ],
     "tvm.relay.op.algorithm": ["relaylite.ops"],
     "tvm.relay.op.annotation": ["relaylite.ops.annotation"],
     "tvm.relay.op.nn": ["relaylite.ops.nn"],
@@ -185,7 +189,11 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.testing.mlp": ["relaylite.testing.mlp"],
     "tvm.relay.testing.nat": ["relaylite.testing.nat", "relaylite.compat.nat"],
     "tvm.relay.testing.temp_op_attr": ["relaylite.ops: TempOpAttr"],
-    "tvm.testing": ["relaylite.compat.testing", f"{_TARGETS}: device_enabled enabled_targets"],
+    "tvm.testing": [
+        "relaylite.compat.testing",
+        "relaylite.compat.assertions",
+        f"{_TARGETS}: device_enabled enabled_targets",
+    ],
     "tvm.testing.plugin": ["relaylite.compat.testing: pytest_plugins=PLUGINS"],
     "tvm.testing.utils": ["tvm.testing"],
     "tvm.topi": [],

@@ -13,15 +13,21 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{mark}: a mark of TVM's test suite")
 
 
-@pytest.fixture(params=["llvm"])
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """However a test came by its `target`, it is skipped if that is some other device's."""
+    for item in items:
+        target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
+        if targets.is_other_device(target):
+            item.add_marker(pytest.mark.skip(reason=f"needs {target}"))
+
+
+@pytest.fixture(params=["llvm"], scope="session")
 def target(request: pytest.FixtureRequest) -> str:
     return str(request.param)
 
 
 @pytest.fixture
 def dev(target: str) -> Device:
-    if not targets.device_enabled(target):
-        pytest.skip(f"needs {target}")
     return targets.device(target)
 
 

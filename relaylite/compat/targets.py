@@ -114,5 +114,11 @@ def device_enabled(target: Any) -> bool:
 enabled = device_enabled
 
 
+def is_other_device(target: object) -> bool:
+    """Whether `target` is a target or its text, and names a known device that is not the CPU."""
+    words = str(target).split() if isinstance(target, str | Target) else []
+    return bool(words) and words[0] in _DEVICE_TYPES and not device_enabled(target)
+
+
 def enabled_targets() -> list[tuple[str, Device]]:
     return [("llvm", cpu())]

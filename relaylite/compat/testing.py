@@ -1,4 +1,4 @@
-"""`tvm.testing`: assertions, and the fixtures and marks of TVM's test suites.
+"""`tvm.testing`: the fixtures and marks of TVM's test suites.
 
 The one target is "llvm". Pytest is imported only by the functions that need it.
 """
@@ -8,11 +8,8 @@ import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn
-
-import numpy as np
-
-from relaylite.compat.targets import device_enabled
+from types import FrameType
+from typing import Any, Literal, NoReturn
 
 #: Naming the plugin, instead of repeating its fixtures, lets pytest load it only once.
 PLUGINS = ["relaylite.compat.pytest_plugin"]
@@ -24,7 +21,6 @@ _UNMET = """gpu multi_gpu cuda cudagraph cudnn cublas cutlass nccl nvptx tensorc
 _REQUIREMENTS = {f"requires_{name}": name for name in f"{_MET} {_UNMET}".split()}
 
 __all__ = [
-    "assert_allclose",
     "exclude_targets",
     "fixture",
     "known_failing_targets",
@@ -42,16 +38,6 @@ __all__ += _REQUIREMENTS
 _row_numbers = itertools.count()
 
 
-def assert_allclose(
-    actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
-) -> None:
-    """NumPy's assertion, except that the shapes must agree too."""
-    actual, desired = np.asanyarray(actual), np.asanyarray(desired)
-    if actual.shape != desired.shape:
-        raise AssertionError(f"expected shape {desired.shape}, got {actual.shape}")
-    np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol, verbose=verbose)
-
-
 def main() -> NoReturn:
     """Run the calling file under pytest."""
     import pytest
@@ -67,18 +53,26 @@ def parameter(
     *values: Any, ids: Iterable[Any] | None = None, by_dict: Mapping[str, Any] | None = None
 ) -> Any:
     """A fixture, named by the variable that holds it, which gives each value in turn."""
-    import pytest
-
     if by_dict is not None:
         if values or ids:
             raise ValueError("parameter: give values and ids, or by_dict, not both")
         values, ids = tuple(by_dict.values()), by_dict
+    return _varying(values, ids, _scope(sys._getframe(1)))
+
+
+def _scope(caller: FrameType) -> Literal["session", "function"]:
+    """A wide scope lets any fixture use a parameter, but pytest refuses one inside a class."""
+    return "session" if caller.f_locals is caller.f_globals else "function"
+
+
+def _varying(values: Iterable[Any], ids: Any, scope: Literal["session", "function"]) -> Any:
+    import pytest
 
     def each_value(*instance: object, request: Any) -> Any:
         return request.param
 
     listed = ids if ids is None or callable(ids) else list(ids)
-    return pytest.fixture(each_value, params=values, ids=listed)
+    return pytest.fixture(each_value, params=values, ids=listed, scope=scope)
 
 
 def parameters(*value_sets: Sequence[Any], ids: Iterable[Any] | None = None) -> list[Any]:
@@ -88,8 +82,8 @@ def parameters(*value_sets: Sequence[Any], ids: Iterable[Any] | None = None) -> 
     columns = list(zip(*value_sets, strict=True))
     labels = ids or ["-".join(map(_label, row)) for row in value_sets]
     # The columns read one fixture of row numbers, which pytest must find in the caller's module.
-    rows = f"_row{next(_row_numbers)}"
-    sys._getframe(1).f_globals[rows] = parameter(*range(len(value_sets)), ids=labels)
+    rows, caller = f"_row{next(_row_numbers)}", sys._getframe(1)
+    caller.f_globals[rows] = _varying(range(len(value_sets)), labels, "session")
 
     def fixture_of(column: Sequence[Any]) -> Any:
         def cell(*instance: object, **row: int) -> Any:
@@ -100,7 +94,7 @@ def parameters(*value_sets: Sequence[Any], ids: Iterable[Any] | None = None) -> 
             inspect.Parameter(rows, inspect.Parameter.KEYWORD_ONLY),
         ]
         vars(cell)["__signature__"] = inspect.Signature(takes)
-        return pytest.fixture(cell)
+        return pytest.fixture(cell, scope=_scope(caller))
 
     return [fixture_of(column) for column in columns]
 
@@ -128,8 +122,7 @@ def parametrize_targets(*args: Any) -> Any:
         return args[0]
     if not args:
         return _unchanged
-    targets = [pytest.param(name, marks=_skip_unless(device_enabled(name), name)) for name in args]
-    return pytest.mark.parametrize("target", targets)
+    return pytest.mark.parametrize("target", args)
 
 
 def known_failing_targets(*args: str) -> Any:

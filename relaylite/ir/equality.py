@@ -7,7 +7,7 @@ sharing do. What each kind of value consists of is in `structure.py`.
 import hashlib
 import itertools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -18,8 +18,8 @@ from relaylite.ir.traversal import Task, collector_paused, run
 from relaylite.ir.types import Type
 
 T = TypeVar("T")
-#: The way from the root to a value: None, or (the way to its parent, the last step).
-_Trail = tuple[Any, str | int] | None
+#: The way from the root to a value: None, or (the way to its parents, the last step, the parents).
+_Trail = tuple[Any, str | int, tuple[Any, Any]] | None
 
 ALPHA = Rules(globals_by_name=True, right_may_share=True)
 GRAPH = Rules(map_free_vars=True, keep_free_names=True, right_may_share=True)
@@ -39,6 +39,8 @@ class Difference:
     lhs: Any
     rhs: Any
     reason: str
+    #: The pairs of values on the way there, outermost first.
+    around: tuple[tuple[Any, Any], ...] = field(default=(), repr=False)
 
     def __str__(self) -> str:
         sides = f"left:\n{_excerpt(self.lhs)}\nright:\n{_excerpt(self.rhs)}"
@@ -173,18 +175,19 @@ def _compare(lhs: Any, rhs: Any, left: Names, right: Names) -> Difference | None
             stack.append((_LEAVE, len(ours.type_params), None))
         # Where one form has more fields, one of those that both have differs.
         pairs = zip(ours.fields, theirs.fields, strict=False)
-        stack += reversed([(x, y, (trail, step)) for (step, x), (_, y) in pairs])
+        stack += reversed([(x, y, (trail, step, (a, b))) for (step, x), (_, y) in pairs])
     return None
 
 
 def _difference(trail: _Trail, lhs: Any, rhs: Any, reason: str) -> Difference:
-    steps = []
+    steps, around = [], []
     while trail is not None:
-        trail, step = trail
+        trail, step, parents = trail
+        around.append(parents)
         steps.append(f"[{step}]" if isinstance(step, int) else f".{step}")
     runs = [(step, len(list(same))) for step, same in itertools.groupby(reversed(steps))]
     path = "".join(step * count if count < 4 else f"({step} x {count})" for step, count in runs)
-    return Difference(f"<root>{path}", lhs, rhs, reason)
+    return Difference(f"<root>{path}", lhs, rhs, reason, tuple(reversed(around)))
 
 
 def _excerpt(value: Any) -> str:
@@ -214,8 +217,8 @@ class _Hasher:
         if form.type_params:
             self.names.enter(form.type_params)
             self.memo.open_types.append({})
-        for _, field in form.fields:
-            parts.append(0 if field is None else (yield self.visit(field)))
+        for _, part in form.fields:
+            parts.append(0 if part is None else (yield self.visit(part)))
         if form.type_params:
             self.names.leave(len(form.type_params))
             self.memo.open_types.pop()

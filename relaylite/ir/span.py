@@ -53,7 +53,7 @@ class Span:
         if column is None:
             end_line, column = line, end_line
         values = (source_name, line, end_line, column, column if end_column is None else end_column)
-        for name, value in zip(self.__slots__, values, strict=True):  # type: ignore[attr-defined]
+        for name, value in zip(self.__slots__, values, strict=True):
             object.__setattr__(self, name, value)
 
     source = property(attrgetter("source_name"))

@@ -99,8 +99,12 @@ def _typed_parts(node: Expr | Type) -> Iterator[Expr | Type]:
     elif isinstance(node, Var) and node.type_annotation:
         yield node.type_annotation
     elif isinstance(node, Function) and node.ret_type:
-        yield from (*node.params, node.ret_type, node.body)
+        yield from node.params
+        yield node.ret_type
+        yield node.body
     elif isinstance(node, Call):
-        yield from (node.op, *node.type_args, *node.args)
+        yield node.op
+        yield from node.type_args
+        yield from node.args
     else:
         yield from children_and_binders(node)

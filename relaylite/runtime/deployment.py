@@ -34,7 +34,8 @@ class Executable:
 
     def __init__(self, mod: "IRModule | Executable", params: Mapping[str, Any] | None = None):
         if isinstance(mod, Executable):
-            mod, params = mod.ir_mod, params or mod.params
+            params = params or mod.params
+            mod = mod.ir_mod
         self.ir_mod: IRModule = infer_module(mod)
         self.params: dict[str, NDArray] = {key: array(item) for key, item in (params or {}).items()}
 
@@ -102,7 +103,7 @@ def _load(text: str, place: str) -> Executable:
     match saved:
         case {"module": IRModule() as mod, "params": {**weights}}:
             tensors = {
-                key: item.data for key, item in weights.items() if isinstance(item, Constant)
+                str(key): item.data for key, item in weights.items() if isinstance(item, Constant)
             }
             if saved.get(_VERSION_KEY) == _VERSION and len(tensors) == len(weights):
                 return Executable(mod, tensors)
@@ -303,29 +304,33 @@ class GraphModule:
         self._main = create_executor("vm", module.ir_mod).evaluate()
         self._outputs: list[Any] | None = None
         self._result_type = module.ir_mod["main"].ret_type
-        self.set_input(**module.params)
+        self._set_named(module.params)
 
     def set_input(self, key: str | int | None = None, value: Any = None, **params: Any) -> None:
         """Set one input by name or number, and any by keyword. Unknown keywords are ignored."""
-        given = {at: params[name] for at, name in enumerate(self._names) if name in params}
+        self._set_named(params)
         if key is not None:
-            given[_position(self._names, key)] = value
-        for at, item in given.items():
-            if at not in self._buffers:
-                self._inputs[at] = _stored(item)
-            elif (shape := np.shape(item)) != self._buffers[at].shape:
-                wanted = self._types[at]
-                raise ArgumentError(
-                    f"input {self._names[at]}: expected {wanted}, got shape {shape}"
-                )
-            else:
-                self._buffers[at].copyfrom(item)
+            self._set(_position(self._names, key), value)
+
+    def _set_named(self, values: Mapping[str, Any]) -> None:
+        for at, name in enumerate(self._names):
+            if name in values:
+                self._set(at, values[name])
+
+    def _set(self, at: int, value: Any) -> None:
+        if at not in self._buffers:
+            self._inputs[at] = _stored(value)
+        elif (shape := np.shape(value)) != self._buffers[at].shape:
+            name, wanted = self._names[at], self._types[at]
+            raise ArgumentError(f"input {name}: expected {wanted}, got shape {shape}")
+        else:
+            self._buffers[at].copyfrom(value)
 
     def load_params(self, params_bytes: bytes | bytearray) -> None:
-        self.set_input(**load_param_dict(params_bytes))
+        self._set_named(load_param_dict(params_bytes))
 
     def run(self, /, **input_dict: Any) -> None:
-        self.set_input(**input_dict)
+        self._set_named(input_dict)
         values = _all_inputs("main", self._names, self._inputs)
         self._outputs = _tensors(self._main(*(values[at] for at in self._order)))
 
@@ -348,6 +353,10 @@ class GraphModule:
         if not 0 <= index < len(self._outputs):
             raise ArgumentError(f"get_output: there are {len(self._outputs)} outputs, got {index}")
         return self._outputs[index] if out is None else out.copyfrom(self._outputs[index])
+
+    @property
+    def module(self) -> Self:
+        return self
 
     def __getitem__(self, key: str) -> Any:
         """A method, by name."""

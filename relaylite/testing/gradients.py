@@ -4,6 +4,7 @@ Random values come from NumPy's global generator, so `numpy.random.seed` makes a
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -66,20 +67,19 @@ def check_grad(
     for target, device in target_devices or [("llvm", None)]:
         executor = create_executor(executor_kind, device=device, target=target)
         _, gradients = executor.evaluate(backward)(*values)
-        run = executor.evaluate(forward)
+        run = partial(_seeded, executor.evaluate(forward), values, mode == "first_order")
         for at in positions:
             np.testing.assert_allclose(
                 np.asarray(gradients[at], "float64"),
-                _differences(run, values, values[at], eps, seeds_all=mode == "first_order"),
+                central_differences(run, values[at], eps),
                 atol=atol,
                 rtol=rtol,
                 err_msg=f"the gradient for %{forward.params[at].name_hint}",
             )
 
 
-def _differences(
-    run: Callable[..., Any], values: list[Any], varied: Array, eps: float, *, seeds_all: bool
-) -> Array:
+def central_differences(run: Callable[[], Any], varied: Array, eps: float) -> Array:
+    """The slope of the sum of `run()` in each element of `varied`, an array that `run` reads."""
     slopes = np.zeros(varied.shape)
     if varied.dtype.kind != "f":
         return slopes
@@ -89,7 +89,7 @@ def _differences(
         for step in (eps, -eps):
             varied[index] = float(centre) + step
             points.append(float(varied[index]))
-            outputs.append(_seeded(run(*values), seeds_all))
+            outputs.append(np.array(np.asarray(run()), "float64"))
         varied[index] = centre
         # The step that was really taken, which rounding makes differ from the one asked for.
         width = points[0] - points[1] or 2 * eps
@@ -97,9 +97,9 @@ def _differences(
     return slopes
 
 
-def _seeded(result: Any, seeds_all: bool) -> Array:
-    """The elements of a result that `gradient` seeds with ones."""
-    tensors, pending = [np.zeros(0)], [result]
+def _seeded(function: Callable[..., Any], values: list[Any], seeds_all: bool) -> Array:
+    """The elements of the result that `gradient` seeds with ones."""
+    tensors, pending = [np.zeros(0)], [function(*values)]
     while pending:
         value = pending.pop()
         if isinstance(value, ADT):

@@ -26,5 +26,5 @@ def run_infer_type(expr: Expr) -> Expr:
 def entry_of(mod: IRModule, original: Expr) -> Expr:
     """What became of `original` in a module that `from_expr` made of it."""
     if isinstance(original, Function):
-        return mod[original.attrs.get("global_symbol", "main")]
+        return mod[str(original.attrs.get("global_symbol", "main"))]
     return mod["main"].body

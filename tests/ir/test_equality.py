@@ -153,7 +153,10 @@ def test_the_assertion_shows_the_first_difference(lhs, rhs, message):
 
 def test_a_difference_in_a_module_names_the_function():
     lhs, rhs = (relay.IRModule({"f": relay.const(0), "g": relay.const(n)}) for n in (1, 2))
-    assert first_difference(lhs, rhs).path == "<root>.functions.g.body.data"
+    difference = first_difference(lhs, rhs)
+    assert difference.path == "<root>.functions.g.body.data"
+    assert difference.around[0] == (lhs, rhs)
+    assert difference.around[-1] == (lhs["g"].body, rhs["g"].body)
     assert first_difference(lhs, lhs) is None
 
 

@@ -67,7 +67,7 @@ def test_a_visitor_goes_left_to_right_and_once_per_node():
             seen.append(var.name_hint)
 
     Log().visit(relay.parse_expr("fn (%a) { let %b = exp(%a); %0 = %b + %a; %0 * %0 - log(%b) }"))
-    assert seen == "a b exp subtract multiply add log".split()
+    assert seen == ["a", "b", "exp", "subtract", "multiply", "add", "log"]
 
 
 def test_an_overridden_visit_is_asked_about_every_node():

@@ -1,13 +1,5 @@
-"""Imported as `tvm` by a legacy program's child process, this puts the real faces in its place."""
+"""What a legacy program's child process finds when it imports `tvm`."""
 
-import importlib
-import os
-import sys
+from relaylite.compat.children import take_over
 
-from relaylite.compat import install
-from relaylite.compat.children import ERA_VARIABLE
-
-if __name__ == "tvm":
-    del sys.modules["tvm"]
-    install(os.environ.get(ERA_VARIABLE) or None)
-    importlib.import_module("tvm")
+take_over(__name__)

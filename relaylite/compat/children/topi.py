@@ -1,0 +1,5 @@
+"""What a legacy program's child process finds when it imports `topi`."""
+
+from relaylite.compat.children import take_over
+
+take_over(__name__)

@@ -1,0 +1,128 @@
+"""`relay.vm.compile` with `VirtualMachine`, and `relay.build` with `GraphModule`."""
+
+import numpy as np
+import pytest
+import tvm
+from numpy.testing import assert_array_equal
+from tvm import relay
+from tvm.contrib import graph_executor, graph_runtime
+from tvm.runtime.vm import Executable, VirtualMachine
+
+MOD = relay.parse(
+    """#[version = "0.0.5"]
+    type Maybe { Just(int32), Nothing }
+    def @main(%w: Tensor[(2), float32], %x: Tensor[(2), float32]) { (%x - %w, %x * %w) }
+    def @wrap(%n: int32) { Just(%n) }
+    def @fail() { match? (Nothing) { Just(%n) => %n } }
+    """
+)
+W, X = np.float32([1, 2]), np.float32([5, 7])
+EXPECTED = [X - W, X * W]
+
+
+def assert_outputs(outputs):
+    assert_array_equal([output.numpy() for output in outputs], EXPECTED)
+
+
+@pytest.fixture
+def vm():
+    return VirtualMachine(relay.vm.compile(MOD, target=tvm.target.Target("llvm")), tvm.cpu())
+
+
+def test_inputs_go_by_position_or_by_name(vm):
+    assert_outputs(vm.invoke("main", W, X))
+    assert_outputs(vm.run(X, w=tvm.nd.array(W)))
+    assert [vm.get_input_index(name) for name in ("w", "x", "y")] == [0, 1, -1]
+
+
+def test_each_function_keeps_a_copy_of_its_inputs(vm):
+    changed = X.copy()
+    vm.set_input("main", W, changed)
+    vm.set_input("wrap", 3)
+    changed[:] = 0
+    assert_outputs(vm.invoke("main"))
+    wrapped = vm.invoke("wrap")
+    assert isinstance(wrapped, tvm.runtime.container.ADT)
+    assert (wrapped.tag, wrapped[0].numpy()) == (MOD.get_type("Maybe")[1].tag, 3)
+
+
+def test_inputs_are_set_one_at_a_time(vm):
+    vm.set_one_input("main", 0, X)
+    with pytest.raises(tvm.TVMError, match="no value has been set for x"):
+        vm.run()
+    vm.set_one_input("main", "w", W)
+    vm.set_one_input("main", x=X)
+    vm.invoke_stateful("main")
+    assert_outputs(vm.get_outputs())
+
+
+def test_outputs_are_written_to_the_callers_tensors(vm):
+    outputs = [tvm.nd.empty((2,)), tvm.nd.empty((2,))]
+    vm.invoke_with_outputs("main", {"w": W, "x": X}, outputs)
+    assert_outputs(outputs)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda vm: vm.invoke("fail"), "match"),
+        (lambda vm: vm.invoke("mian"), "no function @mian"),
+        (lambda vm: vm.run(W), r"expected 2 inputs \(w, x\), got 1"),
+        (lambda vm: vm.run(W, np.ones(3, "float32")), r"expected Tensor\[\(2\), float32\]"),
+        (lambda vm: vm.set_one_input("main", "y", X), "no input 'y'"),
+        (lambda vm: vm.get_outputs(), "no function has been invoked"),
+        (lambda vm: vm.invoke_with_outputs("wrap", {"n": 1}, []), "expected 1 output"),
+        (lambda vm: relay.vm.compile(MOD, "cuda"), "devices other than the CPU"),
+        (lambda vm: Executable.load_exec(bytearray(b"\x00\xff"), None), "expected an executable"),
+    ],
+)
+def test_a_mistake_is_named(vm, misuse, message):
+    with pytest.raises(tvm.TVMError, match=message):
+        misuse(vm)
+
+
+def test_a_compiler_binds_parameters_and_its_result_can_be_saved():
+    compiler = relay.vm.VMCompiler()
+    compiler.set_params({"w": W})
+    compiler.lower(MOD, "llvm")
+    compiler.codegen()
+    code, lib = compiler.get_exec().save()
+    folder = tvm.contrib.utils.tempdir()
+    lib.export_library(folder.relpath("lib.so"))
+    loaded = Executable.load_exec(code, tvm.runtime.load_module(folder.relpath("lib.so")))
+    assert isinstance(code, bytearray) and sorted(loaded.globals) == ["fail", "main", "wrap"]
+    assert_outputs(VirtualMachine(loaded, tvm.cpu()).run(X))
+
+
+def graph_outputs(module):
+    return [module.get_output(index) for index in range(module.get_num_outputs())]
+
+
+def test_a_built_library_keeps_its_weights_through_a_file(tmp_path):
+    relay.build(MOD, "llvm", params={"w": W}).export_library(tmp_path / "lib.so")
+    lib = tvm.runtime.load_module(str(tmp_path / "lib.so"))
+    module = graph_executor.GraphModule(lib["default"](tvm.cpu()))
+    module.set_input(0, X)
+    module.run()
+    assert_outputs(graph_outputs(module))
+    assert_array_equal(module.get_output(1, tvm.nd.empty((2,))).numpy(), EXPECTED[1])
+
+
+def test_a_built_function_unpacks_as_it_did_in_0_6():
+    graph, lib, params = relay.build(MOD["main"], "llvm", None, {"w": W})
+    module = graph_runtime.create(graph, lib, ctx=tvm.cpu(0))
+    module.set_input("w", X)
+    module.load_params(relay.save_param_dict(params))
+    module.run(x=X.astype("float64"))
+    assert_outputs(graph_outputs(module))
+    with pytest.raises(tvm.TVMError, match="input x: expected"):
+        module.set_input("x", np.ones(3))
+    with pytest.raises(tvm.TVMError, match="there are 2 outputs"):
+        module.get_output(2)
+
+
+def test_an_input_may_be_called_key_or_value():
+    key, value = (relay.var(name, shape=(2,)) for name in ("key", "value"))
+    module = graph_executor.GraphModule(relay.build(value - key, "llvm", params={"key": W}))
+    module.run(value=X)
+    assert_array_equal(module.get_output(0).numpy(), X - W)
