@@ -6,11 +6,12 @@ import numpy as np
 
 from relaylite.infer import infer_expr
 from relaylite.ir.errors import DiagnosticError, OperandError
-from relaylite.ir.expr import Call, Constant, Expr, If, Tuple, TupleGetItem, as_expr, const
+from relaylite.ir.expr import Call, Constant, Expr, If, Tuple, TupleGetItem, as_expr
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import NDArray
 from relaylite.ir.traversal import children, collector_paused, free_vars, substitute, with_children
+from relaylite.ops.shapes import type_of
 from relaylite.passes.annotations import placed
 from relaylite.passes.effects import EffectGraph, ModuleEffects, Settled
 from relaylite.passes.fills import has_static_shape
@@ -90,8 +91,8 @@ class _Folder(Rewriter):
             if has_static_shape(data.known_type) and data not in self.pinned:
                 shape = data.known_type.concrete_shape
                 size = shape if op.name == "shape_of" else math.prod(shape)
-                dtype = call.attrs.dtype if call.attrs else "int32"
-                return self.adopt(placed(const(size, dtype), call))
+                dtype = type_of(call).dtype
+                return self.adopt(placed(Constant(np.array(size).astype(dtype)), call))
         if any(_array_in(arg) is None for arg in call.args):
             return None
         static = self.made_static(call) or call
@@ -135,6 +136,7 @@ class _ShapeFolder(_Folder):
             node = self.made_static(node) or node
         if isinstance(node, Call | Tuple | TupleGetItem) and node not in self.pinned:
             known = with_children(node, [self.value_of(part) for part in children(node)])
+            known.known_type = node.known_type
             self.note(node, super().simplify(known, original))
         return node
 

@@ -26,8 +26,6 @@ from relaylite.ir.expr import (
     GlobalVar,
     If,
     Match,
-    PatternConstructor,
-    PatternVar,
     RefCreate,
     RefWrite,
     Tuple,
@@ -179,8 +177,7 @@ class _Program:
         if key not in self._cases:
             case = self._cases[key] = self.new_case(callee.name_hint, wanted, ())
             family = self.types.family(wanted)
-            call = self.direct_call(callee, wanted, family.params)
-            family.clauses.append(Clause(PatternConstructor(case), call))
+            family.add_clause(case, [], self.direct_call(callee, wanted, family.params))
         return Call(self._cases[key], ())
 
     def local_value(self, code: _Lambda, wanted: Type, captures: Sequence[Expr]) -> Call:
@@ -225,7 +222,7 @@ class _Translator:
             [self.bind(param) for param in source.params],
             signature_of(source).ret_type,
         )
-        body = yield self.block(source.body, result, LetBuilder())
+        body = yield self.block(source.body, result)
         return placed(Function(params, body, self.lower(result)), source)
 
     def clause(self, code: _Lambda, wanted: Type) -> Task[None]:
@@ -241,11 +238,10 @@ class _Translator:
             else:
                 lets.let(self.bind(old), given)
         result = signature_of(code.source).ret_type
-        body = yield self.block(code.source.body, result, LetBuilder())
+        body = yield self.block(code.source.body, result)
         if self.lower(result) is not family.result:
             body = lets.let(Var("x", self.lower(result)), body)
-        pattern = PatternConstructor(code.cases[wanted], map(PatternVar, fields))
-        family.clauses.append(Clause(pattern, lets.finish(body)))
+        family.add_clause(code.cases[wanted], fields, lets.finish(body))
 
     def held(self, code: _Lambda) -> list[Var]:
         """The variables that hold here what `code` captures."""
@@ -260,8 +256,9 @@ class _Translator:
             value = self.program.local_value(code, self.ground(name.checked_type), captures)
             lets.let(self.bind(name), value)
 
-    def block(self, source: Expr, wanted: Type, lets: LetBuilder) -> Task[Expr]:
+    def block(self, source: Expr, wanted: Type) -> Task[Expr]:
         bindings, result = let_chain(source)
+        lets = LetBuilder()
         for var, step in bindings:
             if isinstance(step, Function):
                 used = [old for old in self.program.captures[step] if old is not var]
@@ -282,8 +279,8 @@ class _Translator:
         if isinstance(step, Call) and not isinstance(step.op, Op):
             return placed(self.call(step), step)
         if isinstance(step, If):
-            first = yield self.block(step.true_branch, wanted, LetBuilder())
-            second = yield self.block(step.false_branch, wanted, LetBuilder())
+            first = yield self.block(step.true_branch, wanted)
+            second = yield self.block(step.false_branch, wanted)
             return placed(If(self.value(step.cond), first, second), step)
         if isinstance(step, Match):
             return (yield from self.match(step, wanted))
@@ -302,7 +299,7 @@ class _Translator:
         clauses = []
         for clause in step.clauses:
             pattern = translate_pattern(clause.lhs, step.data.checked_type, self.bind, constructor)
-            clauses.append(Clause(pattern, (yield self.block(clause.rhs, wanted, LetBuilder()))))
+            clauses.append(Clause(pattern, (yield self.block(clause.rhs, wanted))))
         return placed(Match(self.value(step.data), clauses, step.complete), step)
 
     def call(self, call: Call) -> Expr:

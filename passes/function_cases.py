@@ -10,7 +10,18 @@ from functools import cache
 
 from relaylite.ir.dims import ANY
 from relaylite.ir.errors import RelayError
-from relaylite.ir.expr import Clause, Constructor, Function, GlobalVar, Match, Var
+from relaylite.ir.expr import (
+    Clause,
+    Constructor,
+    Expr,
+    Function,
+    GlobalVar,
+    Let,
+    Match,
+    PatternConstructor,
+    PatternVar,
+    Var,
+)
 from relaylite.ir.module import IRModule
 from relaylite.ir.type_traversal import field_types, rewrite_type
 from relaylite.ir.types import (
@@ -22,6 +33,7 @@ from relaylite.ir.types import (
     TypeData,
     definition_of,
 )
+from relaylite.passes.annotations import has_open_size
 from relaylite.passes.data_types import declares_function
 
 #: The most copies of one function or data type. Only recursion at ever new types needs more.
@@ -36,6 +48,12 @@ class Family:
     result: Type
     cases: list[Constructor] = field(default_factory=list)
     clauses: list[Clause] = field(default_factory=list)
+
+    def add_clause(self, case: Constructor, fields: list[Var], body: Expr) -> None:
+        if has_open_size(self.result):  # The cases may give different sizes.
+            result = Var("x", self.result)
+            body = Let(result, body, result)
+        self.clauses.append(Clause(PatternConstructor(case, map(PatternVar, fields)), body))
 
 
 class Representation:
@@ -86,7 +104,7 @@ class Representation:
         for family in self._families.values():
             self.mod[family.header] = TypeData(family.header, [], family.cases)
             callee = Var("f", family.header())
-            body = Match(callee, family.clauses)
+            body = Match(callee, family.clauses, complete=bool(family.clauses))
             self.mod.define(family.apply, Function([callee, *family.params], body, family.result))
         for var, function in self.functions.items():
             self.mod.define(var, function)

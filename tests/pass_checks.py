@@ -11,6 +11,7 @@ from relaylite.ir.expr import Call
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import binders, post_order
+from relaylite.passes import module_pass, to_cps, un_cps
 from relaylite.runtime import create_executor
 
 HEADER = '#[version = "0.0.5"]\n'
@@ -47,7 +48,8 @@ def apply(mod, *passes):
         assert mod.functions_items() == functions, f"{step} changed its input"
         checked = check_ir(result, step)
         for var, function in typed.functions_items():
-            assert checked[var].checked_type == function.checked_type, f"{step} retyped {var}"
+            if var in checked:
+                assert checked[var].checked_type == function.checked_type, f"{step} retyped {var}"
         mod, typed = result, checked
     return typed
 
@@ -91,3 +93,18 @@ def count_nodes(expr):
     nodes = post_order(expr)
     calls = [node.op.name for node in nodes if isinstance(node, Call) and isinstance(node.op, Op)]
     return Counter(calls) + Counter(type(node).__name__ for node in nodes)
+
+
+def on_main(transform):
+    """A pass that replaces `main` by `transform(main, mod)`, which may add to that module."""
+
+    def replace_main(mod, _):
+        mod = mod.clone()
+        mod["main"] = transform(mod["main"], mod)
+        return mod
+
+    return module_pass(replace_main, 0, transform.__name__)
+
+
+def cps_round_trip(function, mod):
+    return un_cps(to_cps(function, mod))

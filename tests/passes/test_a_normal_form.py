@@ -43,7 +43,8 @@ def test_shape(name):
 @pytest.mark.parametrize(
     "body",
     [
-        "let %f = fn (%k: int32) -> int32 { let %g = %f; if (%k < 1) { 0 } else { %g(%k - 1) + 2 } };"
+        "let %f = fn (%k: int32) -> int32 { let %g = %f; if (%k < 1) { 0 }"
+        " else { %g(%k - 1) + 2 } };"
         " %f(%n)",
         "let %r = ref(%n); %0 = ref_read(%r); (%0, ref_write(%r, 7), %0, ref_read(%r))",
         "if (%n < 2) { let %a = %n; %a } else { %n + 1 }",

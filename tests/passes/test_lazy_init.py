@@ -76,7 +76,8 @@ def test_it_adds_gradcell_and_leaves_other_code_alone():
         " { ones_like(%x) }; %m * %n",
         "let %r = ref(zeros_like(%x)); if (%c) { ref_write(%r, ref_read(%r) + %y) } else { () };"
         " ref_read(%r) + %x",
-        "let %p = (%x, ref(ones_like(%x))); let %f = fn () { ref_write(%p.1, ref_read(%p.1) * %y) };"
+        "let %p = (%x, ref(ones_like(%x)));"
+        " let %f = fn () { ref_write(%p.1, ref_read(%p.1) * %y) };"
         " if (%c) { %f(); %f() } else { () }; %p.0 * ref_read(%p.1)",
     ],
 )

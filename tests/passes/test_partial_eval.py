@@ -104,7 +104,8 @@ def test_unused_work_is_left_in_evaluation_order():
         "ref_write(%r, 8); if (%c) { @bump(%r, %x) } else { () }",
         "ref_write(%r, 8); @bump(%r, %x); ref_write(%r, ref_read(%r) + 1); @bump(%r, %x)",
         "let %k = ref(fn (%n: int32) { %n }); ref_write(%k, fn (%n: int32) -> int32"
-        " { if (%n < 1) { 0 } else { ref_read(%k)(%n - 1) + 2 } }); ref_write(%r, ref_read(%k)(%x))",
+        " { if (%n < 1) { 0 } else { ref_read(%k)(%n - 1) + 2 } });"
+        " ref_write(%r, ref_read(%k)(%x))",
         "%0 = ref_read(%r); ref_write(%r, %0 + 1); ref_write(%r, %0 + ref_read(%r))",
         "@foldl(fn (%u, %n) { ref_write(%r, ref_read(%r) * %n) }, (),"
         " if (%c) { Cons(2, Cons(%x, Nil)) } else { Nil })",
@@ -178,7 +179,10 @@ def test_diamonds_of_functions_stay_small():
 
 
 def pushes(count, between):
-    push = "let %old = ref_read(%tape); ref_write(%tape, fn () { ref_write(%r, sin(ref_read(%r))); %old() });"
+    push = (
+        "let %old = ref_read(%tape);"
+        " ref_write(%tape, fn () { ref_write(%r, sin(ref_read(%r))); %old() });"
+    )
     return program(
         "def @main(%x: T, %c: bool, %h: fn (ref(fn () -> ())) -> ()) {"
         f"let %r = ref(%x); let %tape = ref(fn () {{ () }}); {(push + between) * count}"
