@@ -21,7 +21,7 @@ LEFT_OUT = {
             placeholder compute create_schedule reduce_axis thread_axis extern decl_buffer hybrid
             intrin ir_builder ir_pass stmt expr make generic tag tensor module support dlight
             script DataType DataTypeCode""",
-        "tvm.ir": "PrimType PointerType Range memory_pools supply affine_type diagnostics",
+        "tvm.ir": "PrimType PointerType Range memory_pools supply affine_type",
         "tvm.contrib": """cc clang ndk tar xcode emcc cblas mkl dnnl nnpack random sparse tedd
             pickle_memoize debugger pipeline_executor pipeline_executor_build""",
         "tvm.runtime": """DataType DataTypeCode PackedFunc Module module executor profiler_vm
@@ -73,12 +73,13 @@ LEFT_OUT = {
         "tvm.relay": "dataflow_pattern",
         "tvm.relay.transform": "MergeComposite",
     },
+    "custom renderers of diagnostics": {"tvm.ir": "diagnostics", "tvm.parser": "SpanCheck"},
     "the vision model zoo": {
         "tvm.relay.testing": """dcgan densenet dqn inception_v3 layers mobilenet resnet resnet_3d
             squeezenet synthetic vgg yolo_detection""",
     },
     "the image, vision, sparse and random operators": {
-        _OPERATORS: """image vision random sparse_fill_empty_rows sparse_reshape sparse_to_dense""",
+        _OPERATORS: "image vision random sparse_fill_empty_rows sparse_reshape sparse_to_dense",
     },
     "the operators that Op.list_op_names() does not list": {
         _OPERATORS: """adv_index argwhere cumprod debug dft einsum fixed_point_multiply

@@ -1,8 +1,8 @@
 """Targets and devices. Any can be named, but only the CPU exists."""
 
 import json
-import threading
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -29,12 +29,7 @@ class TargetKind(NamedTuple):
     name: str
 
 
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.targets: list[Target] = []
-
-
-_entered = _Entered()
+_entered: ContextVar[tuple["Target", ...]] = ContextVar("entered_targets", default=())
 
 
 class Target:
@@ -58,19 +53,20 @@ class Target:
 
     @staticmethod
     def current(allow_none: bool = True) -> "Target | None":
-        if not (_entered.targets or allow_none):
+        targets = _entered.get()
+        if not (targets or allow_none):
             raise RelayError("no target has been entered with `with`")
-        return _entered.targets[-1] if _entered.targets else None
+        return targets[-1] if targets else None
 
     def with_host(self, host: Any = None) -> "Target":
         return Target(self, host)
 
     def __enter__(self) -> Self:
-        _entered.targets.append(self)
+        _entered.set((*_entered.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _entered.targets.pop()
+        _entered.set(_entered.get()[:-1])
 
     def __repr__(self) -> str:
         return self._text
