@@ -36,7 +36,7 @@ from relaylite.ir.expr import (
 from relaylite.ir.traversal import Task, run
 from relaylite.ir.types import UNIT, FuncType, RefType, TensorType, TupleType, Type, TypeVar
 from relaylite.ops import zeros_like
-from relaylite.passes.autodiff.activity import DataType
+from relaylite.passes.autodiff.flow_graph import DataType
 from relaylite.passes.autodiff.forms import Form, Leaf, compose, fields_of_form, tuple_leaves
 from relaylite.passes.autodiff.rules import unshared
 from relaylite.passes.autodiff.sweep import Tensor

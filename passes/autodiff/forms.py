@@ -20,7 +20,7 @@ from relaylite.ir.types import (
 )
 
 if TYPE_CHECKING:
-    from relaylite.passes.autodiff.activity import Operation
+    from relaylite.passes.autodiff.flow_graph import Operation
 
 N = TypeVar("N")
 R = TypeVar("R")
@@ -35,6 +35,12 @@ class Form:
     def __init__(self, of: Type, parts: Sequence["Form"] = ()) -> None:
         self.type = of
         self.parts = parts
+
+
+class Vast(Form):
+    """A form whose parts are never repacked. See Note [Vast types] in flow_graph.py."""
+
+    __slots__ = ()
 
 
 class Leaf(Form):
@@ -77,6 +83,22 @@ def fold(root: N, expand: Callable[[N], Sequence[N]], combine: Callable[[N, list
             if not stack:
                 return combine(node, done)
             stack[-1][2].append(combine(node, done))
+
+
+def fold_shared(
+    root: N,
+    expand: Callable[[N], Sequence[N]],
+    combine: Callable[[N, list[R]], R],
+    known: dict[N, R],
+) -> R:
+    """`fold` over a graph: each node is combined once, and its result is kept in `known`."""
+
+    def recall(node: N, results: list[R]) -> R:
+        if node not in known:
+            known[node] = combine(node, results)
+        return known[node]
+
+    return fold(root, lambda node: () if node in known else expand(node), recall)
 
 
 def tuple_leaves(root: N, fields_of: Callable[[N], Sequence[N] | None]) -> list[N]:

@@ -19,9 +19,10 @@ from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.traversal import rewrite
 from relaylite.ir.types import FuncType, RefType, TensorType, TupleType, Type, scalar_type
 from relaylite.ops import add, logical_or, zeros, zeros_like
-from relaylite.passes.autodiff.activity import Activity, Operation
+from relaylite.passes.autodiff.activity import Activity
 from relaylite.passes.autodiff.boundary import Boundary, Side, Walk
 from relaylite.passes.autodiff.first_order import Tracer, tensors_in
+from relaylite.passes.autodiff.flow_graph import Operation
 from relaylite.passes.autodiff.forms import Leaf
 from relaylite.passes.autodiff.program import Program, type_of
 from relaylite.passes.autodiff.rules import Rule, Template, flatten, typed_var, unflatten, unshared

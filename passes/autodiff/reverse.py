@@ -35,8 +35,9 @@ from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.traversal import let_chain
 from relaylite.ir.types import UNIT, FuncType, RefType, TupleType, Type, scalar_type
 from relaylite.ops import ones_like, zeros_like
-from relaylite.passes.autodiff.activity import Activity, Body, Operation
+from relaylite.passes.autodiff.activity import Activity
 from relaylite.passes.autodiff.boundary import Boundary, Side, Walk
+from relaylite.passes.autodiff.flow_graph import Body, Operation
 from relaylite.passes.autodiff.forms import Form, Leaf, fields_of_form, tuple_leaves
 from relaylite.passes.autodiff.program import Program
 from relaylite.passes.autodiff.rules import unshared

@@ -35,8 +35,9 @@ from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task, run
 from relaylite.ir.type_traversal import substitute_type
 from relaylite.ir.types import FuncType, TensorType, TupleType, Type, TypeVar
-from relaylite.passes.autodiff.activity import Activity, Body, Operation
-from relaylite.passes.autodiff.forms import Form, Leaf, fields_of_form, fold, tuple_leaves
+from relaylite.passes.autodiff.activity import Activity
+from relaylite.passes.autodiff.flow_graph import Body, Operation
+from relaylite.passes.autodiff.forms import Form, Leaf, Vast, fields_of_form, fold, tuple_leaves
 from relaylite.passes.autodiff.rules import unshared
 from relaylite.passes.autodiff.sweep import Step, Tensor
 from relaylite.passes.autodiff.twins import Twins
@@ -312,7 +313,9 @@ class Translation(ABC):
         if isinstance(step, Call):
             return self._operator(var, step) if isinstance(step.op, Op) else self._call(var, step)
         if isinstance(step, Tuple):
-            return Fields([self.value_of(field) for field in step.fields])
+            whole = Fields([self.value_of(field) for field in step.fields])
+            form = self.body.forms[var]
+            return Held(self.pack(whole, form), form) if isinstance(form, Vast) else whole
         if isinstance(step, TupleGetItem):
             return self.field(self.value_of(step.tuple_value), step.index)
         if isinstance(step, RefCreate):

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from relaylite.ir.expr import Constructor, Function, GlobalVar
 from relaylite.ir.module import IRModule
 from relaylite.ir.types import GlobalTypeVar, Type, TypeCall, TypeData, TypeVar
-from relaylite.passes.autodiff.activity import Activity, DataType
-from relaylite.passes.autodiff.forms import Form, Leaf, fold, over_parts
+from relaylite.passes.autodiff.activity import Activity
+from relaylite.passes.autodiff.flow_graph import DataType
+from relaylite.passes.autodiff.forms import Form, Leaf, fold_shared, over_parts
 
 
 class Twins:
@@ -59,22 +60,17 @@ class Twins:
     def type_of(self, form: Form) -> Type:
         """The type that values of this form have in the output."""
         known = self._types
-        return known.get(form) or fold(
-            form, lambda part: () if part in known else part.parts, self._type_over
-        )
+        return known.get(form) or fold_shared(form, lambda part: part.parts, self._type_over, known)
 
     def _type_over(self, form: Form, parts: list[Type]) -> Type:
-        if form not in self._types:
-            data_type = self._activity.data_type(form.type)
-            if isinstance(form, Leaf) and form.active:
-                self._types[form] = self._box_type(form)
-            elif data_type is not None and data_type.changed:
-                self._types[form] = TypeCall(self._headers[data_type], parts)
-            elif all(new is old.type for new, old in zip(parts, form.parts, strict=True)):
-                self._types[form] = form.type
-            else:
-                self._types[form] = over_parts(form.type, parts)
-        return self._types[form]
+        if isinstance(form, Leaf) and form.active:
+            return self._box_type(form)
+        data_type = self._activity.data_type(form.type)
+        if data_type is not None and data_type.changed:
+            return TypeCall(self._headers[data_type], parts)
+        if all(new is old.type for new, old in zip(parts, form.parts, strict=True)):
+            return form.type
+        return over_parts(form.type, parts)
 
     def variable(self, like: TypeVar) -> Form:
         """The form of a new type variable, for which the output has another."""

@@ -190,7 +190,20 @@ def diamonds(x):
     return body, 2.0**60
 
 
-@pytest.mark.parametrize("build", [let_chain, nested_ifs, curried, nested_tuples, diamonds])
+def diamond_of_types(x):
+    body = Tuple([x + x, const(1.0, "float64"), ops.sqrt(x - x)])
+    for _ in range(60):
+        body = Tuple([body, body])
+    whole = Var("whole")
+    body = Function([whole], If(const(True), whole, whole))(body)
+    for level in range(60):
+        body = TupleGetItem(body, level % 2)
+    return TupleGetItem(body, 0) * TupleGetItem(body, 1), 2
+
+
+@pytest.mark.parametrize(
+    "build", [let_chain, nested_ifs, curried, nested_tuples, diamonds, diamond_of_types]
+)
 def test_depth_and_sharing(build):
     x = var("x", "float64")
     body, slope = build(x)
