@@ -58,9 +58,15 @@ def parse_expr(
     return _Text(source, source_name, init_module, init_meta_table).expression()
 
 
+@collector_paused()
 def annotate_spans(mod: IRModule) -> IRModule:
-    """A copy of `mod` whose nodes have spans that point into `mod.astext()`."""
-    return parse(astext(mod), "GeneratedSource")
+    """A copy of `mod` whose nodes have spans that point into `mod.astext()`.
+
+    It keeps the data types of `mod`, so their constructors and values serve for both.
+    """
+    text = _Text(astext(mod), "GeneratedSource", IRModule(None, mod.type_definitions), None)
+    text.skip_types(len(mod.type_definitions))
+    return infer_module(text.module())
 
 
 class _Text:
@@ -119,6 +125,11 @@ class _Text:
             for item in self.stored.get(key, ()):
                 self.types.adopt(item)
 
+    def skip_types(self, count: int) -> None:
+        """Pass over the type definitions with which the printer opens a module."""
+        for _ in range(count):
+            self.tokens.at = self.tokens.texts.index("}", self.tokens.at) + 1
+
     def has_definitions(self) -> bool:
         return self.tokens.peek() in _DEFINITION_STARTS
 
@@ -170,7 +181,7 @@ class _Text:
         """Define every type. The result maps each definition's first token to the one after it."""
         tokens, resume = self.tokens, self.tokens.at
         declared = []
-        for position, text in enumerate(tokens.texts):
+        for position, text in enumerate(tokens.texts[resume:], resume):
             if text == "type" and tokens.texts[position + 1] not in ("=", "]"):
                 tokens.at = position + 1
                 declared.append((position, self.types.declare(), tokens.at))

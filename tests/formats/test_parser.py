@@ -215,6 +215,13 @@ def test_annotate_spans_points_into_the_printed_text():
     assert line[span.column - 1 : span.end_column - 1] == "exp(%x)"
 
 
+def test_annotate_spans_keeps_the_data_types():
+    mod = parse('#[version = "0.0.5"] type T { A, B(T) } type U {} def @main(%t: T) { B(%t) }')
+    annotated = annotate_spans(mod)
+    assert annotated["main"].checked_type is mod["main"].checked_type
+    assert annotated["main"].body.op is mod.get_type("T")[2]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -1,28 +1,20 @@
-"""The passes to choose from, and a way to run them that holds each to its contract."""
+"""Random sequences of passes, and a way to run them that holds each to its contract."""
 
 import contextlib
 import io
 
-from relaylite import passes
+from every_pass import PASSES
+
 from relaylite.infer import infer_module
 
-_PLAIN = """PartialEvaluate DeadCodeElimination LazyGradientInit ToANormalForm ToGraphNormalForm
-    ToBasicBlockNormalForm FoldConstant DynamicToStatic EliminateCommonSubexpr
-    RemoveUnusedFunctions"""
-
-#: By name, each a function from a module to a module.
-STEPS = {
-    **{name: getattr(passes, name)() for name in _PLAIN.split()},
-    "DeadCodeElimination(inline_once)": passes.DeadCodeElimination(inline_once=True),
-}
 #: The passes that reason about effects come up most often.
-_FAVOURED = {"PartialEvaluate": 6, "LazyGradientInit": 2}
+_FAVOURED = {"PartialEvaluate": 8, "LazyGradientInit": 3}
 _FAVOURED |= {"DeadCodeElimination": 3, "DeadCodeElimination(inline_once)": 3}
 
 
 def random_pipeline(random, lengths):
-    weights = [_FAVOURED.get(name, 1) for name in STEPS]
-    return random.choices(list(STEPS), weights, k=random.choice(lengths))
+    weights = [_FAVOURED.get(name, 1) for name in PASSES]
+    return random.choices(list(PASSES), weights, k=random.choice(lengths))
 
 
 def transformed(mod, pipeline):
@@ -32,7 +24,7 @@ def transformed(mod, pipeline):
         before, output = mod.functions_items(), io.StringIO()
         try:
             with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-                result = STEPS[name](mod)
+                result = PASSES[name](mod)
             assert not output.getvalue(), "a pass printed something"
             assert mod.functions_items() == before, "a pass changed its input"
             mod = infer_module(result)

@@ -71,7 +71,7 @@ def small_count(site):
 
 _UNARY = [ops.tanh, ops.tanh, ops.sigmoid, ops.negative, ops.sin, ops.nn.relu, ops.abs, ops.copy]
 _UNARY += [ops.annotation.checkpoint, lambda x: ops.exp(ops.tanh(x))]
-_UNARY += [lambda x: ops.clip(x, -0.4, 0.6), lambda x: x * x]
+_UNARY += [lambda x: ops.clip(x, -0.4, 0.6), lambda x: x * x, ops.nn.dropout]
 _BINARY = [ops.add, ops.add, ops.add, ops.subtract, ops.multiply, ops.multiply, ops.maximum]
 
 
@@ -151,6 +151,18 @@ def update_and_use_again(site, t):
     combined = site.choice([ops.multiply, ops.subtract])(new.expr, kept)
     body = Let(kept, site.choice([view, old.expr]), Let(new.expr, total, combined))
     return Let(old.expr, site.expr(t, 0.4), body)
+
+
+@rule(0.5, is_float)
+def large_and_elementwise(site, t):
+    """Tensors large enough for the VM to fuse the work on them, some of them read twice."""
+    rows = 20_000 // math.prod(t.shape) + site.randint(2, 9)
+    ramp = ops.sin(ops.arange(const(rows, t.dtype), dtype=t.dtype))
+    ramp = ops.reshape(ramp, [rows, *[1] * len(t.shape)])
+    made = [operand * ramp for operand in site.exprs([t, t])]
+    for _ in range(site.randint(2, 5)):
+        made.append(site.choice(_BINARY)(site.choice(made), site.choice(_UNARY)(made[-1])))
+    return ops.sum(ops.take(made[-1], const([1, rows // 2, rows - 1]), axis=0), axis=0)
 
 
 # Products

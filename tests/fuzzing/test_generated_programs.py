@@ -42,8 +42,8 @@ def test_the_programs_use_the_whole_language():
 def test_every_pass_takes_part():
     makers = {name for name in passes.__all__ if name[0].isupper() and not name.endswith("Expr")}
     makers = {name for name in makers if not isinstance(getattr(passes, name), type)}
-    taking_part = {name.partition("(")[0] for name in pipelines.STEPS}
-    assert makers - taking_part <= {"InferType", "PrintIR"}
+    taking_part = {name.partition("(")[0] for name in pipelines.PASSES}
+    assert makers - taking_part == {"InferType", "PrintIR", "FirstOrderGradient"}
 
 
 def test_a_program_can_be_made_again_from_its_name():
@@ -56,7 +56,7 @@ def test_a_pass_that_loses_writes_is_caught(monkeypatch):
         main = rewrite(mod["main"], lambda _, new: Tuple([]) if isinstance(new, RefWrite) else new)
         return mod.with_functions({mod.get_global_var("main"): main})
 
-    monkeypatch.setattr(pipelines, "STEPS", {"drop_writes": drop_writes})
+    monkeypatch.setattr(pipelines, "PASSES", {"drop_writes": drop_writes})
     with pytest.raises(AssertionError, match=r"after \['drop_writes'"):
         check_programs(100, 0, ["passes"], shrink=False)
 
