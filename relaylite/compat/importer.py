@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from relaylite.compat import eras, left_out, names
+from relaylite.compat import eras, left_out, names, relax_names
 from relaylite.ir.errors import RelayError
 
 _ROOTS = ("tvm", "topi")
@@ -94,7 +94,8 @@ class _Importer(MetaPathFinder, Loader):
         return Face(spec.name) if key in names.MODULES else left_out.Placeholder(key)
 
     def exec_module(self, module: ModuleType) -> None:
-        """There is nothing to run."""
+        if relax_names.needs_relax(module.__name__):
+            importlib.import_module("relaylite.compat.relax")
 
 
 _importer = _Importer()

@@ -8,6 +8,7 @@ other unknown name is an AttributeError, as a typo should be.
 from types import ModuleType
 from typing import Any, NoReturn
 
+from relaylite.compat import relax_names
 from relaylite.ir.errors import UnsupportedError
 
 _OPERATORS = """tvm.relay tvm.relay.op tvm.relay.op.algorithm tvm.relay.op.reduce
@@ -96,6 +97,9 @@ LEFT_OUT = {
             space_to_depth sparse_add sparse_dense sparse_transpose upsampling upsampling3d""",
     },
 }
+for _what, _table in relax_names.LEFT_OUT.items():
+    for _module, _listed in _table.items():
+        LEFT_OUT[_what][_module] = f"{LEFT_OUT[_what].get(_module, '')} {_listed}"
 
 _REASONS = {
     f"{module}.{name}": what

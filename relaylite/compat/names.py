@@ -9,6 +9,8 @@ A module has a list of sources, and the first that has a name wins. A source is 
 Sources are imported when a name is first asked for, so an entry costs nothing until it is used.
 """
 
+from relaylite.compat import relax_names
+
 _ADAPTERS = "relaylite.compat.adapters"
 _DEPLOYMENT = "relaylite.runtime.deployment"
 _INERT = "relaylite.compat.inert"
@@ -220,6 +222,8 @@ MODULES: dict[str, list[str]] = {
         f"{_INERT}: FloatImm IntImm UIntImm=IntImm PrimExpr StringImm=String",
     ],
 }
+for _module, _sources in relax_names.MODULES.items():
+    MODULES[_module] = [*_sources, *MODULES.get(_module, ())]
 
 _EAGER = {
     "tvm": ["relaylite.compat.eager: IRModule"],

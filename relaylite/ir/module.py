@@ -6,8 +6,8 @@ are inferred by passes, or on demand.
 
 import weakref
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, overload
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, cast, overload
 
 from relaylite.ir import hooks
 from relaylite.ir.attrs import Attrs, DictAttrs
@@ -34,6 +34,24 @@ class ListingDict(dict[Any, Any]):
         return list(super().items())
 
 
+class ForeignFunction:
+    """The base of Relax's functions. A module stores them unchecked, and asks them for the few
+    things that differ between the two languages."""
+
+    attrs: DictAttrs
+
+    def global_var(self, name: str, current: GlobalVar | None) -> GlobalVar:
+        """The global that stands for this function: `current`, if that still fits."""
+        raise NotImplementedError
+
+    def module_script(self, module: "IRModule", show_meta: bool) -> str:
+        raise NotImplementedError
+
+    def reduce_module(self, module: "IRModule") -> tuple[Any, ...]:
+        """How to pickle a module of such functions."""
+        raise NotImplementedError
+
+
 class IRModule(Node):
     """A program. Unlike a node it is mutable: `mod["main"] = function`."""
 
@@ -58,12 +76,15 @@ class IRModule(Node):
     @classmethod
     def from_expr(
         cls,
-        expr: Expr,
+        expr: Expr | ForeignFunction,
         functions: Mapping[Any, Expr] | None = None,
         type_defs: Mapping[Any, TypeData] | None = None,
     ) -> Self:
         """A module whose `main` is `expr`; a non-function's free variables become parameters."""
         module = cls(functions, type_defs)
+        if isinstance(expr, ForeignFunction):
+            module.define(expr.attrs.get("global_symbol", "main"), expr)
+            return module
         expr = as_expr(expr)
         main = expr if isinstance(expr, Function) else Function(free_vars(expr), expr)
         module[main.attrs.get("global_symbol", "main")] = main
@@ -87,12 +108,14 @@ class IRModule(Node):
     def get_global_vars(self) -> list[GlobalVar]:
         return list(self._globals.values())
 
-    def define(self, name: str | GlobalVar, function: Function) -> GlobalVar:
+    def define(self, name: str | GlobalVar, function: Function | ForeignFunction) -> GlobalVar:
         """Store a closed function without any check, as passes do, and return its global."""
         var = self._globals.get(name) or GlobalVar(name) if isinstance(name, str) else name
+        if isinstance(function, ForeignFunction):
+            var = function.global_var(var.name_hint, var)
         var.home = weakref.ref(self)
         self._globals[var.name_hint] = var
-        self._functions[var.name_hint] = function
+        self._functions[var.name_hint] = cast(Function, function)
         return var
 
     def unused_name(self, stem: str) -> str:
@@ -110,6 +133,8 @@ class IRModule(Node):
         self[var] = val
 
     def _as_function(self, name: str | GlobalVar, value: Expr) -> Function:
+        if isinstance(value, ForeignFunction):
+            return cast(Function, value)
         if isinstance(value, GlobalVar):
             target = self[value]
             params = [param.fresh() for param in target.params]
@@ -175,7 +200,7 @@ class IRModule(Node):
             )
         else:
             function = self._as_function(key, value)
-            self.define(key, function).known_type = function.known_type
+            self.define(key, function).known_type = getattr(function, "known_type", None)
 
     def __contains__(self, key: str | GlobalVar | GlobalTypeVar) -> bool:
         return _name(key) in (self._types if isinstance(key, GlobalTypeVar) else self._functions)
@@ -201,8 +226,35 @@ class IRModule(Node):
     def update_global_info(self, name: str, global_info: Sequence[Any]) -> None:
         self.global_infos[name] = global_info
 
+    # Text. A module of Relax prints, and pickles, as a script.
+
+    def _foreign(self) -> ForeignFunction | None:
+        return next((f for f in self._functions.values() if isinstance(f, ForeignFunction)), None)
+
+    def script(self, *, show_meta: bool = False, **_: Any) -> str:
+        foreign = self._foreign()
+        return foreign.module_script(self, show_meta) if foreign else super().astext(show_meta)
+
+    def show(self, *_: Any, **options: Any) -> None:
+        """Print `script()`."""
+        print(self.script(**options))
+
+    def astext(
+        self, show_meta_data: bool = True, annotate: Callable[[Any], object] | None = None
+    ) -> str:
+        if self._foreign():
+            return self.script(show_meta=show_meta_data)
+        return super().astext(show_meta_data, annotate)
+
+    def __str__(self) -> str:
+        return self.script() if self._foreign() else super().__str__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        foreign = self._foreign()
+        return foreign.reduce_module(self) if foreign else super().__reduce__()
+
     def _repr_svg_(self) -> str | None:
-        return hooks.to_svg(self)
+        return None if self._foreign() else hooks.to_svg(self)
 
     # Copies
 

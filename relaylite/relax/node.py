@@ -1,0 +1,34 @@
+"""What every node of Relax can do: print itself as a script, and compare by identity."""
+
+import importlib
+from typing import Any
+
+from relaylite.ir import node
+
+
+def late(module: str) -> Any:
+    """A module of this package that is built on the nodes, and so cannot be imported by them."""
+    return importlib.import_module(f"relaylite.relax.{module}")
+
+
+class Node(node.Node):
+    """The base of Relax's types, expressions, bindings and blocks."""
+
+    span = None
+
+    def script(self, *, show_meta: bool = False, **_: Any) -> str:
+        """The node as script text. With `show_meta`, it includes the values of large constants."""
+        return str(late("script.printer").to_script(self, show_meta))
+
+    def show(self, *_: Any, **options: Any) -> None:
+        """Print `script()`."""
+        print(self.script(**options))
+
+    def astext(self, show_meta_data: bool = True, annotate: object = None) -> str:
+        return self.script(show_meta=show_meta_data)
+
+    def __str__(self) -> str:
+        return self.script()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return late("script").from_source, (self.script(show_meta=True),)

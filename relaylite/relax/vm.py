@@ -1,0 +1,144 @@
+"""Running Relax: `build` lowers a module, and `VirtualMachine` calls its functions on the VM."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from relaylite.ir import types as core_types
+from relaylite.ir.errors import ArgumentError, RelayError
+from relaylite.ir.module import IRModule
+from relaylite.ir.tensor import NDArray, require_cpu
+from relaylite.ir.traversal import Task, collector_paused, run
+from relaylite.relax.core_types import to_core
+from relaylite.relax.expr import Function
+from relaylite.relax.lowering import Lowering, Signature
+from relaylite.relax.modules import relax_function, relax_functions
+from relaylite.relax.types import AnyType, ShapeType, TupleType, Type, each
+from relaylite.runtime import ADT, create_executor
+
+
+def build(
+    mod: IRModule | Function,
+    target: object = None,
+    params: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> "Executable":
+    """Lower a module for the VM. `params` gives values, by name, to parameters of `main`.
+
+    Options that choose a pipeline or a mode of execution are accepted and change nothing.
+    """
+    require_cpu(target)
+    return Executable(IRModule.from_expr(mod) if isinstance(mod, Function) else mod, params)
+
+
+class Executable:
+    """A lowered module. Each function is compiled to bytecode when it is first called."""
+
+    @collector_paused()
+    def __init__(self, mod: IRModule, params: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(mod, IRModule):
+            raise ArgumentError(f"build: expected an IRModule, got {type(mod).__name__}")
+        if mod.functions and not relax_functions(mod):
+            raise ArgumentError("build: the module has no function of Relax")
+        self.mod = mod.clone()
+        self._params = dict(params or {})
+        self._lowering = Lowering(self.mod)
+        self._lowering.lower_complete_functions()
+        self._compiled: dict[tuple[str, Signature | None], Callable[..., Any]] = {}
+
+    def call(self, name: str, *args: Any) -> Any:
+        """Run a function. Tensors come back as NDArrays; tuples and shapes as Python tuples."""
+        function = relax_function(self.mod, name)
+        fixed = self._params if name == "main" else {}
+        free = [param for param in function.params if param.name not in fixed]
+        if len(args) != len(free):
+            names = ", ".join(param.name for param in free)
+            raise ArgumentError(
+                f"{name}: expected {len(free)} arguments ({names}), got {len(args)}"
+            )
+        given = dict(zip(free, args, strict=True))
+        values = [
+            run(_argument(given[param] if param in given else fixed[param.name], param.ty))
+            for param in function.params
+        ]
+        is_complete = (name, None) in self._compiled or all(to_core(p.ty) for p in function.params)
+        actual = None if is_complete else tuple(run(_type_of(value)) for value in values)
+        if (name, actual) not in self._compiled:
+            entry = self._lowering.entry(name, actual)
+            self._compiled[name, actual] = create_executor("vm", self._lowering.result).evaluate(
+                entry
+            )
+        return run(_result(self._compiled[name, actual](*values), function.ret_ty))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Executable, (self.mod, self._params)
+
+
+def _parts(values: Sequence[Any] | ADT, ty: Type) -> Sequence[Type]:
+    """The type of each field. A wrong number of fields is left for the VM to refuse."""
+    is_known = isinstance(ty, TupleType) and len(ty.fields) == len(values)
+    return ty.parts if is_known else [AnyType()] * len(values)
+
+
+def _argument(value: Any, ty: Type) -> Task[Any]:
+    if isinstance(ty, ShapeType):
+        return np.array(value, np.int64)
+    if isinstance(value, list | tuple) and isinstance(ty, TupleType | AnyType):
+        return tuple((yield from each(_argument, value, _parts(value, ty))))
+    return value
+
+
+def _type_of(value: Any) -> Task[core_types.Type]:
+    if isinstance(value, tuple):
+        return core_types.TupleType((yield from each(_type_of, value)))
+    tensor = value if isinstance(value, NDArray) else NDArray(value)
+    return core_types.TensorType(tensor.shape, tensor.dtype)
+
+
+def _result(value: Any, ty: Type) -> Task[Any]:
+    if isinstance(value, ADT):
+        return tuple((yield from each(_result, value, _parts(value, ty))))
+    return tuple(np.asarray(value).tolist()) if isinstance(ty, ShapeType) else value
+
+
+class VirtualMachine:
+    """`VirtualMachine(executable, device)[name](*arguments)` runs a function."""
+
+    def __init__(
+        self,
+        rt_mod: Executable,
+        device: object = None,
+        memory_cfg: object = None,
+        profile: bool = False,
+    ) -> None:
+        if not isinstance(rt_mod, Executable):
+            raise ArgumentError(
+                f"VirtualMachine: expected what relax.build returns, got {type(rt_mod).__name__}"
+            )
+        require_cpu(device)
+        self._executable = rt_mod
+        self._inputs: dict[str, tuple[Any, ...]] = {}
+        self._outputs: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        """The function of that name or, failing that, of that `global_symbol`."""
+        mod = self._executable.mod
+        symbols = {f.attrs.get("global_symbol"): key for key, f in relax_functions(mod).items()}
+        found = name if name in mod else symbols.get(name, name)
+        relax_function(mod, found)
+        return partial(self._executable.call, found)
+
+    def set_input(self, func_name: str, *args: Any) -> None:
+        """Store a function's arguments for `invoke_stateful`."""
+        self._inputs[func_name] = args
+
+    def invoke_stateful(self, func_name: str) -> None:
+        """Run a function on its stored arguments, and keep the result for `get_outputs`."""
+        self._outputs[func_name] = self[func_name](*self._inputs.get(func_name, ()))
+
+    def get_outputs(self, func_name: str) -> Any:
+        if func_name not in self._outputs:
+            raise RelayError(f"{func_name} has no outputs yet: call invoke_stateful first")
+        return self._outputs[func_name]
