@@ -1,8 +1,11 @@
 # Each target works alone on a fresh checkout: it creates .venv and installs what it needs.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet --editable
+PROGRAMS ?= 20000
+FILES ?= 100000
 
-.PHONY: demo test lint
+.PHONY: demo test lint fuzz bench
 
 demo: .venv/runtime.stamp
 	$(BIN)/relaylite train treelstm
@@ -16,13 +19,23 @@ lint: .venv/development.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+fuzz: .venv/development.stamp
+	PYTHONPATH=tests $(BIN)/python -m fuzzer --programs $(PROGRAMS) --files $(FILES)
+
+bench: .venv/bench.stamp
+	$(BIN)/python -m benchmarks
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/runtime.stamp: setup.cfg pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --quiet --editable .
+	$(INSTALL) .
 	touch $@
 
 .venv/development.stamp: setup.cfg pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --quiet --editable ".[test,lint,plot]"
+	$(INSTALL) ".[test,lint,draw,plot]"
+	touch $@ .venv/runtime.stamp
+
+.venv/bench.stamp: setup.cfg pyproject.toml | $(BIN)/pip
+	$(INSTALL) ".[bench]"
 	touch $@ .venv/runtime.stamp

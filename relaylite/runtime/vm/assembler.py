@@ -85,7 +85,7 @@ class Bytecode:
         if field == "dst":
             return f"r{word // at.WORD}" if word >= 0 else "_"
         if field == "site":
-            return self.sites[word].op.name
+            return self.sites[word].name
         if field == "target" or (field == "tag" and -word in self):
             return f"->{(abs(word) - self.block.address) // at.WORD}"
         if field in ("tag", "index", "top"):

@@ -116,8 +116,7 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, code: bytes) -> None:
-    with contextlib.suppress(
-        OSError, RuntimeError
-    ):  # the code still runs; the next process compiles
+    # On failure the code still runs, and the next process compiles it again.
+    with contextlib.suppress(OSError, RuntimeError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, _checksum(path, code) + code)

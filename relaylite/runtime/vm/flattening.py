@@ -2,9 +2,10 @@
 
 Native code trusts what it is given, so every dtype, shape and constructor is checked here.
 Arrays are pointed to, not copied. An ADT value is immutable, so it keeps its layout and costs
-nothing the next time, unless its type can hold a reference or a function.
+nothing the next time, unless its type can hold a reference or a function. So does an NDArray.
 """
 
+import struct
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from relaylite.infer.solver import Mismatch, Solver
 from relaylite.ir.errors import ArgumentError
 from relaylite.ir.expr import Constructor
 from relaylite.ir.tensor import Array, NDArray
+from relaylite.ir.traversal import collector_paused
 from relaylite.ir.type_traversal import field_types, type_post_order
 from relaylite.ir.types import (
     FuncType,
@@ -30,7 +32,16 @@ from relaylite.runtime.arguments import as_tensor, constructor_of, describe_valu
 from relaylite.runtime.boundary import check_closure
 from relaylite.runtime.values import ADT, Closure, RefValue
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.memory import Block, address_of, as_immediate, intern_shape, tensor_words
+from relaylite.runtime.vm.memory import (
+    Block,
+    address_of,
+    as_immediate,
+    immortal_tensor,
+    intern_shape,
+    tensor_words,
+)
+
+_INT32, _FLOAT32 = TensorType((), "int32"), TensorType((), "float32")
 
 cached_field_types = lru_cache(maxsize=4096)(field_types)
 
@@ -62,6 +73,17 @@ def _is_plain_data(adt: Type) -> bool:
     return True
 
 
+def _python_scalar(value: Any, declared: Type | None) -> int:
+    """The immediate for a Python number that is plainly in range, else 0."""
+    if type(value) is int and declared is _INT32 and -(1 << 31) <= value < 1 << 31:
+        return value << 32 | at.INT32_MARK
+    if type(value) is float and declared is _FLOAT32 and abs(value) < 1e38:
+        return (
+            int.from_bytes(struct.pack("<f", value), "little", signed=True) << 32 | at.FLOAT32_MARK
+        )
+    return 0
+
+
 class Flattener:
     """Builds one block, whose first words are the given number of root values.
 
@@ -81,11 +103,16 @@ class Flattener:
 
     def add(self, slot: int, value: Any, declared: Type | None, where: str) -> None:
         """Make word `slot` hold `value`."""
+        if type(value) is NDArray and isinstance(declared, TensorType) and declared.shape:
+            self._kept_tensor(slot, value, declared, where)
+            return
         waiting = self._waiting
         waiting.append((value, declared, slot))
         while waiting:
             value, declared, slot = waiting.pop()
-            if isinstance(declared, TensorType):
+            if word := _python_scalar(value, declared):
+                self.words[slot] = word
+            elif isinstance(declared, TensorType):
                 self._tensor(slot, as_tensor(value, declared, where), declared.dtype)
             elif isinstance(declared, TypeCall | GlobalTypeVar):
                 self._constructed_value(slot, value, declared, where)
@@ -112,6 +139,13 @@ class Flattener:
             self.words += tensor_words(intern_shape(array.shape, dtype).address, address_of(array))
             self._owners.append(array)
 
+    def _kept_tensor(self, slot: int, value: NDArray, declared: TensorType, where: str) -> None:
+        kept = value._flattened
+        if kept is None or kept[0] is not declared:
+            kept = value._flattened = declared, immortal_tensor(as_tensor(value, declared, where))
+        self._owners.append(kept[1])
+        self.words[slot] = kept[1].address
+
     def _record(self, slot: int, key: tuple[int, int], tag: int, fields: Any, types: Any) -> bool:
         """Point `slot` at the record for `key`. Returns whether it is new."""
         start = len(self.words)
@@ -130,8 +164,9 @@ class Flattener:
             kept = None
             if _is_plain_data(declared):
                 alone = Flattener(1, plain_data=True)  # so that it keeps no other argument alive
-                alone.add(0, value, declared, where)
-                block = alone.finish()
+                with collector_paused():
+                    alone.add(0, value, declared, where)
+                    block = alone.finish()
                 kept = declared, block, int(block.words[0])
         if kept is not None and kept[0] is declared:
             self._owners.append(kept[1])

@@ -67,23 +67,27 @@ SITE_SLOTS, SITE_PROBES = 16, 4
     SWAPPED,  # whether the operands arrive right first
     GEMM,  # the BLAS routine
     ONE,  # the bits of 1.0
-    KERNEL_ROWS,  # the most rows for which KERNEL beats BLAS
+    PANEL_KERNEL,
+    KERNEL_ROWS,  # the most rows for which KERNEL beats PANEL_KERNEL
     OPERAND_SHAPES,
-) = range(33)
+) = range(34)
 LOOP_WORDS = 4
+# A CHAIN's LOOPS are its steps: a kernel, then three times a source and its bytes per element.
+STEP_WORDS = 7
 
 # Kinds of plan
 PYTHON = 0  # leave the loop and call the NumPy reference
 CONSTANT = 1
 VIEW = 2
 MAP = 3  # KERNEL(out, a, b, c, INNER, stride), elementwise
-REDUCE = 4  # KERNEL(out, a, OUTER, MIDDLE, INNER)
-CONCATENATE = 5
-GATHER = 6
-SCATTER = 7  # from here on, a kind has an ADDEND
-OUTER_PRODUCT = 8  # transpose(a) @ b, as in a weight's gradient: a chain of them is one product
-ROW_PRODUCT = 9  # a few rows times a weight: those that share the weight are one product
-PRODUCT = 10
+CHAIN = 4  # several MAP kernels, block by block
+REDUCE = 5  # KERNEL(out, a, OUTER, MIDDLE, INNER)
+CONCATENATE = 6
+GATHER = 7
+SCATTER = 8  # from here on, a kind has an ADDEND
+OUTER_PRODUCT = 9  # transpose(a) @ b, as in a weight's gradient: a chain of them is one product
+ROW_PRODUCT = 10  # a few rows times a weight: those that share the weight are one product
+PRODUCT = 11
 
 # What a known zero among the operands means
 NO_RULE, ZERO_IF_FIRST, ZERO_IF_ANY, SUM, DIFFERENCE = range(5)
@@ -93,18 +97,21 @@ CLIP, WRAP, CHECK = range(3)
 RUNNING, FINISHED, PAUSED, NEEDS_PYTHON, NO_MATCH, OUT_OF_MEMORY, OUT_OF_STACK = range(7)
 
 # What Python can ask of the native code
-START, RESUME, ISSUE, FLUSH, RELEASE, NEW_TENSOR, NEW_RECORD, DETACH, ADOPT, RESET, TRIM = range(11)
+START, RESUME, ISSUE, FLUSH, RELEASE, NEW_TENSOR, NEW_RECORD, DETACH, ADOPT, RESET = range(10)
 
 # Deferred work is run when it reaches any of these, which keeps long loops flat and responsive.
 MAX_PENDING = 1 << 17
+MAX_SOURCES = 3 * MAX_PENDING
 MAX_PENDING_BYTES = 48 << 20
 MAX_PENDING_WORK = 1 << 30
 
-#: Elementwise results of this many elements are worth fusing, and are computed in blocks.
-FUSED_ELEMENTS, BLOCK_ELEMENTS, MAX_FUSED = 1 << 14, 512, 12
+BLOCK_ELEMENTS, MAX_CHAIN = 512, 12
 #: A buffer above this size is a block of its own, which a result can take away uncopied.
 SMALL_BYTES = 32 << 10
 BATCH_ROWS = 512
+PANEL_OFFSET, PANEL_BYTES = 2 * BATCH_ROWS * WORD, 40 << 10  # within ROW_ADDRESSES
+#: A product of this many multiply-adds goes to BLAS, which can use several threads.
+BLAS_WORK = 1 << 27
 MAX_GROUP_BITS = 63
 
 OBJECT_CLASSES, BUFFER_CLASSES = 17, 512
@@ -116,12 +123,12 @@ OBJECT_CLASSES, BUFFER_CLASSES = 17, 512
     FRAME,
     VALUE,  # the result, when FINISHED
     FUEL,
-    BATCHING,
+    BATCHING,  # four settings, which Python stores together
     PROFILING,
-    STACK,
-    STACK_END,
     STACK_LIMIT,
     MEMORY_LIMIT,
+    STACK,
+    STACK_END,
     HEAP_BYTES,
     CACHED_BYTES,
     TENSOR_BYTES,
@@ -132,12 +139,16 @@ OBJECT_CLASSES, BUFFER_CLASSES = 17, 512
     BUFFER_CURSOR,
     BUFFER_END,
     PENDING_COUNT,
+    SOURCE_COUNT,
     PENDING_PRODUCTS,
     PENDING_BYTES,
     PENDING_WORK,
     SETTLED_BYTES,  # TENSOR_BYTES after the last flush
     BACKWARDS,  # the direction of the next pass over a weight
     PENDING,  # from here on: addresses of working arrays, whose sizes are in WORKSPACE
+    KINDS,  # the scheduler reads these three compact arrays instead of the pending tensors
+    SOURCES,  # the slots of their pending operands ...
+    SOURCES_END,  # ... and where each tensor's end
     KEYS,
     LEADERS,
     LINKS,
@@ -148,20 +159,23 @@ OBJECT_CLASSES, BUFFER_CLASSES = 17, 512
     BLOCK_SCRATCH,
     SCRATCH,
     SCALAR_SHAPES,  # the shape of an immediate, by its mark divided by 8
-) = range(37)
+) = range(41)
 FREE_OBJECTS = SCALAR_SHAPES + 4
 FREE_BUFFERS = FREE_OBJECTS + OBJECT_CLASSES
 MACHINE_WORDS = FREE_BUFFERS + BUFFER_CLASSES
 
 WORKSPACE = {
     PENDING: MAX_PENDING,
+    KINDS: MAX_PENDING,
+    SOURCES: MAX_SOURCES,
+    SOURCES_END: MAX_PENDING,
     KEYS: MAX_PENDING,
     LEADERS: MAX_PENDING,
     LINKS: MAX_PENDING,
     ORDER: MAX_PENDING,
     TABLE: 4 * MAX_PENDING,
     GROUPS: 4 * (MAX_GROUP_BITS + 1),
-    ROW_ADDRESSES: 2 * BATCH_ROWS,
-    BLOCK_SCRATCH: (MAX_FUSED + 1) * BLOCK_ELEMENTS,
+    ROW_ADDRESSES: (PANEL_OFFSET + PANEL_BYTES) // WORD,
+    BLOCK_SCRATCH: MAX_CHAIN * BLOCK_ELEMENTS,
     SCRATCH: 32,
 }

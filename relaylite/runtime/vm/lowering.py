@@ -43,13 +43,16 @@ from relaylite.ops.registry import attributes
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.dynamic_types import dynamic_types, may_pass_for
+from relaylite.runtime.vm.hoisting import shrinking_first
 from relaylite.runtime.vm.instructions import Arm, Instruction, Operand, Routine, Temporary
 from relaylite.runtime.vm.memory import Block, as_immediate, immortal_tensor, intern_shape
-from relaylite.runtime.vm.planning import PLANNERS, SHAPE_OPERAND, UNCHANGED_BY_TYPE
-from relaylite.runtime.vm.sites import Site
+from relaylite.runtime.vm.planning import IDENTITIES, PLANNERS, SHAPE_OPERAND, UNCHANGED_BY_TYPE
+from relaylite.runtime.vm.sites import OperatorSite
 
 #: A static type beyond this many elements is left to run time, where the memory limit applies.
 _MAX_STATIC_ELEMENTS = 1 << 28
+#: Adjacent projections of a tuple are one UNPACK, unless that would start by skipping this many.
+_MAX_UNPACKED = 8
 
 
 class Lowering:
@@ -57,7 +60,7 @@ class Lowering:
 
     def __init__(self, module: IRModule, function: Function, name: str) -> None:
         self.routines = [Routine(name)]
-        self.sites: dict[Any, Site] = {}
+        self.sites: dict[Any, OperatorSite] = {}
         self.constants: dict[Any, Block] = {}
         self._module = module
         self._statics: dict[Any, Routine] = {}
@@ -123,8 +126,16 @@ class Lowering:
         return result
 
     def _field(self, record: Operand, index: int, arm: Arm) -> Operand:
-        known = self._tuples.get(record)
-        return known[index] if known else _emit(arm, op.FIELD, [record], index)
+        if known := self._tuples.get(record):
+            return known[index]
+        last = arm.instructions[-1] if arm.instructions else None
+        if last is None or last.opcode != op.UNPACK or last.inputs[0] is not record:
+            if index >= _MAX_UNPACKED:
+                return _emit(arm, op.FIELD, [record], index)
+            last = Instruction(op.UNPACK, [], [record], removable=True)
+            arm.instructions.append(last)
+        last.outputs += [Temporary() for _ in range(len(last.outputs), index + 1)]
+        return last.outputs[index]
 
     # Blocks and control flow
 
@@ -136,7 +147,8 @@ class Lowering:
 
     def _block(self, block: Expr, arm: Arm, target: Temporary | None) -> Task[None]:
         """Emit a block that leaves its value in `target`, or returns it if that is None."""
-        bindings, result = _without_final_aliases(*let_chain(block))
+        bindings, result = let_chain(block)
+        bindings, result = _without_final_aliases(shrinking_first(bindings), result)
         for var, step in bindings:
             ends_function = target is None and var is result and var is bindings[-1][0]
             if isinstance(step, If | Match):
@@ -229,7 +241,9 @@ class Lowering:
         types = [_type_of(atom) for atom in call.args]
         if name in ("zeros", "zeros_like") and (zero := _static_zero(result)):
             return zero
-        if name in UNCHANGED_BY_TYPE and result is types[0] and _static_zero(result):
+        if name in IDENTITIES or (
+            name in UNCHANGED_BY_TYPE and result is types[0] and _static_zero(result)
+        ):
             return self._atom(call.args[0])
         opcode = op.APPLY
         if types and all(isinstance(t, TensorType) and not t.shape for t in types):
@@ -243,6 +257,8 @@ class Lowering:
                 inputs.append(_static_zero(declared) or operand)
             else:
                 inputs.append(operand)
+        if name == "add" and types[0] is types[1] and (zero := _static_zero(result)) in inputs:
+            return inputs[inputs[0] == zero]
         attrs = call.attrs
         if name in ("nn.dense", "nn.matmul") and any(x in self._transposes for x in inputs):
             operator, attrs = Op.get("nn.matmul"), self._fold_transposes(call, inputs, types)
@@ -275,10 +291,10 @@ class Lowering:
 
     def _site(
         self, operator: Op, attrs: Attrs | None, types: Sequence[Type | None], field: int | None
-    ) -> Site:
+    ) -> OperatorSite:
         key = operator, attrs, tuple(types), field
         if key not in self.sites:
-            self.sites[key] = Site(*key)
+            self.sites[key] = OperatorSite(*key)
         return self.sites[key]
 
 

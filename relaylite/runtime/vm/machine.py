@@ -9,22 +9,20 @@ import ctypes
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from relaylite.ir.errors import ExecutionError, OperandError
 from relaylite.ir.tensor import Array
-from relaylite.ops.registry import BUILT_IN
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import memory
 from relaylite.runtime.vm.assembler import Bytecode
 from relaylite.runtime.vm.code_cache import function_address
 from relaylite.runtime.vm.limits import limits
-from relaylite.runtime.vm.memory import Block, Foreign, load, load_all, store
+from relaylite.runtime.vm.memory import Block, load, load_all, store
 from relaylite.runtime.vm.sites import Site
 
 _logger = logging.getLogger("relaylite")
@@ -47,14 +45,19 @@ def _native_entry() -> Callable[[int, int, int, int, int], int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)(address)
 
 
-class _TakenBlock(Foreign):
+class _TakenBlock:
     """A result's memory, taken out of the heap instead of being copied."""
 
     _free = ctypes.CDLL(None).free
     _free.argtypes, _free.restype = [ctypes.c_void_p], None
 
     def __init__(self, data: int, shape: memory.Shape, raw: int) -> None:
-        super().__init__(data, shape, read_only=False)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": shape.dims,
+            "typestr": shape.zeros.dtype.str,
+            "data": (data, False),
+        }
         self._data, self._raw = data, raw
         # Held here because a module's globals may be gone when the interpreter exits.
         self._reuse = _returned if shape.size <= _MAX_RETURNED_BYTES else None
@@ -87,22 +90,20 @@ class Machine:
         return self._serve(self._address, request, a, b, c)
 
     @staticmethod
-    @contextmanager
-    def borrowed(*, batching: bool, profiling: bool) -> Iterator["Machine"]:
-        """An idle machine. Whatever the call leaves on its heap is freed afterwards."""
+    def idle() -> "Machine":
+        """A machine for one call, to be used in a `with` block."""
         try:
-            machine = _idle.pop()
+            return _idle.pop()
         except IndexError:
-            machine = Machine()
-        machine[at.BATCHING], machine[at.PROFILING] = batching, profiling
-        machine[at.MEMORY_LIMIT], machine[at.STACK_LIMIT] = limits.heap_bytes, limits.stack_bytes
-        machine[at.PEAK_TENSOR_BYTES] = 0
-        try:
-            machine._adopt_returned_blocks()
-            yield machine
-        finally:
-            machine._ask(at.RESET)
-            _idle.append(machine)
+            return Machine()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Free whatever the call left on the heap."""
+        self._ask(at.RESET)
+        _idle.append(self)
 
     def _adopt_returned_blocks(self) -> None:
         while _returned:
@@ -111,28 +112,39 @@ class Machine:
             except IndexError:  # another thread took the last one
                 return
 
-    def run(self, codes: Sequence[Bytecode], arguments: int, count: int) -> int:
+    def run(
+        self,
+        codes: Sequence[Bytecode],
+        arguments: int,
+        count: int,
+        *,
+        batching: bool,
+        profiling: bool,
+    ) -> int:
         """Call a closure and return its value. `arguments` is the address of `count` values, the
         closure last. `codes` has all the bytecode that the call can reach."""
+        settings = batching, profiling, limits.stack_bytes, limits.heap_bytes
+        memory.store_all(self._address, at.BATCHING, settings)
         self[at.PC] = codes[0].halt
+        self._adopt_returned_blocks()
         status = self._ask(at.START, arguments, count)
         while status != at.FINISHED:
             if status != at.PAUSED:
                 code = next(code for code in codes if self[at.PC] in code)
                 if fault := self._attend(code, status):
-                    place = code.name_at(self[at.PC])
-                    raise ExecutionError(f"in @{place}: {fault}" if place else fault)
+                    cause = getattr(fault, "__cause__", None)
+                    raise ExecutionError(f"in @{code.name_at(self[at.PC])}: {fault}") from cause
             status = self._ask(at.RESUME)
         return self[at.VALUE]
 
-    def _attend(self, code: Bytecode, status: int) -> str | None:
+    def _attend(self, code: Bytecode, status: int) -> Exception | str | None:
         """Do what the loop stopped for. Returns what went wrong, if it cannot go on."""
         if status == at.NEEDS_PYTHON:
             site = code.sites[load(self[at.PC], 2)]
             try:
                 self._apply(site)
-            except OperandError as error:
-                return str(error) if site.op.name == "copy" else f"{site.op.name}: {error}"
+            except (ExecutionError, OperandError) as error:
+                return error
             status = self[at.STATUS]
         if status == at.NO_MATCH:
             return "no clause of a match fits the value"
@@ -167,13 +179,10 @@ class Machine:
             return 0
         started = time.perf_counter_ns()
         # Python code may keep an array, if only in a traceback, so it never sees the heap itself.
-        trusted = site.op.name in BUILT_IN
-        arrays = [
-            memory.view_of(value)
-            if trusted and not _on_heap(value)
-            else memory.view_of(value).copy()
-            for value in values
-        ]
+        arrays = [memory.view_of(value, memory.shape_of(value)) for value in values]
+        for position, value in enumerate(values):
+            if _on_heap(value) or not site.built_in:
+                arrays[position] = arrays[position].copy()
         self._ask(at.RELEASE, operands, count)
         result = self._stored(site.evaluate(arrays))
         if self[at.PROFILING]:
@@ -204,15 +213,12 @@ class Machine:
         shape = memory.shape_of(value)
         if value == shape.address:
             return np.zeros(shape.dims, shape.dtype)
-        if (
-            shape.size > at.SMALL_BYTES
-            and _on_heap(value)
-            and load(value, at.OPERANDS) == at.NOTHING
-        ):
+        is_large = shape.size > at.SMALL_BYTES
+        if is_large and _on_heap(value) and load(value, at.OPERANDS) == at.NOTHING:
             data = load(value, at.DATA)
             store(value, at.REFERENCES, at.IMMORTAL)  # so a second mention of it is copied
             return np.asarray(_TakenBlock(data, shape, self._ask(at.DETACH, data)))
-        return memory.view_of(value).copy()
+        return memory.view_of(value, shape).copy()
 
 
 def _on_heap(value: int) -> bool:

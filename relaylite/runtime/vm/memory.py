@@ -15,6 +15,8 @@ from relaylite.runtime.vm import layout as at
 
 #: All of memory, indexed by address divided by 8.
 WORDS: Any = (ctypes.c_int64 * (1 << 56)).from_address(0)
+#: The same as read-only bytes, from the second word, because NumPy refuses a null buffer.
+_BYTES = memoryview((ctypes.c_char * (1 << 59)).from_address(at.WORD)).toreadonly()
 
 _DTYPE_OF_MARK = {mark: dtype for dtype, mark in at.MARKS.items()}
 
@@ -40,7 +42,8 @@ def store_all(address: int, index: int, words: Sequence[int]) -> None:
 
 
 def address_of(array: Array) -> int:
-    address: int = array.ctypes.data
+    # The first field of NumPy's array struct. `array.ctypes.data` takes twenty times as long.
+    address: int = WORDS[(id(array) + object.__basicsize__) >> 3]
     return address
 
 
@@ -106,7 +109,7 @@ def shape_of(value: int) -> Shape:
     """The shape of a tensor or an immediate."""
     if value & 1:
         return intern_shape((), _DTYPE_OF_MARK[value & 0xFF])
-    return _by_address[load(value, at.SHAPE)]
+    return _by_address[WORDS[(value >> 3) + at.SHAPE]]
 
 
 def tensor_words(shape_address: int, data: int) -> list[int]:
@@ -124,21 +127,8 @@ def as_immediate(scalar: Array, dtype: str) -> int:
     return (bool(bits) if dtype == "bool" else bits) << 32 | at.MARKS[dtype]
 
 
-class Foreign:
-    """Memory that NumPy did not allocate, in the form that `np.asarray` wraps without a copy."""
-
-    def __init__(self, data: int, shape: Shape, *, read_only: bool) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": shape.dims,
-            "typestr": shape.zeros.dtype.str,
-            "data": (data, read_only),
-        }
-
-
-def view_of(value: int) -> Array:
+def view_of(value: int, shape: Shape) -> Array:
     """A read-only array over a ready tensor or an immediate, valid while the value lives."""
-    shape = shape_of(value)
     if value & 1:
-        return np.frombuffer(struct.pack("<i", value >> 32), shape.dtype, 1).reshape(())
-    return np.asarray(Foreign(load(value, at.DATA), shape, read_only=True))
+        return np.ndarray((), shape.dtype, struct.pack("<i", value >> 32))
+    return np.ndarray(shape.dims, shape.zeros.dtype, _BYTES, load(value, at.DATA) - at.WORD)

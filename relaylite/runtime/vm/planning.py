@@ -13,7 +13,7 @@ import numpy as np
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.kernels import blas, formulas, loops, row_products
+from relaylite.runtime.vm.kernels import blas, formulas, loops, panels, row_products
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Shape, address_of
 
@@ -36,20 +36,21 @@ SHAPE_OPERAND = {
     **dict.fromkeys(("collapse_sum_like", "broadcast_to_like", "reshape_like", "cast_like"), 1),
     **dict.fromkeys(("slice_like", "take_backward"), 1),
 }
+IDENTITIES = ("stop_gradient", "annotation.checkpoint", "annotation.stop_fusion")
 #: Operators that change nothing when the result has the type of the first operand.
 UNCHANGED_BY_TYPE = {
-    *("copy", "stop_gradient", "annotation.checkpoint", "annotation.stop_fusion"),
     *("collapse_sum_like", "collapse_sum_to", "broadcast_to_like", "broadcast_to"),
     *("reshape", "reshape_like", "contrib_reverse_reshape", "expand_dims", "squeeze"),
-    *("nn.batch_flatten", "cast", "cast_like"),
+    *("nn.batch_flatten", "copy", "cast", "cast_like"),
 }
+
+#: Operators that can add their result to an existing tensor.
+ACCUMULATING = ("nn.dense", "nn.matmul", "nn.batch_matmul", "take_backward")
 
 _FLOATS = ("float32", "float64")
 _ZERO_RULES = {"multiply": at.ZERO_IF_ANY, "negative": at.ZERO_IF_FIRST, "cast": at.ZERO_IF_FIRST}
 #: A product with more rows than this gains nothing from being batched.
 _BATCHED_ROWS = 32
-#: Up to this many rows, our kernels beat BLAS, which first repacks the weight.
-_KERNEL_ROWS = 48
 _BLAS_LIMIT = 2**31
 
 
@@ -70,12 +71,17 @@ def _map(kernel: int, inner: list[int], outer: list[list[int]]) -> Fields:
     fields: Fields = {at.KIND: at.MAP, at.KERNEL: kernel, at.INNER: inner[0]}
     fields |= {at.STEPS + position: step for position, step in enumerate(inner[1:])}
     if not outer:
-        return fields | {at.EAGER: inner[0] < at.FUSED_ELEMENTS}
+        return fields
     return fields | {
         at.OUTER: math.prod(loop[0] for loop in outer),
         at.LOOP_COUNT: len(outer),
         at.LOOPS: [word for loop in outer for word in [*loop, 0, 0][: at.LOOP_WORDS]],
     }
+
+
+def has_flat_kernel(name: str, dtypes: Sequence[str]) -> bool:
+    """Whether an operator is elementwise, and has a kernel for operands of these dtypes."""
+    return name != "cast" and "float16" not in dtypes and formulas.has_formula(name, dtypes[-1])
 
 
 def _broadcast(name: str, operands: Sequence[Array], result: Shape) -> Fields | None:
@@ -266,10 +272,16 @@ def _product(call: Request) -> Fields | None:
         at.GEMM: blas.gemm_address(dtype),
         at.ONE: int.from_bytes(np.ones((), dtype).tobytes(), "little"),
     }
-    if kind == at.ROW_PRODUCT:
+    if kind == at.OUTER_PRODUCT:
+        fields[at.PANEL_KERNEL] = panels.outer_products(dtype)
+    elif not left_transposed:
         kernel = row_products.rows_by_transposed if right_transposed else row_products.rows_by_plain
-        fields |= {at.KERNEL: kernel(dtype), at.ADD_KERNEL: _add_kernel(dtype)}
-        fields[at.KERNEL_ROWS] = _KERNEL_ROWS
+        fields |= {
+            at.KERNEL: kernel(dtype),
+            at.KERNEL_ROWS: row_products.most_rows(right_transposed),
+            at.PANEL_KERNEL: panels.many_rows(bool(right_transposed), dtype),
+            at.ADD_KERNEL: _add_kernel(dtype),
+        }
     return fields
 
 

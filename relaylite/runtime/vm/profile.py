@@ -45,12 +45,12 @@ def collect_times(sites: Iterable[Site]) -> tuple[OperatorTime, ...]:
     runs: dict[tuple[str, bool], int] = defaultdict(int)
     nanoseconds: dict[tuple[str, bool], int] = defaultdict(int)
     for site in sites:
-        runs[site.op.name, False] += site.python_calls
-        nanoseconds[site.op.name, False] += site.python_nanoseconds
+        runs[site.name, False] += site.python_calls
+        nanoseconds[site.name, False] += site.python_nanoseconds
         site.python_calls = site.python_nanoseconds = 0
         for plan in site.plans.values():
-            runs[site.op.name, True] += int(plan.words[at.CALLS])
-            nanoseconds[site.op.name, True] += int(plan.words[at.NANOSECONDS])
+            runs[site.name, True] += int(plan.words[at.CALLS])
+            nanoseconds[site.name, True] += int(plan.words[at.NANOSECONDS])
             plan.words[[at.CALLS, at.NANOSECONDS]] = 0
     rows = [OperatorTime(*key, runs[key], nanoseconds[key] / 1e9) for key in runs if runs[key]]
     return tuple(sorted(rows, key=lambda row: -row.seconds))

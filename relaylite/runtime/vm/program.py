@@ -10,11 +10,13 @@ from relaylite.ir.errors import ArgumentError
 from relaylite.ir.expr import Function
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import collector_paused
-from relaylite.ir.types import FuncType
+from relaylite.ir.type_traversal import type_post_order
+from relaylite.ir.types import FuncType, TensorType, TupleType
 from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.assembler import Bytecode
 from relaylite.runtime.vm.flattening import CapturedClosure, Flattener
+from relaylite.runtime.vm.fusion import fuse_chains
 from relaylite.runtime.vm.lowering import Lowering
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.profile import Profile, collect_times
@@ -33,10 +35,13 @@ class Program:
     ) -> None:
         lowered = Lowering(mod, function, name)
         assert isinstance(function.checked_type, FuncType)
+        fuse_chains(lowered.routines)
         self.code = Bytecode(lowered.routines)
         self._constants = lowered.constants
         self._signature = function.checked_type
         self._places = [f"argument %{param.name_hint} of @{name}" for param in function.params]
+        parts = type_post_order(self._signature.ret_type)
+        self._may_return_much = not all(isinstance(t, TensorType | TupleType) for t in parts)
         self._mod = mod
         self._name = name
         self._batching = batching
@@ -87,9 +92,12 @@ class Program:
         block = flattener.finish()
         programs = [self, *flattener.programs]
         given = [(cell, block.address + offset) for cell, offset in flattener.references]
-        with Machine.borrowed(batching=self._batching, profiling=profiling) as machine:
-            value = machine.run([program.code for program in programs], block.address, count + 1)
-            result = ResultReader(machine, programs, self._name).read(
-                value, signature.ret_type, given
+        codes = [program.code for program in programs]
+        with Machine.idle() as machine:
+            value = machine.run(
+                codes, block.address, count + 1, batching=self._batching, profiling=profiling
             )
-            return result, machine[at.PEAK_TENSOR_BYTES]
+            read = ResultReader(machine, programs, self._name).read
+            if self._may_return_much:
+                read = collector_paused()(read)
+            return read(value, signature.ret_type, given), machine[at.PEAK_TENSOR_BYTES]

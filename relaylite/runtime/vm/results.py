@@ -52,9 +52,11 @@ class ResultReader:
         return result
 
     def _value(self, value: int, declared: Type | None) -> Any:
+        if type(declared) is TensorType:
+            return self._tensor(value, declared)
         tag = at.TENSOR_TAG if value & 1 else load(value, at.TAG)
         if tag == at.TENSOR_TAG:
-            return self._tensor(value, declared)
+            return NDArray(self._machine.take_array(value))
         if tag == at.REF_TAG:
             return self._reference(value, declared)
         key = value, id(declared)
@@ -63,9 +65,9 @@ class ResultReader:
             self._unfilled.append((self._made[key], value, types))
         return self._made[key]
 
-    def _tensor(self, value: int, declared: Type | None) -> NDArray:
+    def _tensor(self, value: int, declared: TensorType) -> NDArray:
         array = self._machine.take_array(value)
-        if isinstance(declared, TensorType) and not shape_fits(array.shape, declared.shape):
+        if array.shape != declared.shape and not shape_fits(array.shape, declared.shape):
             expected, found = describe(declared), describe_value(array)
             raise ExecutionError(f"the result of @{self._name}: expected {expected}, got {found}")
         return NDArray(array)

@@ -14,10 +14,10 @@ import numpy as np
 from relaylite import ops
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.dims import is_static
-from relaylite.ir.errors import OperandError
+from relaylite.ir.errors import ExecutionError, OperandError
 from relaylite.ir.op import Op
 from relaylite.ir.types import TensorType, TupleType, Type
-from relaylite.ops.registry import attributes
+from relaylite.ops.registry import BUILT_IN, attributes
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Block, Shape, immortal_tensor, intern_shape
@@ -36,38 +36,35 @@ def fits(shape: Shape, declared: Type | None) -> bool:
 
 
 class Site:
-    """An operator with its attributes and static operand types. Equal calls share one site.
+    """A computation that instructions refer to, with its plans. Equal calls share one site."""
 
-    A tuple operand arrives as its tensors. `field` picks one tensor of a tuple result.
-    """
-
-    def __init__(
-        self, op: Op, attrs: Attrs | None, types: Sequence[Type | None], field: int | None = None
-    ) -> None:
-        self.op, self.attrs, self.types, self.field = op, attrs, types, field
+    def __init__(self, name: str, *, built_in: bool) -> None:
+        self.name, self.built_in = name, built_in
         self.table = Block([0] * at.SITE_SLOTS)
         self.plans: dict[tuple[int, ...], Block] = {}
         self.python_calls = self.python_nanoseconds = 0
 
+    def evaluate(self, operands: list[Any]) -> Any:
+        """The result by the NumPy references. Raises ExecutionError for unfit operands."""
+        raise NotImplementedError
+
+    def planned(self, operands: list[Shape], memory_limit: int) -> Fields | None:
+        """The fields of a plan, or None for `evaluate`. Raises ExecutionError as that does."""
+        raise NotImplementedError
+
     def plan(self, operands: list[Shape], memory_limit: int) -> int:
-        """The address of a plan for these shapes, or 0 if the reference has to compute the call."""
+        """The address of a plan for these shapes, or 0 if `evaluate` has to compute the call."""
         key = tuple(shape.address for shape in operands)
         plan = self.plans.get(key)
         if plan is None:
-            fields = self._fields(operands, self._check(operands, memory_limit))
-            if fields is None or len(self.plans) >= _MAX_PLANS:
-                fields = {at.KIND: at.PYTHON}
-            plan = _assemble(fields, key)
-            if len(self.plans) < _MAX_PLANS:
-                plan = self.plans.setdefault(key, plan)
+            fields = self.planned(operands, memory_limit)
+            if len(self.plans) >= _MAX_PLANS:
+                return 0
+            plan = self.plans.setdefault(key, _assemble(fields or {at.KIND: at.PYTHON}, key))
         if plan.words[at.KIND] == at.PYTHON:
             return 0
         self._remember(key, plan)
         return plan.address
-
-    def evaluate(self, operands: list[Any]) -> Any:
-        result = ops.evaluate(self.op, self._regrouped(operands, tuple), self.attrs)
-        return result if self.field is None else result[self.field]
 
     def _remember(self, key: tuple[int, ...], plan: Block) -> None:
         """Put a plan where `find_plan` looks. One word is written, so threads need no lock."""
@@ -75,6 +72,39 @@ class Site:
         slots = [(code + probe) % at.SITE_SLOTS for probe in range(at.SITE_PROBES)]
         usable = (slot for slot in slots if self.table.words[slot] in (0, plan.address))
         self.table.words[next(usable, slots[len(self.plans) % at.SITE_PROBES])] = plan.address
+
+
+class OperatorSite(Site):
+    """An operator with its attributes and static operand types.
+
+    A tuple operand arrives as its tensors. `field` picks one tensor of a tuple result.
+    """
+
+    def __init__(
+        self, op: Op, attrs: Attrs | None, types: Sequence[Type | None], field: int | None = None
+    ) -> None:
+        super().__init__(op.name, built_in=op.name in BUILT_IN)
+        self.op, self.attrs, self.types, self.field = op, attrs, types, field
+
+    def evaluate(self, operands: list[Any]) -> Any:
+        try:
+            result = ops.evaluate(self.op, self._regrouped(operands, tuple), self.attrs)
+        except (OperandError, ExecutionError) as error:
+            raise self._refusal(error) from error.__cause__
+        return result if self.field is None else result[self.field]
+
+    def planned(self, operands: list[Shape], memory_limit: int) -> Fields | None:
+        try:
+            result = self._result_shape(operands, memory_limit)
+        except OperandError as error:
+            raise self._refusal(error) from None
+        return None if result is None or self.op.is_stateful else self._fields(operands, result)
+
+    def _refusal(self, error: Exception) -> ExecutionError:
+        if self.name == "copy":  # which is how lowering checks a type
+            return ExecutionError(str(error))
+        prefix = f"{self.name}: "
+        return ExecutionError(prefix + str(error).removeprefix(prefix))
 
     def _regrouped(self, flat: Sequence[Any], make_tuple: Any) -> list[Any]:
         rest = iter(flat)
@@ -89,7 +119,7 @@ class Site:
         for declared in self.types:
             yield from declared.fields if isinstance(declared, TupleType) else (declared,)
 
-    def _check(self, operands: list[Shape], memory_limit: int) -> Shape | None:
+    def _result_shape(self, operands: list[Shape], memory_limit: int) -> Shape | None:
         """Refuse operands that do not fit. Gives the result's shape, if the types decide it."""
         actual = [TensorType(shape.dims, shape.dtype) for shape in operands]
         for shape, found, declared in zip(operands, actual, self._flat_types(), strict=True):
@@ -104,10 +134,8 @@ class Site:
             raise OperandError(f"a {result} exceeds the memory limit of {memory_limit:,} bytes")
         return intern_shape(result.concrete_shape, result.dtype)
 
-    def _fields(self, operands: list[Shape], result: Shape | None) -> Fields | None:
-        name = self.op.name
-        if result is None or self.op.is_stateful:
-            return None
+    def _fields(self, operands: list[Shape], result: Shape) -> Fields | None:
+        name = self.name
         if name in ("zeros", "zeros_like"):
             return {at.KIND: at.CONSTANT, at.RESULT: result.address}
         if name in ("ones", "ones_like", "shape_of", "ndarray_size"):

@@ -1,4 +1,4 @@
-"""Kernels that multiply a few rows by a weight, where BLAS would spend its time repacking it.
+"""Kernels that multiply a few rows by a weight, where repacking it would take most of the time.
 
 Both take (addresses, rows, weight, n, k, backwards). `addresses` lists each row's input and
 output, so nothing is gathered or scattered. The weight is read once, from its end if `backwards`.
@@ -19,24 +19,37 @@ from relaylite.runtime.vm.kernels.simd import (
 _STREAMS = 4
 
 
+def most_rows(transposed: bool) -> int:
+    """Beyond this many rows, copying the weight into panels pays."""
+    return (64 if transposed else 24) if vector_bytes() == 64 else 9
+
+
 def _row_tiles(kernel: Kernel, most: int) -> Iterator[list[tuple[Value, Value]]]:
     """Cover the rows by tiles. The caller's body is emitted for each tile height up to `most`,
     and is given the input and output address of each row."""
     addresses, rows = kernel.arguments[:2]
     with kernel.loop(rows, most) as first:
         height = (rows - first).at_most(most)
-        for count in range(1, most + 1):
-            with kernel.when(height.compare("==", count)):
-                pairs = [addresses + (first + row) * 16 for row in range(count)]
-                yield [
-                    (kernel.load(pair, "int64"), kernel.load(pair + 8, "int64")) for pair in pairs
-                ]
+        for count in kernel.cases(height, range(1, most + 1)):
+            pairs = [addresses + (first + row) * 16 for row in range(count)]
+            yield [(kernel.load(pair, "int64"), kernel.load(pair + 8, "int64")) for pair in pairs]
 
 
 def _in_direction(kernel: Kernel, start: Value, stop: Value, step: int) -> Value:
     """The start of a loop's tile, counted from the last tile if the pass goes backwards."""
     backwards = kernel.arguments[5].astype("bool")
     return backwards.choose((stop - 1) // step * step - start, start)
+
+
+def _skew(kernel: Kernel, length: Value, size: int) -> Value:
+    """By how many elements each row of the weight misses the start of a vector, if all do alike.
+
+    Starting that much early keeps loads from straddling cache lines. It only rotates the lanes,
+    which `_sums` pairs by halves, so a result never depends on an address.
+    """
+    skew = (kernel.arguments[2] & (vector_bytes() - 1)) // size
+    alike = (length * size & (vector_bytes() - 1)).compare("==", 0)
+    return alike.choose(skew, kernel.constant(0))
 
 
 def _sums(vectors: list[Value]) -> Value:
@@ -59,7 +72,7 @@ def rows_by_transposed(kernel: Kernel, dtype: str) -> None:
     _, _, weight, n, k, _ = kernel.arguments
     size = item_bytes(dtype)
     lanes = vector_bytes() // size
-    zero = kernel.constant(0, dtype, lanes)
+    zero, skew = kernel.constant(0, dtype, lanes), _skew(kernel, k, size)
     with kernel.loop(n, _STREAMS) as step:
         first = _in_direction(kernel, step, n, _STREAMS)
         # Past the end, the last row is read again and its result is not stored.
@@ -67,7 +80,7 @@ def rows_by_transposed(kernel: Kernel, dtype: str) -> None:
         stored = kernel.first_lanes(n - first, _STREAMS)
         for tile in _row_tiles(kernel, 6 if vector_bytes() == 64 else 3):
             partials = [[Variable(zero) for _ in streams] for _ in tile]
-            for index, mask in kernel.strips(k, lanes):
+            for index, mask in kernel.strips(k, lanes, skew):
                 weights = [kernel.load(row + index * size, dtype, lanes, mask) for row in streams]
                 for (source, _), row_partials in zip(tile, partials, strict=True):
                     x = kernel.load(source + index * size, dtype, lanes, mask)
@@ -83,13 +96,14 @@ def _one_row_by_plain(kernel: Kernel, dtype: str) -> None:
     size = item_bytes(dtype)
     lanes = vector_bytes() // size
     source, out = kernel.load(addresses, "int64"), kernel.load(addresses + 8, "int64")
+    skew = _skew(kernel, n, size)
     for index, mask in kernel.strips(n, lanes):
         kernel.store(out + index * size, kernel.constant(0, dtype, lanes), mask)
 
     def add_rows(first: Value, count: int) -> None:
         rows = [first + offset for offset in range(count)]
         factors = [kernel.load(source + row * size, dtype).repeated(lanes) for row in rows]
-        for index, mask in kernel.strips(n, lanes):
+        for index, mask in kernel.strips(n, lanes, skew):
             total = kernel.load(out + index * size, dtype, lanes, mask)
             for row, factor in zip(rows, factors, strict=True):
                 values = kernel.load(weight + (row * n + index) * size, dtype, lanes, mask)

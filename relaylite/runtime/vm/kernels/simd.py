@@ -5,7 +5,7 @@ instructions, and its Python loops unroll. Vectors are explicit, so a kernel's s
 on an auto-vectoriser, a short tail costs one masked step, and the output may be an input.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -229,7 +229,7 @@ class Kernel:
             yield
 
     @contextmanager
-    def loop(self, stop: Value, step: int = 1) -> Iterator[Value]:
+    def loop(self, stop: Value, step: Operand = 1) -> Iterator[Value]:
         counter = Variable(self.constant(0))
         test, body, after = (self.builder.append_basic_block() for _ in range(3))
         self.builder.branch(test)
@@ -242,14 +242,27 @@ class Kernel:
         self.builder.branch(test)
         self.builder.position_at_end(after)
 
-    def strips(self, count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
-        """Cover `count` elements. The caller's loop body is emitted twice, with an index and a
-        mask: once for the whole vectors, and once for the masked tail."""
-        whole = count & -lanes
+    def cases(self, value: Value, choices: Iterable[int]) -> Iterator[int]:
+        """The caller's loop body is emitted for each choice, to run if that is `value`."""
+        for choice in choices:
+            with self.when(value.compare("==", choice)):
+                yield choice
+
+    def strips(
+        self, count: Value, lanes: int, skew: Value | None = None
+    ) -> Iterator[tuple[Value, Value | None]]:
+        """Cover `count` elements. The caller's loop body is emitted with an index and a mask: once
+        for the whole vectors, once for the tail, and once for a head that starts `skew` early."""
+        start = self.constant(0)
+        if skew is not None:
+            start = -skew & (lanes - 1)
+            with self.when(skew > 0):
+                yield -skew, self.first_lanes(skew, lanes) ^ 1
+        whole = (count - start) & -lanes
         with self.loop(whole, lanes) as index:
-            yield index, None
-        with self.when(whole < count):
-            yield whole, self.first_lanes(count - whole, lanes)
+            yield start + index, None
+        with self.when(start + whole < count):
+            yield start + whole, self.first_lanes(count - start - whole, lanes)
 
 
 def compiled(emit: Callable[..., None]) -> Callable[..., int]:

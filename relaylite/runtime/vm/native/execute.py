@@ -6,7 +6,6 @@ from relaylite.runtime.vm.native.operands import (
     can_overwrite,
     finish,
     index_at,
-    is_pending,
     operand_data,
     size_of,
     start_from,
@@ -39,52 +38,53 @@ def _become_view(machine: int, node: int, offset: int) -> None:
 
 
 @native
-def _block_of(node: int, position: int, start: int) -> int:
-    """Where an elementwise node reads an operand from element `start` on."""
-    if position >= load(node, at.FIELD_COUNT):
-        return 0
-    operand, plan = load(node, at.OPERANDS + position), load(node, at.PLAN)
-    if load(operand, at.PLAN):  # absorbed: its data is just the current block
-        return load(operand, at.DATA)
-    return load(operand, at.DATA) + start * load(plan, at.STEPS + position)
+def _data_or_null(node: int, position: int) -> int:
+    return operand_data(node, position) if position < load(node, at.FIELD_COUNT) else 0
 
 
 @native
-def _run_flat(machine: int, node: int) -> None:
-    """An elementwise node with the ones it absorbed, block by block, in place where possible."""
-    members, count, visited, donor = load(machine, at.SCRATCH), 1, 0, 0
-    store(members, 0, node)
-    elements = load(load(node, at.SHAPE), at.ELEMENTS)
-    while visited < count:
-        member = load(members, visited)
-        visited += 1
-        for position in range(load(member, at.FIELD_COUNT)):
-            operand = load(member, at.OPERANDS + position)
-            if is_pending(operand):
-                block = load(machine, at.BLOCK_SCRATCH) + count * at.BLOCK_ELEMENTS * at.WORD
-                store(operand, at.DATA, block)
-                store(members, count, operand)
-                count += 1
-            elif load(load(operand, at.SHAPE), at.ELEMENTS) == elements:
-                donor = operand if can_overwrite(operand, node) else donor
+def _block_of(machine: int, node: int, step: int, position: int, start: int) -> int:
+    """Where a step of a chain reads one of its sources, from element `start` on."""
+    source = load(step, 1 + 2 * position)
+    if source < 0:
+        return load(machine, at.BLOCK_SCRATCH) + ~source * at.BLOCK_ELEMENTS * at.WORD
+    return operand_data(node, source) + start * load(step, 2 + 2 * position)
+
+
+@native
+def _run_chain(machine: int, node: int, plan: int, out: int) -> None:
+    elements, last = load(plan, at.INNER), load(plan, at.LOOP_COUNT) - 1
+    for start in range(0, elements, at.BLOCK_ELEMENTS):
+        step, block = load(plan, at.LOOPS), load(machine, at.BLOCK_SCRATCH)
+        for number in range(last + 1):
+            call(
+                load(step, 0),
+                block if number < last else out + start * load(plan, at.ITEM_BYTES),
+                _block_of(machine, node, step, 0, start),
+                _block_of(machine, node, step, 1, start),
+                _block_of(machine, node, step, 2, start),
+                min(at.BLOCK_ELEMENTS, elements - start),
+                0,
+            )
+            step, block = step + at.STEP_WORDS * at.WORD, block + at.BLOCK_ELEMENTS * at.WORD
+
+
+@native
+def _run_flat(machine: int, node: int, plan: int) -> None:
+    """An elementwise node that needs no loops around its kernels, in place where possible."""
+    elements, donor = load(plan, at.INNER), 0
+    for position in range(load(node, at.FIELD_COUNT)):
+        operand = load(node, at.OPERANDS + position)
+        if can_overwrite(operand, node) and load(load(operand, at.SHAPE), at.ELEMENTS) == elements:
+            donor = operand
     out = load(donor, at.DATA) if donor else give_buffer(machine, node)
     if not out:
         return
-    item = load(load(node, at.PLAN), at.ITEM_BYTES)
-    start, stride = 0, at.BLOCK_ELEMENTS if count > 1 else elements
-    while start < elements:
-        for number in range(count - 1, -1, -1):
-            member = load(members, number)
-            call(
-                load(load(member, at.PLAN), at.KERNEL),
-                load(member, at.DATA) if number else out + start * item,
-                _block_of(member, 0, start),
-                _block_of(member, 1, start),
-                _block_of(member, 2, start),
-                min(stride, elements - start),
-                0,
-            )
-        start += stride
+    if load(plan, at.KIND) == at.CHAIN:
+        _run_chain(machine, node, plan, out)
+    else:
+        a, b, c = operand_data(node, 0), _data_or_null(node, 1), _data_or_null(node, 2)
+        call(load(plan, at.KERNEL), out, a, b, c, elements, 0)
     if donor:
         store(donor, at.DATA, 0)
     store(node, at.DATA, out)
@@ -96,17 +96,15 @@ def _run_strided(node: int, plan: int, out: int) -> None:
     """An elementwise node that broadcasts or rearranges: one kernel call per row of the result."""
     inner, loop_count = load(plan, at.INNER), load(plan, at.LOOP_COUNT)
     for row in range(load(plan, at.OUTER)):
-        a = _block_of(node, 0, 0) + load(plan, at.OFFSET)
-        b, c = _block_of(node, 1, 0), _block_of(node, 2, 0)
+        a = operand_data(node, 0) + load(plan, at.OFFSET)
+        b, c = _data_or_null(node, 1), _data_or_null(node, 2)
         rest, loop = row, load(plan, at.LOOPS)
         for depth in range(loop_count):
             above = quotient(rest, load(loop, 0)) if depth + 1 < loop_count else 0
             index = rest - above * load(loop, 0)
-            a, b, c = (
-                a + index * load(loop, 1),
-                b + index * load(loop, 2),
-                c + index * load(loop, 3),
-            )
+            a += index * load(loop, 1)
+            b += index * load(loop, 2)
+            c += index * load(loop, 3)
             rest, loop = above, loop + at.LOOP_WORDS * at.WORD
         call(load(plan, at.KERNEL), out, a, b, c, inner, load(plan, at.STEPS))
         out += inner * load(plan, at.ITEM_BYTES)
@@ -146,8 +144,8 @@ def run_plain(machine: int, node: int) -> None:
     kind = load(plan, at.KIND)
     if kind == at.VIEW:
         _become_view(machine, node, load(plan, at.OFFSET))
-    elif kind == at.MAP and not load(plan, at.LOOP_COUNT):
-        _run_flat(machine, node)
+    elif kind == at.CHAIN or (kind == at.MAP and not load(plan, at.LOOP_COUNT)):
+        _run_flat(machine, node, plan)
     else:
         out = give_buffer(machine, node)
         if not out:

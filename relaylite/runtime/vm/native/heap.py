@@ -40,7 +40,7 @@ def _class_bytes(size_class: int) -> int:
 
 
 @native
-def trim(machine: int) -> None:
+def _trim(machine: int) -> None:
     """Give the cached blocks back to the system."""
     for size_class in range(_size_class(at.SMALL_BYTES) + 1, at.BUFFER_CLASSES):
         block = load(machine, at.FREE_BUFFERS + size_class)
@@ -99,7 +99,7 @@ def adopt(machine: int, block: int) -> None:
     size = _class_bytes(size_class)
     if load(machine, at.CACHED_BYTES) + size > _MAX_CACHED_BYTES:
         if not load(machine, at.FREE_BUFFERS + size_class) and size <= _MAX_CACHED_BYTES:
-            trim(machine)  # the cache is full of sizes that are no longer in use
+            _trim(machine)  # the cache is full of sizes that are no longer in use
         else:
             free(load(block, _RAW))
             return
@@ -265,3 +265,4 @@ def reset(machine: int) -> None:
     clear_bytes(machine + at.BLOCKS * at.WORD, (at.PENDING - at.BLOCKS) * at.WORD)
     store(machine, at.HEAP_BYTES, 0)
     store(machine, at.TENSOR_BYTES, 0)
+    store(machine, at.PEAK_TENSOR_BYTES, 0)

@@ -32,7 +32,7 @@ def _shape_of(machine: int, value: int) -> int:
 
 @native
 def find_plan(machine: int, site: int, operands: int, count: int) -> int:
-    """The site's cached plan for these operands' shapes, or 0. `Site.remember` is the other half."""
+    """The site's plan for these operands' shapes, or 0. `Site._remember` is the other half."""
     code = 0
     for position in range(count):
         code += (position + 1) * (_shape_of(machine, load(operands, position)) >> 4)
@@ -42,9 +42,8 @@ def find_plan(machine: int, site: int, operands: int, count: int) -> int:
             break
         matched = 0
         while matched < count:
-            if load(plan, at.OPERAND_SHAPES + matched) != _shape_of(
-                machine, load(operands, matched)
-            ):
+            shape = _shape_of(machine, load(operands, matched))
+            if load(plan, at.OPERAND_SHAPES + matched) != shape:
                 break
             matched += 1
         if matched == count:
@@ -93,6 +92,15 @@ def _defer(machine: int, node: int) -> None:
     store(node, at.SLOT, slot)
     increase(machine, at.PENDING_WORK, load(plan, at.WORK))
     kind = load(plan, at.KIND)
+    store(load(machine, at.KINDS), slot, kind)
+    sources, end = load(machine, at.SOURCES), load(machine, at.SOURCE_COUNT)
+    for position in range(load(node, at.FIELD_COUNT)):
+        operand = load(node, at.OPERANDS + position)
+        if is_pending(operand):
+            store(sources, end, load(operand, at.SLOT))
+            end += 1
+    store(machine, at.SOURCE_COUNT, end)
+    store(load(machine, at.SOURCES_END), slot, end)
     # Only batching runs a node earlier than the program would, and so costs memory.
     if increase(machine, at.PENDING_PRODUCTS, kind == at.ROW_PRODUCT):
         accumulates = kind == at.SCATTER or kind == at.OUTER_PRODUCT
@@ -148,16 +156,14 @@ def _short_cut(machine: int, plan: int, operands: int) -> int:
     """The result as a new reference, if it needs no node of the plan's own; else 0."""
     if load(plan, at.KIND) == at.CONSTANT:
         return load(plan, at.RESULT)
-    rule, first = load(plan, at.ZERO_RULE), load(operands, 0)
+    rule, first = load(plan, at.ZERO_RULE), load(operands, load(plan, at.IGNORED) == 0)
     if rule == at.NO_RULE:
         return 0
     if rule == at.ZERO_IF_FIRST:
         if _is_zero(first):
             return load(plan, at.RESULT)
-        unchanged = load(plan, at.KIND) == at.VIEW and load(first, at.SHAPE) == load(
-            plan, at.RESULT
-        )
-        return retain(first) if unchanged else 0
+        same_shape = load(first, at.SHAPE) == load(plan, at.RESULT)
+        return retain(first) if same_shape and load(plan, at.KIND) == at.VIEW else 0
     second = load(operands, 1)
     if rule == at.ZERO_IF_ANY:
         return load(plan, at.RESULT) if _is_zero(first) or _is_zero(second) else 0
@@ -173,10 +179,11 @@ def _short_cut(machine: int, plan: int, operands: int) -> int:
 
 
 @native
-def _must_flush(machine: int) -> int:
+def _must_flush(machine: int, operand_count: int) -> int:
     held = load(machine, at.TENSOR_BYTES) - load(machine, at.SETTLED_BYTES)
     return (
         load(machine, at.PENDING_COUNT) >= at.MAX_PENDING - 1
+        or load(machine, at.SOURCE_COUNT) + operand_count >= at.MAX_SOURCES  # and an addend
         or load(machine, at.PENDING_WORK) > at.MAX_PENDING_WORK
         or load(machine, at.PENDING_BYTES) + held > at.MAX_PENDING_BYTES
     )
@@ -188,7 +195,7 @@ def issue(machine: int, plan: int, operands: int, count: int) -> int:
     if not plan or load(plan, at.KIND) == at.PYTHON:
         store(machine, at.STATUS, at.NEEDS_PYTHON)
         return 0
-    if _must_flush(machine):
+    if _must_flush(machine, count):
         flush(machine)
     for position in range(count):
         value = load(operands, position)
@@ -199,11 +206,11 @@ def issue(machine: int, plan: int, operands: int, count: int) -> int:
                 store(operands, position, boxed)
     if load(machine, at.STATUS):
         return 0
-    if load(plan, at.INDEX_MODE) == at.CHECK:
-        if not _indices_in_range(machine, plan, load(operands, count - 1)):
-            # The reference says what is wrong.
-            store(machine, at.STATUS, load(machine, at.STATUS) or at.NEEDS_PYTHON)
-            return 0
+    checked = load(plan, at.INDEX_MODE) == at.CHECK
+    if checked and not _indices_in_range(machine, plan, load(operands, count - 1)):
+        # The reference says what is wrong.
+        store(machine, at.STATUS, load(machine, at.STATUS) or at.NEEDS_PYTHON)
+        return 0
     increase(machine, at.FUEL, -1 - (load(plan, at.WORK) >> _WORK_PER_FUEL))
     result = _short_cut(machine, plan, operands)
     if result or load(machine, at.STATUS):

@@ -122,8 +122,10 @@ def _unpack(machine: int, frame: int, pc: int) -> None:
     record = _peek(frame, operand)
     # The last owner of a record hands its fields over, so that they stay unshared.
     last_owner = operand & at.LAST_USE != 0 and load(record, at.REFERENCES) == 1
-    for position in range(load(pc, 2)):
-        field, register = load(record, at.FIELDS + position), load(pc, 3 + position)
+    count = load(pc, 2)
+    for position in range(load(record, at.FIELD_COUNT) if last_owner else count):
+        field = load(record, at.FIELDS + position)
+        register = load(pc, 3 + position) if position < count else -1
         if register >= 0:
             store(frame + register, 0, field if last_owner else retain(field))
         elif last_owner:
@@ -284,8 +286,8 @@ def _enter(machine: int, arguments: int, count: int) -> None:
 
 
 @native
-def _shrink_stack(machine: int, kept: int) -> None:
-    if load(machine, at.STACK_END) - load(machine, at.STACK) > kept:
+def _shrink_stack(machine: int) -> None:
+    if load(machine, at.STACK_END) - load(machine, at.STACK) > _KEPT_STACK_BYTES:
         free(load(machine, at.STACK))
         store(machine, at.STACK, 0)
         store(machine, at.STACK_END, 0)
@@ -316,9 +318,7 @@ def _serve(machine: int, request: int, a: int, b: int, c: int) -> int:
         heap.adopt(machine, a)
     else:
         heap.reset(machine)
-        _shrink_stack(machine, _KEPT_STACK_BYTES if request == at.RESET else 0)
-        if request == at.TRIM:
-            heap.trim(machine)
+        _shrink_stack(machine)
     return 0
 
 

@@ -32,7 +32,7 @@ def _primitive(emit: Callable[..., Any]) -> Callable[..., int]:
             result = emit(builder, *cgutils.unpack_tuple(builder, values[0]))
             return _I64(0) if result is None else result
 
-        return types.int64(types.StarArgUniTuple(types.int64, len(operands))), generate
+        return types.int64(types.containers.StarArgUniTuple(types.int64, len(operands))), generate
 
     typer.__name__ = emit.__name__
     return cast(Callable[..., int], intrinsic(typer))
@@ -74,6 +74,13 @@ def load_int32(builder: Any, address: Any, index: Any) -> Any:
 @_primitive
 def load_byte(builder: Any, address: Any) -> Any:
     return builder.zext(builder.load(builder.inttoptr(address, _POINTER)), _I64)
+
+
+@_primitive
+def prefetch(builder: Any, address: Any) -> None:
+    """Start fetching a cache line. Any address is harmless."""
+    pointer = builder.inttoptr(address, _POINTER)
+    _call_c(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
 
 @_primitive

@@ -6,8 +6,6 @@ from relaylite.runtime.vm.native.operands import finish, is_pending, operand_dat
 from relaylite.runtime.vm.native.primitives import call, copy_bytes, load, native, store
 
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
-#: A term with this many rows is multiplied where it lies, not copied beside the others.
-_ROWS_WORTH_A_CALL = 64
 
 
 @native
@@ -37,44 +35,70 @@ def _gemm(
 
 
 @native
+def _list_rows(
+    machine: int, first: int, count: int, left: int, left_bytes: int, right: int, right_bytes: int
+) -> None:
+    """Put the addresses of `count` pairs of rows in ROW_ADDRESSES, from pair `first` on."""
+    pairs = load(machine, at.ROW_ADDRESSES) + 2 * first * at.WORD
+    for row in range(count):
+        store(pairs, 2 * row, left + row * left_bytes)
+        store(pairs, 2 * row + 1, right + row * right_bytes)
+
+
+@native
+def _gather(machine: int, side: int, rows: int, row_bytes: int) -> int:
+    """A new buffer with one row of each listed pair, for BLAS."""
+    buffer = new_buffer(machine, rows * row_bytes)
+    for row in range(rows if buffer else 0):
+        source = load(load(machine, at.ROW_ADDRESSES), 2 * row + side)
+        copy_bytes(buffer + row * row_bytes, source, row_bytes)
+    return buffer
+
+
+@native
+def _multiply_rows(machine: int, plan: int, weight: int, rows: int, accumulate: int) -> None:
+    """Multiply the listed rows, which are pairs of input and output, by the weight."""
+    addresses, n, k = load(machine, at.ROW_ADDRESSES), load(plan, at.N), load(plan, at.K)
+    if rows <= load(plan, at.KERNEL_ROWS) and not accumulate:
+        call(load(plan, at.KERNEL), addresses, rows, weight, n, k, load(machine, at.BACKWARDS))
+    elif rows * n * k < at.BLAS_WORK or accumulate:
+        call(load(plan, at.PANEL_KERNEL), addresses, rows, weight, n, k, accumulate)
+    else:
+        in_bytes, out_bytes = k * load(plan, at.ITEM_BYTES), n * load(plan, at.ITEM_BYTES)
+        inputs, outputs = _gather(machine, 0, rows, in_bytes), new_buffer(machine, rows * out_bytes)
+        if inputs and outputs:
+            _gemm(machine, plan, outputs, inputs, weight, rows, k, False)
+            for row in range(rows):
+                copy_bytes(load(addresses, 2 * row + 1), outputs + row * out_bytes, out_bytes)
+            free_buffer(machine, inputs, rows * in_bytes)
+            free_buffer(machine, outputs, rows * out_bytes)
+
+
+@native
 def run_product(machine: int, node: int) -> None:
-    plan, addend = load(node, at.PLAN), load(node, at.ADDEND)
-    out = start_from(machine, node, addend)
+    plan, accumulate = load(node, at.PLAN), load(node, at.ADDEND) != at.NOTHING
+    out = start_from(machine, node, load(node, at.ADDEND))
     if not out:
         return
     m, n, k, item = load(plan, at.M), load(plan, at.N), load(plan, at.K), load(plan, at.ITEM_BYTES)
     left, right = operand_data(node, 0), operand_data(node, 1)
     for _ in range(load(plan, at.OUTER)):
-        _gemm(machine, plan, out, left, right, m, k, addend != at.NOTHING)
+        if load(plan, at.PANEL_KERNEL) and m * n * k < at.BLAS_WORK:
+            for first in range(0, m, at.BATCH_ROWS):
+                rows = min(m - first, at.BATCH_ROWS)
+                inputs, outputs = left + first * k * item, out + first * n * item
+                _list_rows(machine, 0, rows, inputs, k * item, outputs, n * item)
+                _multiply_rows(machine, plan, right, rows, accumulate)
+        else:
+            _gemm(machine, plan, out, left, right, m, k, accumulate)
         out, left, right = out + m * n * item, left + m * k * item, right + k * n * item
     finish(machine, node)
-
-
-@native
-def _multiply_rows(machine: int, plan: int, weight: int, rows: int) -> None:
-    """Multiply the rows listed in ROW_ADDRESSES, as pairs of input and output, by the weight."""
-    addresses, n, k = load(machine, at.ROW_ADDRESSES), load(plan, at.N), load(plan, at.K)
-    if rows <= load(plan, at.KERNEL_ROWS):
-        call(load(plan, at.KERNEL), addresses, rows, weight, n, k, load(machine, at.BACKWARDS))
-        return
-    in_bytes, out_bytes = k * load(plan, at.ITEM_BYTES), n * load(plan, at.ITEM_BYTES)
-    inputs = new_buffer(machine, rows * (in_bytes + out_bytes))
-    if not inputs:
-        return
-    outputs = inputs + rows * in_bytes
-    for row in range(rows):
-        copy_bytes(inputs + row * in_bytes, load(addresses, 2 * row), in_bytes)
-    _gemm(machine, plan, outputs, inputs, weight, rows, k, False)
-    for row in range(rows):
-        copy_bytes(load(addresses, 2 * row + 1), outputs + row * out_bytes, out_bytes)
-    free_buffer(machine, inputs, rows * (in_bytes + out_bytes))
 
 
 @native
 def run_row_products(machine: int, slot: int) -> None:
     """Run the products that share a weight, chained through LINKS from `slot` to -1."""
     pending, links = load(machine, at.PENDING), load(machine, at.LINKS)
-    addresses = load(machine, at.ROW_ADDRESSES)
     while slot >= 0:
         first, rows = slot, 0
         plan = load(load(pending, first), at.PLAN)
@@ -87,11 +111,9 @@ def run_row_products(machine: int, slot: int) -> None:
             out = give_buffer(machine, node)
             if not out:
                 return
-            for row in range(m):
-                store(addresses, 2 * (rows + row), operand_data(node, 0) + row * k * item)
-                store(addresses, 2 * (rows + row) + 1, out + row * n * item)
+            _list_rows(machine, rows, m, operand_data(node, 0), k * item, out, n * item)
             rows, slot = rows + m, load(links, slot)
-        _multiply_rows(machine, plan, operand_data(load(pending, first), 1), rows)
+        _multiply_rows(machine, plan, operand_data(load(pending, first), 1), rows, False)
         if load(machine, at.STATUS):
             return
         while first != slot:
@@ -104,37 +126,44 @@ def run_row_products(machine: int, slot: int) -> None:
 
 
 @native
+def _sum_outer_products(machine: int, plan: int, out: int, terms: int, accumulate: int) -> None:
+    """Sum the outer products of the listed pairs of rows."""
+    m, n, item = load(plan, at.M), load(plan, at.N), load(plan, at.ITEM_BYTES)
+    if terms * m * n < at.BLAS_WORK:
+        addresses = load(machine, at.ROW_ADDRESSES)
+        call(load(plan, at.PANEL_KERNEL), addresses, terms, out, n, m, accumulate)
+        return
+    lefts, rights = _gather(machine, 0, terms, m * item), _gather(machine, 1, terms, n * item)
+    if lefts and rights:
+        _gemm(machine, plan, out, lefts, rights, m, terms, accumulate)
+        free_buffer(machine, lefts, terms * m * item)
+        free_buffer(machine, rights, terms * n * item)
+
+
+@native
 def run_outer_products(machine: int, node: int) -> None:
     """Run `node` and the chain of outer products that it absorbed through its addend."""
-    plan, base, total = load(node, at.PLAN), node, 0
+    plan, base = load(node, at.PLAN), node
     while is_pending(base):
-        rows = load(load(base, at.PLAN), at.K)
-        total += rows if rows < _ROWS_WORTH_A_CALL else 0
         base = load(base, at.ADDEND)
-    m, item = load(plan, at.M), load(plan, at.ITEM_BYTES)
-    left_bytes, right_bytes = m * item, load(plan, at.N) * item
-    capacity = min(total, at.BATCH_ROWS)
     out = start_from(machine, node, base)
-    lefts = new_buffer(machine, capacity * (left_bytes + right_bytes))
-    if not out or not lefts:
+    if not out:
         return
-    rights = lefts + capacity * left_bytes
-    term, held, started = node, 0, base != at.NOTHING
+    m, n, item = load(plan, at.M), load(plan, at.N), load(plan, at.ITEM_BYTES)
+    term, listed, started = node, 0, base != at.NOTHING
     while term != base:
         rows = load(load(term, at.PLAN), at.K)
         left, right = operand_data(term, 0), operand_data(term, 1)
-        if rows >= _ROWS_WORTH_A_CALL:
+        if rows > at.BATCH_ROWS or rows * m * n >= at.BLAS_WORK:
             _gemm(machine, plan, out, left, right, m, rows, started)
             started = True
         else:
-            if held + rows > capacity:
-                _gemm(machine, plan, out, lefts, rights, m, held, started)
-                held, started = 0, True
-            copy_bytes(lefts + held * left_bytes, left, rows * left_bytes)
-            copy_bytes(rights + held * right_bytes, right, rows * right_bytes)
-            held += rows
+            if listed + rows > at.BATCH_ROWS:
+                _sum_outer_products(machine, plan, out, listed, started)
+                listed, started = 0, True
+            _list_rows(machine, listed, rows, left, m * item, right, n * item)
+            listed += rows
         term = load(term, at.ADDEND)
-    if held:
-        _gemm(machine, plan, out, lefts, rights, m, held, started)
-    free_buffer(machine, lefts, capacity * (left_bytes + right_bytes))
+    if listed:
+        _sum_outer_products(machine, plan, out, listed, started)
     finish(machine, node)

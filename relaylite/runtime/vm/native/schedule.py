@@ -11,13 +11,13 @@ Within a stage, a product's *level* is one more than that of what it reads, and 
 one group and level run as one. Every other node runs as soon as its operands allow, in program
 order. Without a group, the whole order is the program's.
 
-A node that only one other reads may be *absorbed* and computed by that reader: a chain of outer
-products becomes one product, and large elementwise nodes share one trip through memory.
+An outer product whose only reader adds another to it is *absorbed* and computed by that reader, so
+a weight's gradient becomes one product.
 """
 
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.native.execute import run_node
-from relaylite.runtime.vm.native.operands import is_pending
+from relaylite.runtime.vm.native.operands import is_pending, size_of
 from relaylite.runtime.vm.native.primitives import (
     bit_count,
     bit_length,
@@ -25,6 +25,7 @@ from relaylite.runtime.vm.native.primitives import (
     increase,
     load,
     native,
+    prefetch,
     store,
 )
 
@@ -34,6 +35,9 @@ _END = -1  # of a chain in LINKS
 # The parts of GROUPS. The first three have a word per group bit, the last a word per stage.
 _REACH, _RANK, _STAGE, _LEVELS = range(0, 4 * (at.MAX_GROUP_BITS + 1), at.MAX_GROUP_BITS + 1)
 _LEVEL_MASK = (1 << 32) - 1
+#: With more nodes than this, their data has left the nearest caches before it is read.
+_UNCACHED_NODES = 4096
+_AHEAD, _PREFETCHED_BYTES = 3, 1024
 
 
 @native
@@ -65,7 +69,7 @@ def _find_groups(machine: int, count: int) -> int:
     clear_bytes(table, (mask + 1) * at.WORD)
     for slot in range(count):
         node = load(pending, slot)
-        if node and load(load(node, at.PLAN), at.KIND) == at.ROW_PRODUCT:
+        if node and load(load(machine, at.KINDS), slot) == at.ROW_PRODUCT:
             place = (_weight_key(node) * 0x2545F4914F6CDD1D >> 32) & mask
             while load(table, place) and not _same_weight(load(table, place), node):
                 place = (place + 1) & mask
@@ -82,19 +86,20 @@ def _find_groups(machine: int, count: int) -> int:
 
 
 @native
+def _first_source(machine: int, slot: int) -> int:
+    return load(load(machine, at.SOURCES_END), slot - 1) if slot else 0
+
+
+@native
 def _find_stages(machine: int, count: int, bits: int) -> None:
     """Number each group bit's stage from 1, so that no group depends on a later stage."""
-    pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
-    reaches, groups = load(machine, at.KEYS), load(machine, at.GROUPS)
+    leaders, reaches = load(machine, at.LEADERS), load(machine, at.KEYS)
+    groups = load(machine, at.GROUPS)
     clear_bytes(groups, bits * at.WORD)
     for slot in range(count):
-        node, reach = load(pending, slot), 0
-        if not node:
-            continue
-        for position in range(load(node, at.FIELD_COUNT)):
-            operand = load(node, at.OPERANDS + position)
-            if is_pending(operand):
-                reach |= load(reaches, load(operand, at.SLOT))
+        reach = 0
+        for source in range(_first_source(machine, slot), _first_source(machine, slot + 1)):
+            reach |= load(reaches, load(load(machine, at.SOURCES), source))
         if load(leaders, slot) >= 0:
             bit = load(load(machine, at.ORDER), load(leaders, slot))
             reach |= 1 << bit
@@ -129,13 +134,9 @@ def _sort(machine: int, count: int, bits: int) -> int:
     levels, starts = groups + _LEVELS * at.WORD, load(machine, at.TABLE)
     clear_bytes(levels, (bits + 1) * at.WORD)
     for slot in range(count):
-        node, key = load(pending, slot), 0
-        if not node:
-            continue
-        for position in range(load(node, at.FIELD_COUNT)):
-            operand = load(node, at.OPERANDS + position)
-            if is_pending(operand):
-                key = max(key, load(keys, load(operand, at.SLOT)))
+        key = 0
+        for source in range(_first_source(machine, slot), _first_source(machine, slot + 1)):
+            key = max(key, load(keys, load(load(machine, at.SOURCES), source)))
         if load(leaders, slot) >= 0:
             stage = load(groups, _STAGE + load(order, load(leaders, slot)))
             key = max(key, stage << 32) + 1
@@ -162,58 +163,47 @@ def _sort(machine: int, count: int, bits: int) -> int:
 
 
 @native
-def _is_large_and_flat(node: int) -> int:
-    plan = load(node, at.PLAN)
-    return load(plan, at.KIND) == at.MAP and not load(plan, at.EAGER)
-
-
-@native
 def _absorb(machine: int, count: int) -> None:
     """Mark in LEADERS the nodes that their only reader will compute, and all others as alone."""
     pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
-    firsts, links = load(machine, at.KEYS), load(machine, at.LINKS)
     for slot in range(count):
         node = load(pending, slot)
         store(leaders, slot, _ALONE)
-        store(links, slot, _END)
-        if not node:
-            continue
-        plan = load(node, at.PLAN)
-        if load(plan, at.KIND) == at.OUTER_PRODUCT:
+        store(load(machine, at.LINKS), slot, _END)
+        if node and load(load(machine, at.KINDS), slot) == at.OUTER_PRODUCT:
             addend = load(node, at.ADDEND)
             if is_pending(addend) and load(addend, at.REFERENCES) == 1:
-                other = load(addend, at.PLAN)
-                if load(other, at.KIND) == at.OUTER_PRODUCT and load(other, at.M) == load(
-                    plan, at.M
-                ):
+                plan, other = load(node, at.PLAN), load(addend, at.PLAN)
+                same_height = load(other, at.M) == load(plan, at.M)
+                if same_height and load(other, at.KIND) == at.OUTER_PRODUCT:
                     store(leaders, load(addend, at.SLOT), _ABSORBED)
-        elif _is_large_and_flat(node):
-            # Only near neighbours fuse: that bounds the scratch space, and keeps a distant
-            # node's operands from staying alive for longer than the program needs them.
-            first, elements = slot, load(load(node, at.SHAPE), at.ELEMENTS)
-            for position in range(load(node, at.FIELD_COUNT)):
-                operand = load(node, at.OPERANDS + position)
-                if (
-                    is_pending(operand)
-                    and load(operand, at.REFERENCES) == 1
-                    and _is_large_and_flat(operand)
-                    and load(load(operand, at.SHAPE), at.ELEMENTS) == elements
-                    and slot - load(firsts, load(operand, at.SLOT)) < at.MAX_FUSED
-                ):
-                    first = min(first, load(firsts, load(operand, at.SLOT)))
-                    store(leaders, load(operand, at.SLOT), _ABSORBED)
-            store(firsts, slot, first)
+
+
+@native
+def _look_ahead(machine: int, place: int) -> None:
+    """Fetch what is about to run. Sorted work jumps about the heap, and would wait for misses."""
+    pending, order = load(machine, at.PENDING), load(machine, at.ORDER)
+    distant = load(pending, load(order, place + 3 * _AHEAD))
+    prefetch(distant)
+    prefetch(distant + at.ADDEND * at.WORD)
+    node = load(pending, load(order, place + 2 * _AHEAD))
+    for position in range(load(node, at.FIELD_COUNT) if node else 0):
+        prefetch(load(node, at.OPERANDS + position))
+        prefetch(load(node, at.OPERANDS + position) + at.OPERANDS * at.WORD)
+    node = load(pending, load(order, place + _AHEAD))
+    for position in range(load(node, at.FIELD_COUNT) if node else 0):
+        operand = load(node, at.OPERANDS + position)
+        if operand != at.NOTHING and not load(operand, at.PLAN):
+            for offset in range(0, min(size_of(operand), _PREFETCHED_BYTES), 64):
+                prefetch(load(operand, at.DATA) + offset)
 
 
 @native
 def _run_products(machine: int, start: int, live: int) -> int:
     """Run the turn of grouped products that begins at ORDER[start]. Returns where it ends."""
     order, keys = load(machine, at.ORDER), load(machine, at.KEYS)
-    leaders, links, heads = (
-        load(machine, at.LEADERS),
-        load(machine, at.LINKS),
-        load(machine, at.TABLE),
-    )
+    leaders, links = load(machine, at.LEADERS), load(machine, at.LINKS)
+    heads = load(machine, at.TABLE)
     turn, end = load(keys, load(order, start)), start
     while end < live and load(keys, load(order, end)) == turn:
         store(heads, load(leaders, load(order, end)), _END)
@@ -251,10 +241,11 @@ def flush(machine: int) -> None:
         if load(leaders, slot) >= 0:
             place = _run_products(machine, place, count)
             continue
+        if bits and _UNCACHED_NODES < count > place + 3 * _AHEAD:
+            _look_ahead(machine, place)
         if load(leaders, slot) == _ALONE and load(pending, slot):
             run_node(machine, load(pending, slot))
         place += 1
-    clear_bytes(
-        machine + at.PENDING_COUNT * at.WORD, (at.SETTLED_BYTES - at.PENDING_COUNT) * at.WORD
-    )
+    for counter in range(at.PENDING_COUNT, at.SETTLED_BYTES):
+        store(machine, counter, 0)
     store(machine, at.SETTLED_BYTES, load(machine, at.TENSOR_BYTES))

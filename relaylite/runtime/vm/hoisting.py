@@ -1,0 +1,69 @@
+"""Moves an operator call that shrinks a large tensor up to where its operands are made.
+
+Inlining a value into its only use can sink it far: every weight's gradient ends up in the result
+tuple, and holds on to that layer's activations until then. Computed early, the small result is
+held instead. Nothing moves past a call, a branch or an effect.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from relaylite.ir.dims import is_static
+from relaylite.ir.expr import Call, Expr, Tuple, TupleGetItem, Var
+from relaylite.ir.op import Op
+from relaylite.ir.traversal import children
+from relaylite.ir.types import TensorType
+
+_Binding = tuple[Var, Expr]
+
+#: Holding a tensor of fewer elements costs too little to be worth a change of order.
+_LARGE = 4096
+
+
+def shrinking_first(bindings: Sequence[_Binding]) -> list[_Binding]:
+    """The typed bindings of a block in A-normal form, in an order that holds less memory."""
+    ordered: list[_Binding] = []
+    for is_pure, run in groupby(bindings, lambda binding: _is_pure(binding[1])):
+        steps = dict(run)
+        ordered += _reordered(steps) if is_pure else steps.items()
+    return ordered
+
+
+def _is_pure(step: Expr) -> bool:
+    if isinstance(step, Call):
+        return isinstance(step.op, Op) and not step.op.is_stateful
+    return isinstance(step, Tuple | TupleGetItem)
+
+
+def _elements(value: Expr) -> float:
+    """The size of a tensor. It is NaN, and so neither large nor small, if it is not known."""
+    of = value.known_type
+    if isinstance(of, TensorType) and is_static(of.shape):
+        return math.prod(of.concrete_shape)
+    return math.nan
+
+
+def _reordered(steps: dict[Var, Expr]) -> list[_Binding]:
+    operands = {
+        var: [x for x in dict.fromkeys(children(step)) if isinstance(x, Var) and x in steps]
+        for var, step in steps.items()
+    }
+    uses = Counter(x for group in operands.values() for x in group)
+    place = {var: index for index, var in enumerate(steps)}
+    # The earliest place for each step, if what only it uses moves along.
+    earliest: dict[Var, int] = {}
+    moved: set[Var] = set()
+    for var, step in steps.items():
+        earliest[var] = max(
+            ((earliest if uses[x] == 1 else place)[x] for x in operands[var]), default=0
+        )
+        if any(_elements(x) >= _LARGE and _elements(x) > _elements(step) for x in operands[var]):
+            stack = [var]
+            while stack:
+                top = stack.pop()
+                moved.add(top)
+                place[top] = min(place[top], earliest[var])
+                stack += [x for x in operands[top] if uses[x] == 1 and x not in moved]
+    return sorted(steps.items(), key=lambda binding: place[binding[0]])
