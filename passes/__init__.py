@@ -15,9 +15,10 @@ from relaylite.passes.context import PassContext
 from relaylite.passes.cps import ToCPS, to_cps, un_cps
 from relaylite.passes.dead_code import DeadCodeElimination, eliminate_dead_code
 from relaylite.passes.defunctionalization import Defunctionalization, defunctionalize
-from relaylite.passes.eta_expand import EtaExpand, eta_expand
-from relaylite.passes.first_order_gradient import FirstOrderGradient, first_order_gradient
+from relaylite.passes.eta_expansion import EtaExpand, eta_expand
+from relaylite.passes.gradient_pass import FirstOrderGradient, first_order_gradient
 from relaylite.passes.graph_form import ToGraphNormalForm, to_graph_normal_form
+from relaylite.passes.inference_operators import SimplifyInference, simplify_inference
 from relaylite.passes.inline import Inline, inline_globals
 from relaylite.passes.instruments import (
     PassInfo,
@@ -40,8 +41,7 @@ from relaylite.passes.manager import (
     register_pass,
 )
 from relaylite.passes.partial_eval import PartialEvaluate, partial_evaluate
-from relaylite.passes.simplify_expr import SimplifyExpr, simplify_expr
-from relaylite.passes.simplify_inference import SimplifyInference, simplify_inference
+from relaylite.passes.peephole import SimplifyExpr, simplify_expr
 from relaylite.passes.spans import AnnotateSpans
 from relaylite.passes.unused_functions import RemoveUnusedFunctions, remove_unused_functions
 

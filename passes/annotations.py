@@ -1,7 +1,7 @@
 """Questions about types that several passes ask, and copies of code at other types."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 from typing import TypeVar as TypeParameter
 
 from relaylite.ir.dims import is_static
@@ -23,6 +23,10 @@ def changes_type(var: Var, value: Expr) -> bool:
 def has_open_size(root: Type) -> bool:
     """Whether a tensor anywhere in the type has a size that is known only at run time."""
     return any(isinstance(t, TensorType) and not is_static(t.shape) for t in type_post_order(root))
+
+
+def has_static_shape(t: Type | None) -> TypeGuard[TensorType]:
+    return isinstance(t, TensorType) and is_static(t.shape)
 
 
 def is_polymorphic(t: Type | None) -> bool:

@@ -17,8 +17,8 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.scopes import Scope, Scopes
 from relaylite.ops.registry import BUILT_IN, OpPattern
+from relaylite.passes.annotations import has_static_shape
 from relaylite.passes.effects import Settled
-from relaylite.passes.fills import has_static_shape
 from relaylite.passes.instruments import PassInfo
 from relaylite.passes.manager import BuiltInFunctionPass, FunctionPass, register_pass
 from relaylite.passes.rewriting import Rewriter, rewrite_functions

@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from relaylite.infer import infer_expr
+from relaylite.ir.call_graph import CallGraph
 from relaylite.ir.errors import DiagnosticError, OperandError
-from relaylite.ir.expr import Call, Constant, Expr, If, Tuple, TupleGetItem, as_expr
+from relaylite.ir.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, as_expr
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import NDArray
 from relaylite.ir.traversal import children, collector_paused, free_vars, substitute, with_children
 from relaylite.ops.shapes import type_of
-from relaylite.passes.annotations import placed
+from relaylite.passes.annotations import has_static_shape, placed
 from relaylite.passes.effects import EffectGraph, ModuleEffects, Settled
-from relaylite.passes.fills import has_static_shape
 from relaylite.passes.folding import Folded, fold_call
 from relaylite.passes.instruments import PassInfo
 from relaylite.passes.manager import BuiltInFunctionPass, FunctionPass, register_pass
@@ -59,9 +59,16 @@ def DynamicToStatic() -> FunctionPass:
 def dynamic_to_static(mod: IRModule) -> IRModule:
     """Replace each `dyn.` operator whose shape can be computed now by its static form.
 
-    Folds nothing else, and keeps every signature.
+    Folds nothing else. Signatures stay, except that an omitted result type is inferred from the
+    new body if no function relies on the old one.
     """
-    return rewrite_functions(mod, _ShapeFolder)
+    result = rewrite_functions(mod, _ShapeFolder)
+    calls = CallGraph(mod)
+    for var, new in result.functions_items():
+        if mod[var].ret_type is None and not calls.ref_count(var):
+            reopened = Function(new.params, new.body, None, new.type_params, new.attrs)
+            result.define(var, placed(reopened, new))
+    return result
 
 
 class _Folder(Rewriter):

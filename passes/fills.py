@@ -6,12 +6,13 @@ infinity, and that a zero may lose or keep its sign differently.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 from relaylite import ops
 from relaylite.ir.dims import is_static
 from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.types import TensorType, Type
+from relaylite.passes.annotations import has_static_shape
 
 #: The operators that make such a tensor, and its number.
 MAKERS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
@@ -171,7 +172,3 @@ def copies_shape(call: Call) -> bool:
     return str(call.op) in SHAPED_LIKE and all(
         bound == (0 if name.endswith("begin") else None) for name, bound in ranges
     )
-
-
-def has_static_shape(t: Type | None) -> TypeGuard[TensorType]:
-    return isinstance(t, TensorType) and is_static(t.shape)

@@ -29,9 +29,8 @@ def fold_call(op: Op, operands: Sequence[Folded], attrs: Attrs | None) -> Folded
         if size > (MAX_FILL if op.name in _FILLS else max(MAX_GROWTH, given)):
             return None
         result: Folded = ops.evaluate(op, operands, attrs)
-    except (
-        Exception
-    ):  # A user's operator may raise anything. It will again, if the call is reached.
+    except Exception:
+        # A user's operator may raise anything. It will again, if the call is reached.
         return None
     return result
 

@@ -39,8 +39,8 @@ def inline_globals(mod: IRModule) -> IRModule:
     recursive, and mentions only globals that are inlined too.
 
     A call becomes the body with the arguments in it; an argument gets a let only if it has an
-    effect or its parameter changes its type. A function with a `Compiler` attribute, or one that
-    is not being called, is put in whole. Needs no types and adds no annotations.
+    effect, or if its parameter settles or changes its type. A function with a `Compiler` attribute,
+    or one that is not being called, is put in whole. Needs no types and adds no annotations.
     """
     effects = ModuleEffects(mod)
     mentions = {
@@ -129,7 +129,8 @@ class _Inliner:
         done: dict[Expr, Expr] = {}
         for param, source, arg in zip(function.params, call.args, args, strict=True):
             declared = param.type_annotation and convert(param.type_annotation)
-            if source in caller.pinned or _may_resize(declared, source):
+            needs_type = declared is not None and _is_untyped_parameter(source, caller)
+            if source in caller.pinned or needs_type or _may_resize(declared, source):
                 arg = lets.let(retyped_var(param, convert), arg)
             done[param] = arg
         result: Expr = yield self.copy(callee, function.body, done, convert)
@@ -142,6 +143,11 @@ def _can_unfold(function: Expr, call: Expr) -> bool:
     """A wrong number of arguments is left for inference to report."""
     assert isinstance(function, Function) and isinstance(call, Call)
     return not function.attrs.get("Compiler") and len(call.args) == len(function.params)
+
+
+def _is_untyped_parameter(value: Expr, caller: Settled) -> bool:
+    """The callee's annotation may be all that tells inference the type of such an argument."""
+    return isinstance(value, Var) and not (value.type_annotation or value in caller.let_values)
 
 
 def _may_resize(declared: Type | None, value: Expr) -> bool:

@@ -11,11 +11,11 @@ from relaylite.passes.effects import EffectGraph, crosses_scopes, in_a_normal_fo
 from relaylite.passes.manager import (
     ModulePass,
     is_optimizable,
+    is_sealed,
     map_functions,
     module_pass,
     register_pass,
 )
-from relaylite.passes.rewriting import is_sealed
 
 
 @register_pass

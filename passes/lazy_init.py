@@ -47,7 +47,8 @@ from relaylite.ir.traversal import (
 )
 from relaylite.ir.types import TensorType, Type
 from relaylite.passes import fills
-from relaylite.passes.fills import Fill, Operand, Same, Scalar, has_static_shape
+from relaylite.passes.annotations import has_static_shape
+from relaylite.passes.fills import Fill, Operand, Same, Scalar
 from relaylite.passes.instruments import PassInfo
 from relaylite.passes.lazy_uses import Uses
 from relaylite.passes.manager import (

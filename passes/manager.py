@@ -146,6 +146,13 @@ def is_optimizable(function: Function) -> bool:
     return not any(function.attrs.get(key) for key in ("SkipOptimization", "Compiler", "Extern"))
 
 
+def is_sealed(node: Expr) -> bool:
+    """Whether `node` is a function that stands for one kernel, which passes must leave whole."""
+    if not (isinstance(node, Function) and node.attrs):
+        return False
+    return bool(node.attrs.get("Primitive")) or not is_optimizable(node)
+
+
 def map_functions(mod: IRModule, transform: Callable[[GlobalVar], Expr]) -> IRModule:
     """A copy of `mod` in which each function that passes may touch is `transform(its global)`."""
     rewritten = {}

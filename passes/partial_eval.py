@@ -255,7 +255,7 @@ class _Evaluator:
                 return folded
         elif isinstance(callee, Closure) and self.unfolder.admits(node, callee, args):
             function = callee.function
-            inner = self.unfolder.enter(callee, args, node)
+            inner = self.unfolder.enter(callee, args, node, self.block.branches)
             inner.is_last = frame.is_last and node in self.tails
             if function.type_params:
                 inner.types = inner.types | type_arguments(function, node, frame)

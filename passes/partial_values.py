@@ -109,18 +109,20 @@ class Reference(Value):
 
 
 class Block:
-    """A function's body, a branch or an arm of the output. `body` is the enclosing function's.
+    """A function's body, a branch or an arm of the output. `body` is the enclosing function's,
+    and `branches` counts the branches in between.
 
     `owner` is the block whose references it may write without emitting anything: itself, or for
     an arm after which nothing runs, the body. `written` lists those that it has so written, and
     `held_write` is a (reference, value) that has escaped, and is written but not yet emitted.
     """
 
-    __slots__ = ("places", "body", "owner", "written", "held_write")
+    __slots__ = ("places", "body", "branches", "owner", "written", "held_write")
 
     def __init__(self, outer: "Block | None" = None, *, is_last: bool = False) -> None:
         self.places: list[Value] = []
         self.body: Block = outer.body if outer else self
+        self.branches: int = outer.branches + 1 if outer else 0
         self.owner: Block = self.body if is_last else self
         self.written: list[Reference] = []
         self.held_write: tuple[Value, Value] | None = None

@@ -19,7 +19,7 @@ from relaylite.ir.traversal import ATOMS, children, collector_paused, post_order
 from relaylite.ir.types import TupleType, Type
 from relaylite.passes.annotations import typed_var
 from relaylite.passes.effects import ModuleEffects, Settled
-from relaylite.passes.manager import is_optimizable, map_functions
+from relaylite.passes.manager import is_sealed, map_functions
 
 
 @collector_paused()
@@ -28,13 +28,6 @@ def rewrite_functions(mod: IRModule, rewriter: Callable[[Settled], "Rewriter"]) 
     typed = infer_module(mod)
     effects = ModuleEffects(typed)
     return map_functions(typed, lambda var: rewriter(effects.settled(var)).rewrite())
-
-
-def is_sealed(node: Expr) -> bool:
-    """Whether `node` is a function that stands for one kernel, which passes must leave whole."""
-    if not (isinstance(node, Function) and node.attrs):
-        return False
-    return bool(node.attrs.get("Primitive")) or not is_optimizable(node)
 
 
 def operator_name(node: Expr) -> str | None:

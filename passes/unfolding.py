@@ -9,10 +9,11 @@ smaller ones; counting up does neither.
 
 Note [The budget]
 Ending is not enough: a count-down from 40 that calls itself twice ends too. Evaluating a function's
-body for the first time earns credit, and evaluating it again costs its size. When the credit is
-gone the attempt is thrown away, and the next one leaves alone the outermost recursive call that
-was in progress; if there was none, it unfolds nothing twice. All attempts on all of a module's
-functions also draw on one pool, which keeps the whole pass linear in the module's size.
+body for the first time earns credit, and evaluating it again costs its size, and more under
+unknown branches, where a copy grows the program but runs only sometimes. When the credit is gone
+the attempt is thrown away, and the next one leaves alone the outermost recursive call that was in
+progress; if there was none, it unfolds nothing twice. All attempts on all of a module's functions
+also draw on one pool, which keeps the whole pass linear in the module's size.
 """
 
 import math
@@ -20,7 +21,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from relaylite.ir.expr import Call, Function, GlobalVar
-from relaylite.passes.manager import is_optimizable
+from relaylite.passes.manager import is_sealed
 from relaylite.passes.partial_values import Closure, Frame, Tensor, Value
 
 Measure = tuple[float, ...]
@@ -29,6 +30,8 @@ Measure = tuple[float, ...]
 DEFAULT_BUDGET = 100_000
 _CREDIT_PER_NODE = 8
 _ATTEMPTS_PER_MODULE = 4
+#: The cost of a node doubles with each unknown branch around it, up to this many times.
+_MAX_DOUBLINGS = 5
 
 
 class OverBudget(Exception):
@@ -60,7 +63,7 @@ class Unfolder:
         function, is_global = callee.function, isinstance(callee.atom, GlobalVar)
         if (callee.atom is not None and not is_global) or call in self._refused:
             return False
-        if function.attrs and (function.attrs.get("Primitive") or not is_optimizable(function)):
+        if is_sealed(function):
             return False
         again = function in self._entered
         if (again and self._frugal) or (self._pool <= 0 and (again or is_global)):
@@ -70,8 +73,11 @@ class Unfolder:
             new < old for new, old in zip(_measure(callee, args), lowest, strict=True)
         )
 
-    def enter(self, callee: Closure, args: Sequence[Value], call: Call | None = None) -> Frame:
-        """A frame for the callee's body: to unfold `call`, or without one to emit the closure."""
+    def enter(
+        self, callee: Closure, args: Sequence[Value], call: Call | None = None, branches: int = 0
+    ) -> Frame:
+        """A frame for the callee's body: to unfold `call` under so many unknown `branches`, or
+        without a call to emit the closure."""
         function, outer = callee.function, callee.frame
         frame = Frame(outer.depths, outer, function)
         frame.measure = _measure(callee, args)
@@ -79,7 +85,7 @@ class Unfolder:
             frame.measure = tuple(map(min, frame.measure, self._lowest[function]))
         self._push(function, call, frame.measure)
         if function in self._entered:
-            self.charge(self._sizes[function])
+            self.charge(self._sizes[function] << min(branches, _MAX_DOUBLINGS))
         else:
             self._entered.add(function)
             self._credit += _CREDIT_PER_NODE * self._sizes[function]

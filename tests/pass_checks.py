@@ -11,7 +11,6 @@ from relaylite.ir.expr import Call
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import binders, post_order
-from relaylite.passes import module_pass, to_cps, un_cps
 from relaylite.runtime import create_executor
 
 HEADER = '#[version = "0.0.5"]\n'
@@ -93,18 +92,3 @@ def count_nodes(expr):
     nodes = post_order(expr)
     calls = [node.op.name for node in nodes if isinstance(node, Call) and isinstance(node.op, Op)]
     return Counter(calls) + Counter(type(node).__name__ for node in nodes)
-
-
-def on_main(transform):
-    """A pass that replaces `main` by `transform(main, mod)`, which may add to that module."""
-
-    def replace_main(mod, _):
-        mod = mod.clone()
-        mod["main"] = transform(mod["main"], mod)
-        return mod
-
-    return module_pass(replace_main, 0, transform.__name__)
-
-
-def cps_round_trip(function, mod):
-    return un_cps(to_cps(function, mod))

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
+from every_pass import PASSES
 from pass_checks import (
     apply,
     assert_becomes,
     assert_same_results,
     count_nodes,
-    cps_round_trip,
-    on_main,
     program,
 )
 
@@ -122,7 +121,7 @@ def test_eta_expansion_needs_a_flag():
 
 @pytest.mark.parametrize("name", BODIES)
 def test_cps_keeps_results(name):
-    assert_same_results(module(name), [on_main(cps_round_trip)], [1], [3])
+    assert_same_results(module(name), [PASSES["ToCPS"]], [1], [3])
 
 
 def test_cps_converts_every_function_type_and_each_global_reached():
@@ -153,7 +152,7 @@ def test_cps_lets_references_go_across_branches(differentiated):
         if (%c) { ref_write(%r, fn () { sin(%x) }) } else { () }; ref_read(%r)() * %x }""")
     if differentiated:
         mod["main"] = gradient(mod["main"])
-    steps = [on_main(cps_round_trip), PartialEvaluate(), DeadCodeElimination(inline_once=True)]
+    steps = [PASSES["ToCPS"], PartialEvaluate(), DeadCodeElimination(inline_once=True)]
     x = np.float32([1, 2, 3])
     assert not count_nodes(assert_same_results(mod, steps, [True, x], [False, x])["main"])[
         "RefCreate"
@@ -174,7 +173,7 @@ def test_cps_refusals():
 
 @pytest.mark.parametrize("name", BODIES)
 def test_defunctionalization_leaves_no_function_value(name):
-    result = assert_same_results(module(name), [on_main(Defunctionalization)], [1], [3])
+    result = assert_same_results(module(name), [PASSES["Defunctionalization"]], [1], [3])
     for function in remove_unused_functions(result).functions.values():
         nodes = post_order(function.body)
         assert not any(isinstance(node, Function) for node in nodes)

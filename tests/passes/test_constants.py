@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from pass_checks import assert_becomes, assert_same_results, count_nodes, program
+from pass_checks import assert_becomes, assert_same_results, count_nodes, program, run
 
 import relaylite as relay
 from relaylite.ir.equality import assert_structural_equal
-from relaylite.passes import DynamicToStatic, FoldConstant, FoldConstantExpr
+from relaylite.passes import DynamicToStatic, FoldConstant, FoldConstantExpr, InferType
 from relaylite.testing import run_infer_type, run_opt_pass
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
@@ -112,9 +112,9 @@ def computed(value):
 def test_each_dynamic_operator_becomes_static(name):
     x = relay.var("x", shape=X.shape)
     mod = relay.IRModule.from_expr(relay.Function([x], DYNAMIC[name](x, computed)))
-    body = assert_same_results(mod, [DynamicToStatic()], [X])["main"].body
+    body = assert_same_results(InferType()(mod), [DynamicToStatic()], [X])["main"].body
     assert body.op.name == name
-    assert body.checked_type.concrete_shape
+    assert DynamicToStatic()(mod)["main"].ret_type.concrete_shape == run(mod, X)[0].shape
 
 
 def test_static_sizes_pass_through_lets_in_one_run():

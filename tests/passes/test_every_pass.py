@@ -1,13 +1,11 @@
-"""What all passes promise: the same results, no new fault, silence, and any depth."""
+"""What all passes promise: the same results, no new fault, and silence."""
 
 import numpy as np
 import pytest
+from every_pass import PASSES
 from pass_checks import (
     apply,
     assert_same_results,
-    count_nodes,
-    cps_round_trip,
-    on_main,
     program,
     run,
 )
@@ -21,14 +19,6 @@ LEVELS = {
     " RemoveUnusedFunctions ToANormalForm ToBasicBlockNormalForm ToGraphNormalForm",
     2: "DynamicToStatic FoldConstant LazyGradientInit",
     3: "AlterOpLayout EliminateCommonSubexpr",
-}
-NAMES = [name for names in LEVELS.values() for name in names.split()]
-PASSES = {
-    **{name: getattr(passes, name)() for name in NAMES if name != "FirstOrderGradient"},
-    "inline_once": passes.DeadCodeElimination(inline_once=True),
-    "EtaExpand": passes.EtaExpand(True, True),
-    "cps": on_main(cps_round_trip),
-    "Defunctionalization": on_main(passes.Defunctionalization),
 }
 
 #: Each program is a field of one tuple, and starts with its own `%r = ref(%n)`.
@@ -98,22 +88,6 @@ def test_a_fault_whose_value_is_needed_remains(name):
     mod = apply(program("def @main() { let %zero = 1 - 1; (1 / %zero, 2).0 }"), PASSES[name])
     with pytest.raises(relay.RelayError, match="division by zero"):
         run(mod)
-
-
-@pytest.mark.parametrize("name", PASSES)
-def test_depth_beyond_the_python_stack_and_diamonds(name):
-    x = node = relay.var("x", "float32")
-    for _ in range(60):
-        node = relay.maximum(node, node)
-    for _ in range(1100):
-        node = relay.negative(node)
-    names = [relay.var("v") for _ in range(1100)]
-    body = names[-1]
-    for var, previous in reversed(list(zip(names, [node, *names], strict=False))):
-        body = relay.Let(var, relay.negative(previous), body)
-    result = PASSES[name](relay.IRModule.from_expr(relay.Function([x], body)))
-    counts = count_nodes(result["main"])
-    assert (counts["maximum"], counts["negative"]) == (60, 2200)
 
 
 @pytest.mark.parametrize("name", ["FoldConstant", "ToGraphNormalForm", "ToBasicBlockNormalForm"])

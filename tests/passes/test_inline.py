@@ -74,6 +74,13 @@ def test_it_needs_no_types_and_adds_none():
     assert_structural_equal(inlined, relay.IRModule.from_expr(relay.Function([x], x + x)))
 
 
+def test_an_annotation_that_types_the_caller_stays():
+    a, x, f = relay.var("a", "int32"), relay.var("x"), relay.GlobalVar("f")
+    callee = relay.Function([a], a + a).with_attr("Inline", 1)
+    mod = relay.IRModule({f: callee, "main": relay.Function([x], f(x))})
+    assert_same_results(mod, [Inline()], [2])
+
+
 def test_a_long_chain_of_calls():
     mod, x, call = relay.IRModule(), relay.var("x", "float32"), lambda operand: operand
     for link in range(2000):

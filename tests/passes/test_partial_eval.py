@@ -178,6 +178,16 @@ def test_diamonds_of_functions_stay_small():
     assert sum(count_nodes(f)["Call"] for f in result.functions.values()) < 2000
 
 
+def test_copies_under_unknown_branches_stay_few():
+    levels = [
+        f"def @f{n + 1}(%v: float32) {{"
+        f" if (%v > 0f) {{ @f{n}(%v + %v) }} else {{ @f{n}(sin(%v)) }} }}"
+        for n in range(60)
+    ]
+    result = PartialEvaluate()(program("def @f0(%v: float32) { %v }" + "".join(levels)))
+    assert sum(count_nodes(f)["Call"] for f in result.functions.values()) < 20_000
+
+
 def pushes(count, between):
     push = (
         "let %old = ref_read(%tape);"

@@ -18,7 +18,7 @@ from relaylite.ir.types import TensorType
 from relaylite.ops.registry import attributes
 from relaylite.ops.shapes import rank_of, type_of
 from relaylite.passes import fills
-from relaylite.passes.annotations import placed
+from relaylite.passes.annotations import has_static_shape, placed
 from relaylite.passes.instruments import PassInfo
 from relaylite.passes.manager import BuiltInFunctionPass, FunctionPass, register_pass
 from relaylite.passes.rewriting import Rewriter, operator_name, rewrite_functions
@@ -57,7 +57,7 @@ _BORROWERS: dict[str, tuple[int, Callable[[Sequence[Expr], TensorType], Expr]]] 
 class _Simplifier(Rewriter):
     def simplify(self, node: Expr, original: Expr) -> Expr:
         while isinstance(node, Call) and isinstance(node.op, Op):
-            if not fills.has_static_shape(node.known_type):
+            if not has_static_shape(node.known_type):
                 break
             simpler = self.step(node.op.name, node, node.known_type)
             if simpler is None:
@@ -69,7 +69,8 @@ class _Simplifier(Rewriter):
         if name in _BORROWERS:
             lender, build = _BORROWERS[name]
             return None if call.args[lender] in self.pinned else build(call.args, result)
-        if name in fills.BROADCASTING:
+        # A scalar exponent may be taken as a root, which differs at -0 and at -infinity.
+        if name in fills.BROADCASTING and name != "power":
             return next(self.without_fills(name, call, result), None)
         inner = call.args[0] if call.args else None
         if name == "cast" and inner is not None and inner.known_type is result:
@@ -90,7 +91,7 @@ class _Simplifier(Rewriter):
     def without_fills(self, name: str, call: Call, result: TensorType) -> Iterator[Expr]:
         """The call without an operand that does nothing, or with a scalar for one that repeats."""
         for position, (fill, other) in enumerate((call.args, call.args[::-1])):
-            if type_of(other).shape != result.shape or not fills.has_static_shape(fill.known_type):
+            if type_of(other).shape != result.shape or not has_static_shape(fill.known_type):
                 continue
             scalar = _repeated_scalar(fill)
             if scalar is None:
