@@ -33,7 +33,7 @@ class Data:
     """
 
     __slots__ = ("_fields",)
-    __match_args__ = ("name", *(f"_{n}" for n in range(_MATCHED_FIELDS)))  # type: ignore[misc]
+    __match_args__ = ("name", *(f"_{n}" for n in range(_MATCHED_FIELDS)))  # type: ignore[literal-required]
     __array_ufunc__ = None  # so that `array == data` is not taken element by element
     name: ClassVar[str]
     _fields: tuple[Any, ...]
@@ -79,7 +79,11 @@ class _Constructor(type):
     a call of `data_class`."""
 
 
-copyreg.pickle(_Constructor, lambda made: (data_class, (made.__name__,)))
+def _reduce_class(made: _Constructor) -> tuple[Any, Any]:
+    return data_class, (made.__name__,)
+
+
+copyreg.pickle(_Constructor, _reduce_class)
 _classes: dict[str, type[Data]] = {}
 
 

@@ -116,7 +116,9 @@ def draw(mod: Source, entry: Entry | None = None) -> Drawing:
     program = as_module(mod) if entry is None else select(mod, entry)[0]
     names = own_functions(program) or [var.name_hint for var in program.get_global_vars()]
     with suppress(DiagnosticError):
-        program = infer_module(program)
+        # Under new globals, since inference would tie the caller's to this passing module.
+        functions = {var.name_hint: function for var, function in program.functions_items()}
+        program = infer_module(IRModule(functions, program.type_definitions))
     graph = _Graph()
     for name in names:
         run(graph.function(normalize_function(program[name]), f"@{name}"))

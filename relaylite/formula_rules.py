@@ -85,9 +85,7 @@ def _number(value: Any) -> Any:
         return sympy.sympify(bool(value))
     if not np.isfinite(value):
         return sympy.sympify(float(value))
-    is_whole = not isinstance(value, float | np.floating) or (
-        value == int(value) and abs(value) < 1e15
-    )
+    is_whole = isinstance(value, int | np.integer) or (value % 1 == 0 and abs(float(value)) < 1e15)
     return sympy.Integer(int(value)) if is_whole else sympy.Float(str(value))
 
 

@@ -60,16 +60,24 @@ def select(source: Source, entry: Entry = "main") -> tuple[IRModule, str]:
     while pending:
         for var in post_order(pending.pop()):
             if isinstance(var, GlobalVar) and var not in mod:
-                home = known if var in known else var.home and var.home()
-                if home is None or var not in home:
-                    raise RelayError(f"@{var.name_hint} is not defined: pass its module")
-                mod.define(var.name_hint, home[var])
-                pending.append(home[var])
+                function = _definition(var, known)
+                mod.define(var.name_hint, function)
+                pending.append(function)
     if isinstance(root, GlobalVar):
         return mod, root.name_hint
     name = mod.unused_name("main")
     mod[name] = root if isinstance(root, Function) else Function(free_vars(root), root)
     return mod, name
+
+
+def _definition(var: GlobalVar, known: IRModule) -> Function:
+    """What `var` names: in `known`, or else in the module that it came from."""
+    prelude = library("prelude.rly")
+    home = prelude if var in prelude.functions else var.home() if var.home else None
+    for mod in (known, home):
+        if mod is not None and var in mod:
+            return mod[var]
+    raise RelayError(f"@{var.name_hint} is not defined: pass its module")
 
 
 def own_functions(mod: IRModule) -> list[str]:
@@ -113,7 +121,7 @@ def _prelude_parts(names: set[str]) -> IRModule:
     types: list[Type] = [
         header
         for header, data in prelude.type_definitions.items()
-        if any(item.name_hint in names for item in (header, *data.constructors))
+        if header.name_hint in names or any(case.name_hint in names for case in data.constructors)
     ]
     types += [function.checked_type for function in functions.values()]
     parts = IRModule()

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_parser(subparsers)
     args = parser.parse_args(argv)
     if args.run is legacy.run:  # what a legacy program raises is for Python to report
-        return legacy.run(args)
+        return int(args.run(args))
     try:
         code: int = args.run(args)
         sys.stdout.flush()

@@ -6,9 +6,9 @@ from typing import Any
 
 from relaylite.cli import programs
 from relaylite.ir.equality import first_difference
-from relaylite.ir.expr import Call, Constant, Expr, Var
+from relaylite.ir.expr import Constant, Expr, Var
 from relaylite.ir.module import IRModule
-from relaylite.ir.traversal import children, children_and_binders
+from relaylite.ir.traversal import children
 
 _SUMMARY_WIDTH = 200
 
@@ -36,11 +36,13 @@ def _diff(args: argparse.Namespace) -> int:
         print("\n".join(only))
         return 1
     print(f"{difference.reason} at {difference.path}")
-    values = difference.lhs, difference.rhs
-    users = _users(left, right, *values)
-    for text, value, user in zip((left_text, right_text), values, users, strict=True):
-        # A variable's span is where it is bound, and an operator has none.
-        span = getattr(value if isinstance(value, Expr) and children(value) else user, "span", None)
+    for side, (text, value) in enumerate(
+        [(left_text, difference.lhs), (right_text, difference.rhs)]
+    ):
+        nodes = [pair[side] for pair in difference.around]
+        if not isinstance(value, Var):  # its span is where it is bound, not where it is used
+            nodes.append(value)
+        span = next((node.span for node in reversed(nodes) if getattr(node, "span", None)), None)
         excerpt = text.excerpt(span)
         print(f"{span if excerpt else text.name}: {_summary(value)}{excerpt}")
     return 1
@@ -50,28 +52,6 @@ def _only_in(mod: IRModule, other: IRModule, file: str) -> list[str]:
     types = [f"type {t.name_hint}" for t in mod.get_global_type_vars() if t not in other]
     functions = [f"@{var.name_hint}" for var in mod.get_global_vars() if var not in other]
     return [f"only in {file}: {name}" for name in (*types, *functions)]
-
-
-def _users(left: IRModule, right: IRModule, lhs: Any, rhs: Any) -> tuple[Any, Any]:
-    """The first nodes in the same place whose children, attributes or types are the two values."""
-    names = sorted(var.name_hint for var in left.get_global_vars())
-    pending: list[tuple[Expr, Expr]] = [(left[name], right[name]) for name in reversed(names)]
-    seen = set()
-    while pending:
-        pair = pending.pop()
-        if pair not in seen:
-            seen.add(pair)
-            if any(a is lhs and b is rhs for a, b in zip(*map(_parts, pair), strict=False)):
-                return pair
-            pending += reversed(list(zip(*map(children_and_binders, pair), strict=False)))
-    return None, None
-
-
-def _parts(node: Expr) -> list[Any]:
-    if isinstance(node, Var):
-        return [node.type_annotation]
-    attrs = node.attrs if isinstance(node, Call) else None
-    return [*children(node), *((attrs, *dict(attrs.items()).values()) if attrs else ())]
 
 
 def _summary(value: Any) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from relaylite import ops
 from relaylite.ir.dims import ANY
-from relaylite.ir.expr import Expr, Tuple, TupleGetItem
+from relaylite.ir.expr import Call, Expr, Tuple, TupleGetItem
 from relaylite.ir.types import TensorType, TupleType, Type
 from relaylite.models.network import Network, lam, let
 
@@ -119,7 +119,9 @@ class ChildSumCell:
             return Tuple([first(sums) + self._kept(forget, child), second(sums) + second(child)])
 
         start = Tuple([self._kept(forget, head), second(head)])
-        return self.net.prelude.foldl(lam(add, self.state_type, self.state_type), start, tail)
+        return Call(
+            self.net.prelude.foldl, [lam(add, self.state_type, self.state_type), start, tail]
+        )
 
     def _state(self, gates: Expr, kept: Expr | None = None) -> Expr:
         input_gate, output_gate, update = ops.split(gates, 3, axis=1)
@@ -141,11 +143,11 @@ class LSTMEncoder:
     def __call__(self, rows: Expr) -> Expr:
         cell = self.cell
         step = lam(lambda state, x: cell.step(x, state), cell.state_type, cell.input_type)
-        return self.net.prelude.foldl(step, cell.zero_state(), rows)
+        return Call(self.net.prelude.foldl, [step, cell.zero_state(), rows])
 
     def outputs(self, rows: Expr) -> Expr:
         """The hidden row after each input, in the order of the inputs."""
-        return self.net.prelude.rev(self._outputs_last_first(rows))
+        return Call(self.net.prelude.rev, [self._outputs_last_first(rows)])
 
     def _outputs_last_first(self, rows: Expr) -> Expr:
         cell = self.cell
@@ -180,7 +182,7 @@ class BiLSTM:
         join = lam(
             lambda pair: ops.concatenate([first(pair), second(pair)], axis=1), self._pair_type
         )
-        return prelude.map(join, prelude.zip(self.forward.outputs(rows), backward))
+        return Call(prelude.map, [join, prelude.zip(self.forward.outputs(rows), backward)])
 
 
 class TreeLSTM:

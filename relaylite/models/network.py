@@ -26,6 +26,7 @@ from relaylite.ir.expr import (
     Match,
     PatternConstructor,
     PatternVar,
+    Tuple,
     Var,
 )
 from relaylite.ir.module import IRModule
@@ -34,8 +35,8 @@ from relaylite.ir.traversal import post_order, rewrite
 from relaylite.ir.types import TensorType, Type
 from relaylite.prelude import Prelude
 
-#: A Python function that builds an expression from the variables that it is given.
-Body = Callable[..., Expr]
+#: A Python function that builds an expression, or a tuple of them, from the variables it is given.
+Body = Callable[..., Expr | tuple[Any, ...]]
 
 
 def lam(body: Body, *types: Type | None, returns: Type | None = None) -> Function:
@@ -49,7 +50,11 @@ def lam(body: Body, *types: Type | None, returns: Type | None = None) -> Functio
         raise RelayError(f"expected a type for each of ({', '.join(names)}), got {len(types)}")
     annotations = types or (None,) * len(names)
     params = [Var(name, annotation) for name, annotation in zip(names, annotations, strict=True)]
-    return Function(params, body(*params), returns)
+    return Function(params, _expression(body(*params)), returns)
+
+
+def _expression(built: Any) -> Any:
+    return Tuple(map(_expression, built)) if isinstance(built, tuple) else built
 
 
 def let(value: Expr, body: Body) -> Expr:

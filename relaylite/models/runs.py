@@ -79,7 +79,7 @@ def save_run(run: Run, path: FilePath) -> None:
         "vocabulary": run.vocabulary,
         "history": [asdict(epoch) for epoch in run.history],
     }
-    contents = (
+    contents: tuple[str | bytes, ...] = (
         json.dumps(record),
         astext(run.program, annotate=lambda _: ""),  # no spans: they tell where it was loaded from
         bytes(save_param_dict(run.weights)),

@@ -16,7 +16,7 @@ import numpy as np
 from relaylite import ops
 from relaylite.data import Data
 from relaylite.ir.dims import ANY
-from relaylite.ir.expr import Expr, If, TupleGetItem, const
+from relaylite.ir.expr import Call, Expr, If, TupleGetItem, const
 from relaylite.ir.module import IRModule
 from relaylite.ir.types import TensorType, TupleType, Type
 from relaylite.models import generated, treebanks
@@ -236,7 +236,9 @@ class SequenceTagging(Task):
             return _total(net, token_loss, TupleType([hidden_type, token_type]), pairs)
 
         def predict(sentence: Expr) -> Expr:
-            return prelude.map(lam(lambda row: _best(classify(row)), hidden_type), encode(sentence))
+            return Call(
+                prelude.map, [lam(lambda row: _best(classify(row)), hidden_type), encode(sentence)]
+            )
 
         return _batched(net, net.List(token_type), loss, predict)
 
@@ -270,7 +272,7 @@ def _best(logits: Expr) -> Expr:
 
 def _total(net: Network, term: Callable[[Expr], Expr], item_type: Type, items: Expr) -> Expr:
     add = lam(lambda total, item: total + term(item), TensorType((), net.dtype), item_type)
-    return net.prelude.foldl(add, const(0, net.dtype), items)
+    return Call(net.prelude.foldl, [add, const(0, net.dtype), items])
 
 
 def _batched(
@@ -284,7 +286,7 @@ def _batched(
 
     @net.function(net.List(example_type), name="predict")
     def batch_predict(batch: Expr) -> Expr:
-        return net.prelude.map(lam(predict, example_type), batch)
+        return Call(net.prelude.map, [lam(predict, example_type), batch])
 
     return net.module(batch_loss, batch_predict)
 

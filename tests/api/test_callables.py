@@ -95,11 +95,20 @@ def test_extras_are_returned_and_not_differentiated():
     assert value_and_grad(source, wrt="x")(3.0) == ((9, ([300], 7)), 6)
 
 
+def test_an_entry_that_its_callees_call_back(either_executor):
+    source = """
+    def @even(%x: float32, %n: int32) -> float32 { if (%n == 0) { 1f } else { %x * @odd(%x, %n) } }
+    def @odd(%x: float32, %n: int32) -> float32 { %x * @even(%x, %n - 2) }
+    def @main() { 0 }"""
+    assert value_and_grad(HEADER + source, "even", wrt="x")(2, 4) == (16, 32)
+
+
 def test_the_callers_module_stays_as_it_is_and_later_changes_do_not_count():
     mod = relay.parse(TERMS, init_module=relay.Prelude().mod)
     main = mod.get_global_var("main")
     before = mod.astext(), mod.functions, main.checked_type, main.home()
     function, gradient = compile(mod), value_and_grad(mod, main, "scale")
+    relay.draw(mod)
     assert (mod.astext(), mod.functions, main.checked_type, main.home()) == before
     mod["main"] = mod["same"]
     assert function(TERM, 1.0) == 7 and gradient(TERM, 1.0) == (7, 12)
@@ -118,6 +127,7 @@ def test_each_form_of_program(tmp_path):
     function = relay.Function([xs], prelude.sum(xs))
     mod = prelude.mod.clone()
     mod["main"] = function
+    relay.transform.InferType()(mod)  # a later, short-lived module with the same globals
     (tmp_path / "sum.rly").write_text(mod.astext())
     (tmp_path / "sum.json").write_text(relay.save_json(mod))
     for source in [

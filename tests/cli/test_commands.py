@@ -126,7 +126,7 @@ def test_opt_runs_the_passes(command):
         ("%x * %w", "%x + %w", ["dot.rly:3:18: multiply", "other.rly:3:18: add", "^^^^^^^"]),
         ("%x * %w", "%w * %x", ["dot.rly:3:18: %x", "other.rly:3:18: %w"]),
         ("axis=[0]", "axis=[-1]", ["attrs", "sum(%product, axis=[-1])"]),
-        ("(2)", "(3)", ["dot.rly:2:11: Tensor[(2), float32]", "Tensor[(3), float32]"]),
+        ("(2)", "(3)", ["shape[0]", "dot.rly:2:11: 2", "other.rly:2:11: 3"]),
         ("@main", "@f", ["only in dot.rly: @main\nonly in other.rly: @f\n"]),
     ],
 )

@@ -39,7 +39,7 @@ def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", prose):
         target = page.parent / file if file else page
-        assert target.exists()
+        assert target.exists(), f"{page.name} links to {file}"
         assert not anchor or anchor in anchors_of(target)
 
 

@@ -135,7 +135,7 @@ def test_treelstm(net, call):
 
     @net.function(encoder.tree_type)
     def entry(tree):
-        return Tuple([encoder(tree), encoder.total(tree, lambda x, h: ops.sum(x) * ops.sum(h))])
+        return encoder(tree), encoder.total(tree, lambda x, h: ops.sum(x) * ops.sum(h))
 
     root, total = call(entry, as_value(TREE))
     visited = []
