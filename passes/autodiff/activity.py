@@ -111,8 +111,8 @@ class Activity(FlowGraph):
                 continue
             leaf.active = True
             stack += leaf.sources
-            for operation in foreign.get(leaf) or [leaf.producer]:
-                if operation is not None and operation.varied and not operation.active:
+            for operation in foreign.get(leaf, [leaf.producer] if leaf.producer else []):
+                if operation.varied and not operation.active:
                     operation.active = True
                     if operation.rule is None or operation.rule.failure is not None:
                         raise self._refusal(operation)

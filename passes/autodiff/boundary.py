@@ -132,14 +132,13 @@ class Boundary:
             return self._bind(Tuple(() if walk.target is Side.NOTHING else fields))
         if is_code:
             inward = walk.target is Side.BOXED
-            if isinstance(form.type, RefType):
-                return (yield self._reference(form, atoms[0], inward))
-            return (yield self._wrapper(form, atoms[0], inward))
+            adapt = self._reference if isinstance(form.type, RefType) else self._wrapper
+            return (yield from adapt(form, atoms[0], inward))
         data_type = self.activity.data_type(form.type)
         if data_type is None:
             return atoms[0]
         if self.activity.is_nested(data_type):
-            return (yield self._walk_nested(walk, form, data_type, atoms))
+            return (yield from self._walk_nested(walk, form, data_type, atoms))
         key = (walk, form.type, self.twins.type_of(form))
         walker = self.translation.recall(key) or (yield self._walker(key, walk, form, data_type))
         return self._bind(Call(walker, atoms))

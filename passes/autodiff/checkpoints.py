@@ -6,11 +6,15 @@ call a second time on the way back. The scoping rule for shared nodes does the r
 let-bound, or also used outside `e`, is computed outside the function and so is kept. An inner
 checkpoint is kept too, or a chain of n checkpoints would take n * n steps. An `e` that may have
 an effect must run once, so it is left unmarked.
+
+A `stop_fusion` of a tuple is dropped here too. As an operator call it would use every field, and
+one that the program never reads could then spoil the gradient.
 """
 
 from collections.abc import Iterable, Sequence
 from typing import TypeGuard
 
+from relaylite import ops
 from relaylite.ir.expr import (
     Call,
     Constructor,
@@ -27,10 +31,10 @@ from relaylite.ir.expr import (
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, binders, children, post_order, rewrite
 from relaylite.ir.type_traversal import type_post_order
-from relaylite.ir.types import FuncType, TensorType
-from relaylite.passes.autodiff.forms import fields_of_type, tuple_leaves
+from relaylite.ir.types import FuncType, TupleType
 
 _MARK = "Recompute"
+_CHECKPOINT, _STOP_FUSION = ops.get("annotation.checkpoint"), ops.get("annotation.stop_fusion")
 
 
 def is_recomputed(function: Function) -> bool:
@@ -40,9 +44,9 @@ def is_recomputed(function: Function) -> bool:
 def isolate_checkpoints(
     entry: Function, entry_nodes: Sequence[Expr], reached: dict[str, Function]
 ) -> tuple[Function, dict[str, Function]]:
-    """The same typed functions without the operator. See Note [Checkpoints]."""
+    """The same typed functions without the annotations. See Note [Checkpoints]."""
     everything = [*entry_nodes, *(node for f in reached.values() for node in post_order(f))]
-    if not any(map(_is_checkpoint, everything)):
+    if not any(map(_is_annotation, everything)):
         return entry, reached
     # A function that comes from outside may do anything.
     bound = {var for node in everything for var in binders(node)}.difference(entry.params)
@@ -52,11 +56,11 @@ def isolate_checkpoints(
     return isolator.isolate(entry), {name: isolator.isolate(f) for name, f in reached.items()}
 
 
-def _is_checkpoint(node: Expr) -> TypeGuard[Call]:
-    return (
-        isinstance(node, Call)
-        and isinstance(node.op, Op)
-        and node.op.name == "annotation.checkpoint"
+def _is_annotation(node: Expr) -> TypeGuard[Call]:
+    """Whether `node` is one of the calls that go."""
+    return isinstance(node, Call) and (
+        node.op is _CHECKPOINT
+        or (node.op is _STOP_FUSION and isinstance(node.known_type, TupleType))
     )
 
 
@@ -88,13 +92,12 @@ class _Isolator:
 
     def replace(self, old: Expr, new: Expr) -> Expr:
         new.known_type = result = old.known_type
-        if not _is_checkpoint(new):
+        if not _is_annotation(new):
             return new
         assert result is not None
         body = new.args[0]
         region, inner = self.region(body)
-        tensors = all(isinstance(t, TensorType) for t in tuple_leaves(result, fields_of_type))
-        if isinstance(body, ATOMS) or not tensors or self.may_have_effect(region):
+        if new.op is _STOP_FUSION or isinstance(body, ATOMS) or self.may_have_effect(region):
             return body
         function = Function([], body, result, attrs={_MARK: 1})
         function.known_type = FuncType([], result)

@@ -161,7 +161,7 @@ class FlowGraph:
 
     def data_type(self, of: Type) -> DataType | None:
         header = header_of(of)
-        return header and self.data_types[header.name_hint]
+        return None if header is None else self.data_types[header.name_hint]
 
     def fields(self, constructor: Constructor, adt: Form) -> list[Form]:
         """The forms of a constructor's fields in a value of form `adt`."""

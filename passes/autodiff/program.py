@@ -2,7 +2,7 @@
 A-normal form, with the parameters to differentiate picked out."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex
 
 from relaylite.infer import infer_reachable
@@ -12,7 +12,7 @@ from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Expr, Function, GlobalVar, Var
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import binders, post_order
-from relaylite.ir.type_traversal import field_types, type_post_order
+from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import (
     FuncType,
     RefType,
@@ -65,8 +65,9 @@ class Program:
         self.inputs = [*self.entry.params, *free]
         self.outer = [*self.params, *(originals[var.vid] for var in free)]
         self.wrt = self._positions(wrt)
-        for position in self.wrt:
-            self._require_data(self.params[position])
+        for param in (typed.params[position] for position in self.wrt):
+            role = f"parameter %{param.name_hint}"
+            self.require_data(type_of(param), role, "leave it out of wrt", param)
         self.gradient_type = TupleType(type_of(self.inputs[position]) for position in self.wrt)
 
     def refusal(self, message: str, node: Expr | None = None) -> RelayError:
@@ -123,27 +124,21 @@ class Program:
             raise self.refusal(f"wrt: expected one of the parameters ({listed}), got {shown}")
         return found[0]
 
-    def _require_data(self, param: Var) -> None:
-        assert param.type_annotation is not None
-        for part in type_post_order(param.type_annotation):
-            for kind, what in _NO_DERIVATIVE:
-                if isinstance(part, kind):
-                    raise self.refusal(
-                        f"parameter %{param.name_hint} of type {describe(param.type_annotation)} "
-                        f"holds {what}, which has no derivative: leave it out of wrt",
-                        param,
-                    )
+    def require_data(self, of: Type, role: str, remedy: str, node: Expr | None = None) -> None:
+        """Refuse a type that has a part for which no derivative can be written down."""
+        held = list(_held_by(of))
+        for kind, what, parts in (
+            (FuncType, "a function", held),
+            (RefType, "a reference", held),
+            (TypeVar, "a value of any type", type_post_order(of)),
+        ):
+            if any(isinstance(part, kind) for part in parts):
+                message = f"{role} of type {describe(of)} holds {what}, which has no derivative"
+                raise self.refusal(f"{message}: {remedy}", node)
 
     def require_tensor(self, result: Type, role: str = "the result") -> None:
-        if not _holds_tensor(result):
+        if not any(isinstance(part, TensorType) for part in _held_by(result)):
             raise self.refusal(f"{role} has no tensor to seed: its type is {describe(result)}")
-
-
-_NO_DERIVATIVE = (
-    (FuncType, "a function"),
-    (RefType, "a reference"),
-    (TypeVar, "a value of any type"),
-)
 
 
 def _free_among(nodes: Sequence[Expr]) -> list[Var]:
@@ -160,17 +155,17 @@ def _normalized(
     }
 
 
-def _holds_tensor(root: Type) -> bool:
-    stack, opened = [root], set()
+def _held_by(root: Type) -> Iterator[Type]:
+    """The types inside `root` and its data types' definitions, but behind no function or cell."""
+    stack, seen = [root], set()
     while stack:
         top = stack.pop()
-        if isinstance(top, TensorType):
-            return True
+        if top in seen:
+            continue
+        seen.add(top)
+        yield top
         if not isinstance(top, FuncType | RefType):
             stack.extend(part_types(top))
-        header = header_of(top)
-        if header is not None and header not in opened:
-            opened.add(header)
+        if (header := header_of(top)) is not None:
             for constructor in definition_of(header).constructors:
-                stack.extend(field_types(constructor, top))
-    return False
+                stack.extend(constructor.inputs)

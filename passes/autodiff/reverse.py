@@ -135,7 +135,7 @@ class _Reverse(Translation):
     def __init__(self, activity: Activity, roots: dict[Operation, Operation]) -> None:
         super().__init__(activity, Twins(activity, "_grad", _box_type))
         self.roots = roots
-        self.taped = activity.mentioning(filter(_writes_tape, activity.bodies))
+        self.taped = activity.mentioning(body for body in activity.bodies if _writes_tape(body))
         self._tape = Var("tape")
         self._tape_is_used = False
         self._unfinished: dict[Operation, list[Step]] = {}
@@ -243,7 +243,7 @@ class _Reverse(Translation):
         self.leave()
         outer = self.block
         earlier = outer.bind(RefRead(self.tape), "earlier")
-        first = self._tensors(Held(outer.bind(Call(function, [])), form))
+        first = self._unboxed(Held(outer.bind(Call(function, [])), form))
         kept = [Tensor(tensor.value) for tensor in first]
         for tensor, dropped in zip(kept, first, strict=True):
             if dropped.derivative is not None:
@@ -252,7 +252,7 @@ class _Reverse(Translation):
                 tensor.flag = outer.bind(RefCreate(const(False)), "flag")
         self.block = backward = Block()
         backward.bind(RefWrite(self.tape, earlier), "u")
-        second = self._tensors(Held(backward.bind(Call(function, [])), form))
+        second = self._unboxed(Held(backward.bind(Call(function, [])), form))
         is_new = len(kept) == 1 and self._ends_in_operator(self.body.recomputed[source])
         for tensor, again in zip(kept, second, strict=True):
             if tensor.derivative is not None:
@@ -264,8 +264,8 @@ class _Reverse(Translation):
         outer.bind(RefWrite(self.tape, link), "u")
         return self.assemble(form, kept)
 
-    def _tensors(self, value: Value) -> list[Tensor]:
-        return [self.unbox(part) for part in tuple_leaves(value, self.fields)]
+    def _unboxed(self, value: Value) -> list[Tensor]:
+        return list(map(self.unbox, self.tensors(value)))
 
     def _ends_in_operator(self, function: Function) -> bool:
         bindings, result = let_chain(function.body)

@@ -51,7 +51,9 @@ def vjp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None
 def jvp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None) -> Function:
     """Forward mode. The function takes the parameters and then a tangent for each one in `wrt`,
     and gives `(value, tangent)`. The arguments are as for `gradient`."""
-    return forward(Program("jvp", func, mod, wrt))
+    program = Program("jvp", func, mod, wrt)
+    program.require_data(program.result_type, "the result", "leave that part out")
+    return forward(program)
 
 
 @collector_paused()

@@ -136,6 +136,10 @@ class Translation(ABC):
             return [self.field(value, index) for index in range(len(value.form.parts))]
         return None
 
+    def tensors(self, value: Value) -> list[Value]:
+        """What `value`, a tensor or nested tuples of them, holds."""
+        return tuple_leaves(value, self.fields)
+
     def unbox(self, value: Value) -> Tensor:
         if isinstance(value, Tensor):
             return value
@@ -354,13 +358,12 @@ class Translation(ABC):
         if not operation.active:
             return result
         assert operation.rule is not None
-        given = tuple_leaves(Fields(values), self.fields)
+        given = self.tensors(Fields(values))
         inputs = {
             position: self.unbox(given[position])
             for position, leaf in enumerate(operation.inputs)
             if leaf is not None and leaf.active
         }
-        parts = tuple_leaves(result, self.fields)
-        outputs = [Tensor(part.atom) for part in parts if isinstance(part, Held)]
+        outputs = [Tensor(part.atom) for part in self.tensors(result) if isinstance(part, Held)]
         self.differentiate(operation, Step(operation.rule, operands, result.atom, inputs, outputs))
         return self.assemble(result.form, outputs)

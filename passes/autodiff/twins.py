@@ -25,7 +25,8 @@ class Twins:
         self._mod = mod = activity.program.mod or IRModule()
         self._taken = {var.name_hint for var in mod.get_global_vars()}
         for data in (*mod.type_definitions.values(), *(t.data for t in self._data_types())):
-            self._taken.update(x.name_hint for x in (data.header, *data.constructors))
+            self._taken.add(data.header.name_hint)
+            self._taken.update(constructor.name_hint for constructor in data.constructors)
         self._globals = {
             name: GlobalVar(self._name(name))
             for name, body in activity.globals.items()

@@ -97,9 +97,9 @@ def _reduction(
     return named_after(op, build)
 
 
-def total(x: Array, axis: Any, keepdims: bool = False) -> Any:
+def total(x: Array, axis: Any, keepdims: Any = False) -> Any:
     """A sum that adds floats in float64, so that a long axis loses no digits."""
-    return np.add.reduce(x, axis, np.float64 if x.dtype.kind == "f" else None, keepdims=keepdims)
+    return x.sum(axis, np.float64 if x.dtype.kind == "f" else None, keepdims=keepdims)
 
 
 def _count(x: Array, axes: Ints) -> Any:

@@ -45,7 +45,7 @@ def _gather_type(data: TensorType, indices: TensorType, axis: int) -> TensorType
 
 
 def _gather(x: Array, indices: Array, axis: int) -> Any:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = _checked(indices, x.shape[axis])
     return x[tuple(index)]
 

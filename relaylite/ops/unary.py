@@ -116,7 +116,7 @@ erf = _real(
     lambda dy, y, x: dy * scalar(2 / math.sqrt(math.pi), x) * exp(-(x * x)),
 )
 sin = _real("sin", "The sine.", np.sin, lambda dy, y, x: dy * ops.cos(x))
-cos = _real("cos", "The cosine.", np.cos, lambda dy, y, x: dy * -sin(x))
+cos: UnaryBuilder = _real("cos", "The cosine.", np.cos, lambda dy, y, x: dy * -sin(x))
 tan = _real("tan", "The tangent.", np.tan, lambda dy, y, x: dy * (_one(x) + y * y))
 asin = _real(
     "asin", "The inverse sine.", np.arcsin, lambda dy, y, x: dy / sqrt(_one_minus_square(x))
@@ -126,7 +126,7 @@ acos = _real(
 )
 atan = _real("atan", "The inverse tangent.", np.arctan, lambda dy, y, x: dy / (_one(x) + x * x))
 sinh = _real("sinh", "The hyperbolic sine.", np.sinh, lambda dy, y, x: dy * ops.cosh(x))
-cosh = _real("cosh", "The hyperbolic cosine.", np.cosh, lambda dy, y, x: dy * sinh(x))
+cosh: UnaryBuilder = _real("cosh", "The hyperbolic cosine.", np.cosh, lambda dy, y, x: dy * sinh(x))
 tanh = _real("tanh", "The hyperbolic tangent.", np.tanh, lambda dy, y, x: dy * (_one(x) - y * y))
 asinh = _real("asinh", "The inverse hyperbolic sine.", np.arcsinh, lambda dy, y, x: dy / cosh(y))
 acosh = _real(

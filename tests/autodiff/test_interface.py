@@ -62,6 +62,11 @@ def test_other_spellings_of_the_function():
     [
         ("def @main(%f: fn (R) -> R) { %f(1f64) }", {}, "%f .* holds a function"),
         ("def @main(%p: (R, ref(R))) { %p.0 }", {}, "%p .* holds a reference"),
+        (
+            "type Layer { Layer(R, Option[fn () -> R]) }  def @main(%l: Layer, %x: R) { %x }",
+            {},
+            "%l of type Layer.* holds a function",
+        ),
         ("def @main[A](%a: A, %x: R) { %x }", {}, "%a .* holds a value of any type"),
         ("def @main(%x: R) { () }", {}, "no tensor to seed"),
         ("def @main(%x: R) { fn () { %x } }", {}, "no tensor to seed"),
@@ -92,6 +97,13 @@ def test_refusals_leave_the_module_alone(text, options, message):
     with pytest.raises(RelayError, match=message):
         gradient(mod["main"], **{"mod": mod, **options})
     assert astext(mod) == before
+
+
+def test_an_extra_of_any_type_has_no_tangent():
+    mod = module("def @main[A](%a: A, %x: R) { (%x * %x, %a) }")
+    with pytest.raises(RelayError, match="jvp: the result .* holds a value of any type"):
+        jvp(mod["main"], wrt=["x"])
+    assert_close(runner(mod, hvp(mod["main"], wrt=["x"]))(7.0, 3.0, 1.0), ((9.0, 7.0), (2.0,)))
 
 
 def test_the_modes_seed_a_tuple_differently():
@@ -190,6 +202,8 @@ def test_a_returned_closure_takes_and_gives_plain_values():
         "@both(%x).0 + 0f64 * @both(%x + 1f64).1",
         "let %r = ref(sqrt(%x)); ref_write(%r, %x); ref_read(%r)",
         "@pick(%x, annotation.checkpoint(sqrt(%x) * %x))",
+        "annotation.checkpoint((%x + %x - %x, sqrt(%x))).0",
+        "annotation.stop_fusion((%x, sqrt(%x))).0",
         "@both(0f64).1 + %x + 0f64 * @both(%x + 1f64).1",
     ],
 )

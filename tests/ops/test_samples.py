@@ -42,6 +42,10 @@ def flat(value):
     return value if isinstance(value, tuple) else (value,)
 
 
+def signature(array):
+    return array.shape, array.dtype
+
+
 def converted(inputs, dtype):
     """The floats among `inputs` in another dtype. As integers they keep away from zero."""
     if np.dtype(dtype).kind != "f":
@@ -51,7 +55,7 @@ def converted(inputs, dtype):
 
 def assert_same(actual, expected, tolerance):
     for got, wanted in zip(flat(actual), map(np.asarray, flat(expected)), strict=True):
-        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        assert signature(got) == signature(wanted)
         np.testing.assert_allclose(got, wanted, tolerance, tolerance)
 
 
@@ -99,7 +103,7 @@ def check_derivatives(function, point, kind, orders):
         run = on(kind, function)
         value = run(*point)
         assert_close(dot(value[1], toward), dot(expected, cotangent), 1e-5)
-        over(lambda dx, x: assert_same(0 * dx, np.zeros_like(x), 0), value[1], point[:-1])
+        assert over(signature, value[1]) == over(signature, point[:-1])
 
 
 @each(SMOOTH)

@@ -28,6 +28,11 @@ def per_side(padding: Any, rank: int) -> Ints:
     return values if len(values) == 2 * rank else per_axis(values, rank, "padding") * 2
 
 
+def _trailing(*index: int | slice) -> Any:
+    """An index into the last axes."""
+    return (..., *index)
+
+
 @dataclass(frozen=True)
 class Window:
     """Each field has one entry per spatial axis. Sizes may be symbolic, in a type rule."""
@@ -83,7 +88,7 @@ class Window:
         ends = [start + dim for start, dim in zip(self.before, dims, strict=True)]
         lengths = [max(end, self.span(i, max(counts[i], 1))) for i, end in enumerate(ends)]
         frame = np.full((*lead, *lengths), fill, dtype)
-        return frame, frame[(..., *map(slice, self.before, ends))]
+        return frame, frame[_trailing(*map(slice, self.before, ends))]
 
     def patches(self, x: Array, counts: Ints, fill: Any = 0) -> Array:
         """What the window sees at each place: shape (*leading axes, *counts, *size)."""
@@ -94,7 +99,8 @@ class Window:
         axes: Any = tuple(range(-rank, 0))
         places = [slice(0, n * s, s) for n, s in zip(counts, self.strides, strict=True)]
         taps = [slice(None, None, gap) for gap in self.dilation]
-        return sliding_window_view(frame, extents, axes)[(..., *places, *taps)]
+        seen: Array = sliding_window_view(frame, extents, axes)[_trailing(*places, *taps)]
+        return seen
 
     def overlap_add(self, patches: Array, dims: Ints) -> Array:
         """The adjoint of `patches`: add each element to the place from which it was read."""
@@ -104,5 +110,5 @@ class Window:
         for tap in product(*map(range, self.size)):
             axes = zip(tap, self.dilation, counts, self.strides, strict=True)
             places = [slice(i * gap, i * gap + n * s, s) for i, gap, n, s in axes]
-            frame[(..., *places)] += patches[(..., *tap)]
+            frame[_trailing(*places)] += patches[_trailing(*tap)]
         return inner
