@@ -72,15 +72,19 @@ def _adjoint_function(
         _check_requested(requested, {*function.params, *(binding.var for binding in bindings)})
     sources = function.params if requested is None else requested
 
-    forward = Forward(function.params, inline_calls(mod, name, bindings, sources, target))
+    inlined, renamed = inline_calls(mod, name, bindings, sources, target)
+    forward = Forward(function.params, inlined)
+
+    def copy(original: Expr) -> Expr:
+        return forward.copy(renamed(original))
+
     builder = BlockBuilder()
     with builder.body(forward.params, function.is_pure):
         with builder.dataflow():
             for binding in forward.bindings:
                 builder.emit_normalized(binding)
-            sweep = _Sweep(builder, forward, [forward.copy(var) for var in sources])
-            adjoints = sweep.run(forward.copy(target))
-        body = builder.finish(Tuple([forward.copy(result), Tuple(adjoints)]))
+            adjoints = _Sweep(builder, forward, [*map(copy, sources)]).run(copy(target))
+        body = builder.finish(Tuple([copy(result), Tuple(adjoints)]))
 
     simplified, returned = simplify_transposes(needed(body.bindings, body.body), body.body)
     kept = needed(simplified, returned)
@@ -163,8 +167,9 @@ class _Sweep:
         elif isinstance(value, Call):
             if not self.active.isdisjoint(variables_read(value)):
                 raise RelayError(
-                    f"cannot differentiate {var.name} = {value}: only a function of the module "
-                    "without `if`, match_cast, local functions or recursion can be called"
+                    f"cannot differentiate {var.name} = {value}: the callee must be a function of "
+                    "the module, called with known sizes, that has no `if`, match_cast, local "
+                    "function or recursion"
                 )
         elif isinstance(value, TupleGetItem):
             self.project(value.tuple_value, value.index, g)
