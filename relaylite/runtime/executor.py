@@ -94,7 +94,8 @@ class Executor:
             raise RelayError(f"the expression has free variables: {names}; give them in binds")
         fixed = {position: (binds or {})[var] for position, var in enumerate(used)}
         if not isinstance(expr, Function):
-            return CompiledFunction(self.kind, self.mod, Function(used, expr), fixed, self.batching)()
+            whole = Function(used, expr)
+            return CompiledFunction(self.kind, self.mod, whole, fixed, self.batching)()
         if used:
             params = [*used, *expr.params]
             expr = Function(params, expr.body, expr.ret_type, expr.type_params, expr.attrs)

@@ -43,6 +43,7 @@ from relaylite.ops.registry import attributes
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.dynamic_types import dynamic_types, may_pass_for
+from relaylite.runtime.vm.expansions import expansion_of
 from relaylite.runtime.vm.hoisting import shrinking_first
 from relaylite.runtime.vm.instructions import Arm, Instruction, Operand, Routine, Temporary
 from relaylite.runtime.vm.memory import Block, as_immediate, immortal_tensor, intern_shape
@@ -236,6 +237,8 @@ class Lowering:
     def _call(self, call: Call, arm: Arm) -> Operand:
         if isinstance(call.op, Constructor):
             return self._record(call.op.tag, [self._atom(field) for field in call.args], arm)
+        if expansion := expansion_of(call):
+            return self._inlined(expansion, [self._atom(x, as_tensor=True) for x in call.args], arm)
         assert isinstance(call.op, Op)
         operator, name, result = call.op, call.op.name, call.known_type
         types = [_type_of(atom) for atom in call.args]
@@ -274,6 +277,13 @@ class Lowering:
         if name == "transpose" and _swaps_two_axes(call, types[0]):
             self._transposes[value] = inputs[0], types[0]
         return value
+
+    def _inlined(self, function: Function, operands: list[Operand], arm: Arm) -> Operand:
+        self._operands.update(zip(function.params, operands, strict=True))
+        bindings, result = let_chain(function.body)
+        for var, step in bindings:
+            self._operands[var] = self._step(step, arm)
+        return self._atom(result)
 
     def _fold_transposes(
         self, call: Call, inputs: list[Operand], types: list[Type | None]

@@ -32,6 +32,8 @@ INT_SUBTRACT = _scalar("INT_SUBTRACT")
 INT_MULTIPLY = _scalar("INT_MULTIPLY")
 INT_DIVIDE = _scalar("INT_DIVIDE")
 INT_MOD = _scalar("INT_MOD")
+INT_FLOOR_DIVIDE = _scalar("INT_FLOOR_DIVIDE")
+INT_FLOOR_MOD = _scalar("INT_FLOOR_MOD")
 INT_LESS = _scalar("INT_LESS")
 INT_LESS_EQUAL = _scalar("INT_LESS_EQUAL")
 INT_GREATER = _scalar("INT_GREATER")
@@ -74,7 +76,15 @@ _NUMBERS = {opcode.name: number for number, opcode in enumerate(OPCODES)}
 SCALAR_OPCODES = {
     **{
         (name, "int32"): _NUMBERS[f"INT_{name.upper()}"]
-        for name in (*_ARITHMETIC, "mod", *_COMPARISONS, "equal", "not_equal")
+        for name in (
+            *_ARITHMETIC,
+            "mod",
+            "floor_divide",
+            "floor_mod",
+            *_COMPARISONS,
+            "equal",
+            "not_equal",
+        )
     },
     **{(name, "float32"): _NUMBERS[f"FLOAT_{name.upper()}"] for name in _ARITHMETIC + _COMPARISONS},
     ("logical_and", "bool"): BOOL_AND,

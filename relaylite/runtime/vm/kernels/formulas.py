@@ -85,6 +85,9 @@ ON_FLOATS: dict[str, Formula] = {
     "exp": exp,
     "tanh": _tanh,
     "sigmoid": lambda x: 1 / (1 + exp(-x)),
+    "isnan": lambda x: x.compare("!=", x),
+    "isinf": lambda x: x.intrinsic("fabs").compare("==", math.inf),
+    "isfinite": lambda x: x.intrinsic("fabs") < math.inf,
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
     "floor": lambda x: x.intrinsic("floor"),
@@ -103,6 +106,11 @@ ON_NUMBERS: dict[str, Formula] = {
     "sign": lambda x: (x > 0).choose(x.like(1), (x < 0).choose(x.like(-1), x)),
     "nn.relu": lambda x: x.at_least(0),
 }
+ON_INTEGERS: dict[str, Formula] = {
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+}
 ON_ANYTHING: dict[str, Formula] = {
     "cast": lambda x: x,
     "where": lambda condition, a, b: condition.astype("bool").choose(a, b),
@@ -117,11 +125,13 @@ ON_ANYTHING: dict[str, Formula] = {
     "logical_xor": _logical(operator.xor),
     "logical_not": lambda x: x.compare("==", 0),
 }
-FORMULAS = ON_FLOATS | ON_NUMBERS | ON_ANYTHING
+FORMULAS = ON_FLOATS | ON_INTEGERS | ON_NUMBERS | ON_ANYTHING
 
 
 def has_formula(name: str, dtype: str) -> bool:
     """Whether operator `name` has a formula for operands of `dtype`."""
     if name in ON_FLOATS:
         return dtype.startswith("float")
+    if name in ON_INTEGERS:
+        return "int" in dtype
     return name in ON_ANYTHING or (name in ON_NUMBERS and dtype != "bool")

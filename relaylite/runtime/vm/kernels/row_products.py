@@ -48,7 +48,7 @@ def _skew(kernel: Kernel, length: Value, size: int) -> Value:
     which `_sums` pairs by halves, so a result never depends on an address.
     """
     skew = (kernel.arguments[2] & (vector_bytes() - 1)) // size
-    alike = (length * size & (vector_bytes() - 1)).compare("==", 0)
+    alike: Value = (length * size & (vector_bytes() - 1)).compare("==", 0)
     return alike.choose(skew, kernel.constant(0))
 
 

@@ -83,6 +83,10 @@ def _on_integers(opcode: int, a: int, b: int) -> int:
         return quotient(a, b) << 32 | at.INT32_MARK if b else 0
     if opcode == op.INT_MOD:
         return (a - quotient(a, b) * b) << 32 | at.INT32_MARK if b else 0
+    if opcode == op.INT_FLOOR_DIVIDE:
+        return (a // b) << 32 | at.INT32_MARK if b else 0
+    if opcode == op.INT_FLOOR_MOD:
+        return (a % b) << 32 | at.INT32_MARK if b else 0
     if opcode == op.INT_LESS:
         return _truth(a < b)
     if opcode == op.INT_LESS_EQUAL:
