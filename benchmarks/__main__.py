@@ -1,0 +1,19 @@
+"""Runs every benchmark, each in a process of its own."""
+
+import subprocess
+import sys
+
+NAMES = (
+    "speed",
+    "treebank_epoch",
+    "after_passes",
+    "startup",
+    "growth",
+    "checkpoint_memory",
+    "relax_checkpoint_memory",
+    "stage_scaling",
+)
+
+for name in NAMES:
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
