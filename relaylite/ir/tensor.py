@@ -68,6 +68,13 @@ class NDArray:
         self.dtype: str = _DTYPE_NAMES[values.dtype]
         self._flattened: Any = None  # how the VM last laid it out as an argument
 
+    @classmethod
+    def _unchecked(cls, values: Array, dtype: str) -> Self:
+        """For the VM, which knows that its arrays have the right layout."""
+        tensor = object.__new__(cls)
+        tensor._array, tensor.dtype, tensor._flattened = values, dtype, None
+        return tensor
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self._array.shape
