@@ -21,7 +21,7 @@ LEFT_OUT = {
         "tvm": """te tir topi arith driver build lower build_config build_module codegen schedule
             placeholder compute create_schedule reduce_axis thread_axis extern decl_buffer hybrid
             intrin ir_builder ir_pass stmt expr make generic tag tensor module support dlight
-            script DataType DataTypeCode""",
+            DataType DataTypeCode""",
         "tvm.ir": "PrimType PointerType Range memory_pools supply affine_type",
         "tvm.contrib": """cc clang ndk tar xcode emcc cblas mkl dnnl nnpack random sparse tedd
             pickle_memoize debugger pipeline_executor pipeline_executor_build""",

@@ -12,6 +12,7 @@ _TIR = f"{_SCRIPT}.tir: Buffer handle meta_var prim_func"
 
 MODULES: dict[str, list[str]] = {
     "tvm": [f"{_RELAX}: compile=build"],
+    "tvm.ir": [f"{_RELAX}: RelaxExpr=Expr"],
     "tvm.runtime": [_TENSOR, "builtins: ShapeTuple=tuple"],
     "tvm.runtime.relax_vm": [f"{_RELAX}: VirtualMachine"],
     "tvm.runtime.vm": ["relaylite.compat.relax_vm: VirtualMachine"],
@@ -60,14 +61,17 @@ MODULES: dict[str, list[str]] = {
     "tvm.script.parser.tirx": ["tvm.script.tirx"],
 }
 
+_CALLS = "call_tir call_tir_inplace call_tir_with_grad call_dps_packed call_pure_packed"
+
 #: What is left out -> the module that had it -> its names there, in the form of `left_out`.
 LEFT_OUT = {
     "the tensor compiler": {
         "tvm": "tirx s_tir",
-        "tvm.relax": """call_tir call_tir_inplace call_tir_with_grad call_dps_packed
-            call_pure_packed ExternFunc extern te_tensor backend pipeline get_pipeline""",
-        "tvm.relax.op": """call_tir call_tir_inplace call_tir_with_grad call_dps_packed
-            call_pure_packed builtin memory vm""",
+        "tvm.script": "highlight ir_builder printer tir tirx",
+        "tvm.script.parser": "tir tirx",
+        "tvm.script.relax tvm.script.parser.relax": f"{_CALLS} call_packed emit_te Prim",
+        "tvm.relax": f"{_CALLS} ExternFunc extern te_tensor backend pipeline get_pipeline",
+        "tvm.relax.op": f"{_CALLS} builtin memory vm",
         "tvm.relax.training": "register_te_gradient",
         "tvm.relax.training.utils": "register_te_gradient",
         "tvm.relax.transform": """AnnotateTIROpPattern CallTIRRewrite FuseOps FuseOpsByPattern

@@ -229,7 +229,8 @@ class IRModule(Node):
     # Text. A module of Relax prints, and pickles, as a script.
 
     def _foreign(self) -> ForeignFunction | None:
-        return next((f for f in self._functions.values() if isinstance(f, ForeignFunction)), None)
+        functions: Iterable[object] = self._functions.values()
+        return next((f for f in functions if isinstance(f, ForeignFunction)), None)
 
     def script(self, *, show_meta: bool = False, **_: Any) -> str:
         foreign = self._foreign()

@@ -41,7 +41,7 @@ from relaylite.relax.sizes import Size
 from relaylite.relax.traversal import LEAVES, with_operands
 from relaylite.relax.types import Type, as_type, conflict, each, forget_sizes
 
-__all__ = ["BlockBuilder"]
+__all__ = ["BlockBuilder", "emit"]
 
 _current: ContextVar["BlockBuilder | None"] = ContextVar("block_builder", default=None)
 
@@ -301,6 +301,14 @@ class BlockBuilder:
         return self._module.clone()
 
     finalize = get
+
+
+def emit(expr: Any, name_hint: str = "") -> Var:
+    """Bind `expr` in the function under construction."""
+    builder = BlockBuilder.current()
+    if builder is None:
+        raise RelayError("there is no function under construction to emit into")
+    return builder.emit(expr, name_hint)
 
 
 def _as_params(params: Var | Iterable[Var] | None) -> list[Var] | None:

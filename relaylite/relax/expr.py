@@ -317,6 +317,9 @@ class BaseFunc(Expr, ForeignFunction):
     def module_script(self, module: IRModule, show_meta: bool) -> str:
         return str(late("script.printer").to_script(module, show_meta))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return late("script").from_source, (self.script(show_meta=True),)
+
     def reduce_module(self, module: IRModule) -> tuple[Any, ...]:
         return late("script").from_source, (self.module_script(module, show_meta=True),)
 

@@ -14,7 +14,7 @@ earlier one, its operands go through `stop_fusion`, which costs nothing but make
 
 from collections import ChainMap
 from collections.abc import Hashable, Sequence
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import numpy as np
 
@@ -295,7 +295,9 @@ class _FunctionLowering:
         if isinstance(known, core_types.FuncType):
             return value
         is_shape = isinstance(ty, ShapeType)
-        if conflict(ty, ShapeType(ndim=dims_of(value)[0]) if is_shape else from_core(known)):
+        if conflict(
+            ty, ShapeType(ndim=cast(int, dims_of(value)[0])) if is_shape else from_core(known)
+        ):
             raise RelayError(f"{self.name}: {what}: expected {ty}, got {from_core(known)}")
         if not isinstance(ty, ShapedType) or ty.dims is None:
             return value

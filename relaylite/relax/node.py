@@ -31,4 +31,4 @@ class Node(node.Node):
         return self.script()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return late("script").from_source, (self.script(show_meta=True),)
+        raise TypeError(f"cannot pickle a {type(self).__name__}: pickle its function or module")

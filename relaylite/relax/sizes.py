@@ -31,7 +31,8 @@ def _formulas() -> Any:
     return formulas
 
 
-def _operators(sign: str) -> tuple[Callable[["Size", Any], Any], Callable[["Size", Any], Any]]:
+def _operators(sign: str) -> tuple[Any, Any]:
+    """An operator's method and its reflection."""
     return lambda a, b: _combine(sign, a, b), lambda a, b: _combine(sign, b, a)
 
 
@@ -59,7 +60,8 @@ class Size(SymbolicDim):
     def __hash__(self) -> int:
         return hash(self.formula)
 
-    same_as = __eq__
+    def same_as(self, other: object) -> bool:
+        return self == other
 
     @property
     def is_variable(self) -> bool:
@@ -165,11 +167,11 @@ def substitute(dim: Dim, values: Mapping[Size, Dim]) -> Dim:
     """`dim` with variables replaced, all at once. It is `ANY` if one is replaced by `ANY`."""
     if not isinstance(dim, Size):
         return dim
-    result: Any = dim.fold(
-        lambda part: part if isinstance(part, int) else values.get(part, part),
-        lambda sign, a, b: ANY if ANY in (a, b) else _ARITHMETIC[sign](a, b),
-    )
-    return as_size(result)
+
+    def leaf(part: Any) -> Any:
+        return values.get(part, part)
+
+    return as_size(dim.fold(leaf, lambda sign, a, b: _ARITHMETIC[sign](a, b)))
 
 
 def provably_differ(left: Dim, right: Dim) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from relaylite.relax.lowering import Lowering, Signature
 from relaylite.relax.modules import relax_function, relax_functions
 from relaylite.relax.types import AnyType, ShapeType, TupleType, Type, each
 from relaylite.runtime import ADT, create_executor
+from relaylite.runtime.executor import CompiledFunction
+
+if TYPE_CHECKING:
+    from relaylite.runtime.vm.profile import Profile
 
 
 def build(
@@ -44,12 +48,24 @@ class Executable:
             raise ArgumentError("build: the module has no function of Relax")
         self.mod = mod.clone()
         self._params = dict(params or {})
+        names = {param.name for param in relax_function(mod, "main").params} if params else set()
+        if unknown := sorted(self._params.keys() - names):
+            raise ArgumentError(f"params: main has no parameter called {unknown[0]!r}")
         self._lowering = Lowering(self.mod)
         self._lowering.lower_complete_functions()
-        self._compiled: dict[tuple[str, Signature | None], Callable[..., Any]] = {}
+        self._compiled: dict[tuple[str, Signature | None], CompiledFunction] = {}
 
     def call(self, name: str, *args: Any) -> Any:
         """Run a function. Tensors come back as NDArrays; tuples and shapes as Python tuples."""
+        compiled, values = self._prepared(name, args)
+        return run(_result(compiled(*values), relax_function(self.mod, name).ret_ty))
+
+    def profile(self, name: str, *args: Any) -> "Profile":
+        """The time of each core operator in one call, and the peak of tensor memory."""
+        compiled, values = self._prepared(name, args)
+        return compiled.profile(*values)
+
+    def _prepared(self, name: str, args: Sequence[Any]) -> tuple[CompiledFunction, list[Any]]:
         function = relax_function(self.mod, name)
         fixed = self._params if name == "main" else {}
         free = [param for param in function.params if param.name not in fixed]
@@ -67,10 +83,9 @@ class Executable:
         actual = None if is_complete else tuple(run(_type_of(value)) for value in values)
         if (name, actual) not in self._compiled:
             entry = self._lowering.entry(name, actual)
-            self._compiled[name, actual] = create_executor("vm", self._lowering.result).evaluate(
-                entry
-            )
-        return run(_result(self._compiled[name, actual](*values), function.ret_ty))
+            executor = create_executor("vm", self._lowering.result)
+            self._compiled[name, actual] = executor.evaluate(entry)
+        return self._compiled[name, actual], values
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Executable, (self.mod, self._params)
@@ -129,6 +144,10 @@ class VirtualMachine:
         found = name if name in mod else symbols.get(name, name)
         relax_function(mod, found)
         return partial(self._executable.call, found)
+
+    def profile(self, func_name: str, *args: Any) -> "Profile":
+        """Run a function, and say where its time and memory went."""
+        return self._executable.profile(func_name, *args)
 
     def set_input(self, func_name: str, *args: Any) -> None:
         """Store a function's arguments for `invoke_stateful`."""

@@ -218,6 +218,13 @@ def test_a_start_marker_keeps_what_an_end_marker_did_not():
     assert not any("_cp" in line for line in sweep_of("x: S", body))
 
 
+def test_a_marker_that_is_an_output_becomes_an_alias_but_stands_for_its_operand():
+    mod = program("x: S", "a = R.exp(x)\nend = R.grad.end_checkpoint(a)\ngv = a * a", "gv, end")
+    mod = Gradient("main", mod["main"].body.body[1])(mod)
+    assert "end = a" in listing(mod["main_adjoint"])
+    assert run(mod, np.array(0.0), name="main_adjoint")[1] == (2,)
+
+
 def chain(segments, **options):
     def total(x):
         blocks = [lambda value: op.tanh(value) * op.sin(value)] * 6

@@ -52,10 +52,10 @@ for name in ("sum", "mean", "variance"):
 for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"):
     compare = getattr(op, name)
     case(name, lambda x, y, f=compare: f(x, y).astype("float64") * x, signed(3), signed(3))
-for name in ("zeros", "ones"):
-    case(name, lambda x, f=getattr(op, name): f((3,), "float64") + x, signed(3))
-for name in ("zeros_like", "ones_like"):
-    case(name, lambda x, f=getattr(op, name): f(x) + x, signed(3))
+case("zeros", lambda x: op.zeros((3,), "float64") + x, signed(3))
+case("ones", lambda x: op.ones((3,), "float64") * x, signed(3))
+case("zeros_like", lambda x: op.zeros_like(x) + x, signed(3))
+case("ones_like", lambda x: op.ones_like(x) * x, signed(3))
 case("full", lambda x: op.full((3,), relax.const(2, "float64")) * x, signed(3))
 case("full_like", lambda x: op.full_like(x, relax.const(2, "float64")) * x, signed(3))
 

@@ -193,6 +193,8 @@ def test_bad_calls_are_refused(vm):
 def test_parameters_can_be_given_when_building():
     executable = relax.build(module_of(op.subtract, type_of(X), type_of(Y)), params={"x0": X})
     np.testing.assert_array_equal(relax.VirtualMachine(executable)["main"](Y).numpy(), X - Y)
+    with pytest.raises(ValueError, match="no parameter called 'w'"):
+        relax.build(executable.mod, params={"w": X})
 
 
 def test_the_core_differentiates_a_lowered_recursive_function():

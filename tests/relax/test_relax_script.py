@@ -77,7 +77,8 @@ def test_printed_text_parses_back_and_pickles():
 def test_the_text_of_a_function():
     assert program("a = x + x\na = a * R.const(0.1)\ngv = (a,)")["main"].script() == (
         "@R.function\n"
-        'def main(x: R.Tensor((2,), dtype="float32")) -> R.Tuple(R.Tensor((2,), dtype="float32")):\n'
+        'def main(x: R.Tensor((2,), dtype="float32")) -> '
+        'R.Tuple(R.Tensor((2,), dtype="float32")):\n'
         "    with R.dataflow():\n"
         '        a: R.Tensor((2,), dtype="float32") = R.add(x, x)\n'
         '        a_1: R.Tensor((2,), dtype="float32") = R.multiply(a, R.const(0.1, "float32"))\n'

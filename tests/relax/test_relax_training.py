@@ -157,6 +157,8 @@ def test_a_perceptron_learns_exclusive_or():
     assert losses[0] > 0.5 and losses[-1] < 0.01
     assert float(trainer.export_states()["steps"]) == 150
 
+    assert trainer.profile_adjoint(XOR_INPUTS, XOR).peak_tensor_bytes > 0
+
     other = new_trainer()
     other.load_params(trainer.export_params())
     logits, _ = other.predict(XOR_INPUTS[:3])

@@ -6,61 +6,51 @@ from typing import Any
 from relaylite import ops
 from relaylite.ir.dtypes import canonical_dtype
 from relaylite.relax.expr import Call, Expr
-from relaylite.relax.op.registry import Operator
+from relaylite.relax.op.registry import Operator, builder_of
 
 
-def unary(name: str, lower: Callable[..., Any] | None = None) -> Callable[[Expr], Call]:
-    """Define an operator of one tensor, by default as the core's of that name; give its builder."""
+def _unary(name: str, lower: Callable[..., Any] | None = None) -> Callable[[Expr], Call]:
+    """Define an operator, by default as the core's of that name, and give its builder."""
     op = Operator(name, lower or getattr(ops, name))
-
-    def build(x: Expr) -> Call:
-        return op.apply(x)
-
-    build.__name__ = build.__qualname__ = name.rpartition(".")[2]
-    return build
+    return builder_of(op, lambda x: op.apply(x))
 
 
 def _binary(name: str) -> Callable[[Expr, Expr], Call]:
     op = Operator(name, getattr(ops, name))
-
-    def build(x1: Expr, x2: Expr) -> Call:
-        return op.apply(x1, x2)
-
-    build.__name__ = build.__qualname__ = name
-    return build
+    return builder_of(op, lambda x1, x2: op.apply(x1, x2))
 
 
-abs = unary("abs")
-acos = unary("acos")
-acosh = unary("acosh")
-asin = unary("asin")
-asinh = unary("asinh")
-atan = unary("atan")
-atanh = unary("atanh")
-bitwise_not = unary("bitwise_not")
-ceil = unary("ceil")
-cos = unary("cos")
-cosh = unary("cosh")
-erf = unary("erf")
-exp = unary("exp")
-floor = unary("floor")
-isfinite = unary("isfinite")
-isinf = unary("isinf")
-isnan = unary("isnan")
-log = unary("log")
-logical_not = unary("logical_not")
-negative = unary("negative")
-round = unary("round")
-rsqrt = unary("rsqrt")
-sigmoid = unary("sigmoid")
-sign = unary("sign")
-sin = unary("sin")
-sinh = unary("sinh")
-sqrt = unary("sqrt")
-tan = unary("tan")
-tanh = unary("tanh")
-trunc = unary("trunc")
-square = unary("square", lambda x: x * x)
+abs = _unary("abs")
+acos = _unary("acos")
+acosh = _unary("acosh")
+asin = _unary("asin")
+asinh = _unary("asinh")
+atan = _unary("atan")
+atanh = _unary("atanh")
+bitwise_not = _unary("bitwise_not")
+ceil = _unary("ceil")
+cos = _unary("cos")
+cosh = _unary("cosh")
+erf = _unary("erf")
+exp = _unary("exp")
+floor = _unary("floor")
+isfinite = _unary("isfinite")
+isinf = _unary("isinf")
+isnan = _unary("isnan")
+log = _unary("log")
+logical_not = _unary("logical_not")
+negative = _unary("negative")
+round = _unary("round")
+rsqrt = _unary("rsqrt")
+sigmoid = _unary("sigmoid")
+sign = _unary("sign")
+sin = _unary("sin")
+sinh = _unary("sinh")
+sqrt = _unary("sqrt")
+tan = _unary("tan")
+tanh = _unary("tanh")
+trunc = _unary("trunc")
+square = _unary("square", lambda x: x * x)
 
 add = _binary("add")
 bitwise_and = _binary("bitwise_and")

@@ -296,7 +296,7 @@ def _conv2d(s: _Step, x: Expr, w: Expr, **attributes: Any) -> Partials:
         x = manipulate.reshape(x, ShapeExpr([batch, groups, channels // groups, *image]))
         x = manipulate.permute_dims(x, (1, 0, 2, 3, 4))
         x = manipulate.reshape(x, ShapeExpr([batch * groups, channels // groups, *image]))
-    turned = {"data_layout": "CNHW", "kernel_layout": "IOHW", "out_layout": "CNHW"}
+    turned: dict[str, Any] = {"data_layout": "CNHW", "kernel_layout": "IOHW", "out_layout": "CNHW"}
     dw = nn.conv2d(x, g, strides=dilation, dilation=strides, **shared, **turned)
     if _dims(dw) != _dims(w):
         dw = manipulate.strided_slice(dw, range(4), (0,) * 4, _dims(w))
@@ -318,5 +318,5 @@ def _cross_entropy_with_logits(s: _Step, x: Expr, y: Expr) -> Partials:
 
 
 @_rule("nn.nll_loss")
-def _nll_loss(s: _Step, x: Expr, *others: Expr, **options: Any) -> Partials:
+def _nll_loss(s: _Step, x: Expr, *others: Any, **options: Any) -> Partials:
     return [grad.nll_loss_backward(s.g, x, *others, **options), *map(no_grad, others)]

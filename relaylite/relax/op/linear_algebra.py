@@ -33,4 +33,4 @@ def matmul(x1: Expr, x2: Expr, out_dtype: Any = None) -> Call:
 def linear(data: Expr, weight: Expr, bias: Expr | None = None, out_dtype: Any = None) -> Call:
     """`data @ weight.T + bias`."""
     product = matmul(data, permute_dims(weight), out_dtype)
-    return product if bias is None else product + bias  # type: ignore[no-any-return]
+    return product if bias is None else product + bias

@@ -7,6 +7,7 @@ from typing import Any
 
 from relaylite import ops
 from relaylite.ir import expr as core
+from relaylite.ir.dims import is_static
 from relaylite.ir.errors import OperandError
 from relaylite.ops.shapes import axis_index, axis_indices, size_of
 from relaylite.relax.errors import TypeMismatch
@@ -47,8 +48,9 @@ def _squeezed(x: core.Expr, axis: Ints | None) -> core.Expr:
 
 
 def _collapsed(x: core.Expr, shape: Any) -> core.Expr:
-    # The core's `collapse_sum_to` turns its shape into a constant, which a symbol cannot be.
-    return ops.collapse_sum_like(x, ops.zeros(shape, "bool"))
+    if isinstance(shape, tuple) and not is_static(shape):  # The core would make it a constant.
+        return ops.collapse_sum_like(x, ops.zeros(shape, "bool"))
+    return ops.collapse_sum_to(x, shape)
 
 
 _RESHAPE = Operator("reshape", _reshaped, shape_operand=1)

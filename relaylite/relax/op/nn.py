@@ -1,6 +1,7 @@
 """Operators for neural networks."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from relaylite import ops
@@ -8,10 +9,10 @@ from relaylite.ir import expr as core
 from relaylite.ir.errors import OperandError
 from relaylite.ops.shapes import axis_indices, same_shape
 from relaylite.relax.expr import Call, Expr
-from relaylite.relax.op.elementwise import unary
 from relaylite.relax.op.registry import (
     Ints,
     Operator,
+    builder_of,
     converted,
     dims_of,
     dtype_of,
@@ -44,6 +45,11 @@ __all__ = [
 # Activations
 
 
+def _activation(name: str, lower: Callable[[core.Expr], core.Expr]) -> Callable[[Expr], Call]:
+    op = Operator(f"nn.{name}", lower)
+    return builder_of(op, lambda data: op.apply(data))
+
+
 def _gated(x: core.Expr, gate: core.Expr) -> core.Expr:
     """`x` scaled by a gate that runs from -1 to 1."""
     return x * (scalar(0.5, x) * (scalar(1, x) + gate))
@@ -54,10 +60,10 @@ def _gelu_tanh(x: core.Expr) -> core.Expr:
     return _gated(x, ops.tanh(scalar(math.sqrt(2 / math.pi), x) * cubic))
 
 
-relu = unary("nn.relu", ops.nn.relu)
-silu = unary("nn.silu", lambda x: x * ops.sigmoid(x))
-gelu = unary("nn.gelu", lambda x: _gated(x, ops.erf(x * scalar(math.sqrt(0.5), x))))
-gelu_tanh = unary("nn.gelu_tanh", _gelu_tanh)
+relu = _activation("relu", ops.nn.relu)
+silu = _activation("silu", lambda x: x * ops.sigmoid(x))
+gelu = _activation("gelu", lambda x: _gated(x, ops.erf(x * scalar(math.sqrt(0.5), x))))
+gelu_tanh = _activation("gelu_tanh", _gelu_tanh)
 
 _LEAKYRELU = Operator("nn.leakyrelu", ops.nn.leaky_relu)
 _SOFTMAX = Operator("nn.softmax", ops.nn.softmax)

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from relaylite import ops
 from relaylite.relax.expr import Call, Expr
-from relaylite.relax.op.registry import Operator, optional_axes, optional_axis
+from relaylite.relax.op.registry import Operator, builder_of, optional_axes, optional_axis
 from relaylite.relax.types import optional_dtype
 
 
@@ -22,8 +22,7 @@ def _reduction(
         """Reduce along `axis`, or by default along every axis."""
         return op.apply(x, axis=stored(axis), keepdims=bool(keepdims))
 
-    build.__name__ = build.__qualname__ = name
-    return build
+    return builder_of(op, build)
 
 
 def _position(name: str) -> _Builder:

@@ -14,7 +14,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, reduce
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 from relaylite import ops
 from relaylite.ir import expr as core
@@ -37,6 +37,7 @@ from relaylite.relax.types import (
 )
 
 Ints = tuple[int, ...]
+_Builder = TypeVar("_Builder", bound=Callable[..., Call])
 
 _TRIED_RANKS = range(6)
 _TRIED_DTYPES = ("float32", "float64", "int64", "bool")
@@ -115,7 +116,7 @@ def _completions(operands: Sequence[Type]) -> Iterator[list[Type]]:
             return TupleType(completed(field, rank, dtype) for field in ty.fields)
         ty = ty.with_dims(None, rank) if ty.ndim == UNKNOWN_RANK else ty
         is_open = isinstance(ty, TensorType) and ty.dtype is None
-        return TensorType(ty.dims, dtype, ndim=ty.ndim) if is_open else ty  # type: ignore[no-any-return]
+        return TensorType(ty.dims, dtype, ndim=ty.ndim) if is_open else ty
 
     for dtype, *ranks in product(dict.fromkeys(tried), *choices):
         yield [completed(ty, rank, dtype) for ty, rank in zip(operands, ranks, strict=True)]
@@ -130,6 +131,12 @@ def _stand_in(ty: Type) -> Any:
 
 
 # For builders
+
+
+def builder_of(op: Operator, build: _Builder) -> _Builder:
+    """`build`, named after `op`, for the families of operators that share one definition."""
+    build.__name__ = build.__qualname__ = op.name.rpartition(".")[2]
+    return build
 
 
 def integer(value: Any, name: str) -> int:

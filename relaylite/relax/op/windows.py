@@ -10,7 +10,7 @@ from relaylite.ir.op import Op
 from relaylite.ops.nn.windows import Window, per_axis, per_side
 from relaylite.relax.errors import TypeMismatch
 from relaylite.relax.expr import Call, Expr
-from relaylite.relax.op.registry import Operator, integer, integers, second_type
+from relaylite.relax.op.registry import Operator, builder_of, integer, integers, second_type
 from relaylite.relax.types import optional_dtype
 
 _CONV1D = Operator("nn.conv1d", ops.nn.conv1d)
@@ -151,8 +151,7 @@ def _pool(name: str) -> Callable[..., Call]:
         window = _expanded(2, padding, pool_size=pool_size, strides=strides, dilation=dilation)
         return op.apply(data, **window, **_modes(ceil_mode, count_include_pad, layout, out_layout))
 
-    build.__name__ = build.__qualname__ = name
-    return build
+    return builder_of(op, build)
 
 
 def _pool_backward(name: str) -> Callable[..., Call]:
@@ -176,8 +175,7 @@ def _pool_backward(name: str) -> Callable[..., Call]:
         modes = _modes(ceil_mode, count_include_pad, layout, out_layout)
         return op.apply(output_grad, data, **window, **modes)
 
-    build.__name__ = build.__qualname__ = f"{name}_backward"
-    return build
+    return builder_of(op, build)
 
 
 def _modes(ceil_mode: bool, include_pad: bool, layout: str, out: str | None) -> dict[str, Any]:

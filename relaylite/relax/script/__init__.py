@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from relaylite.ir.module import IRModule
+from relaylite.ir.traversal import collector_paused
 from relaylite.relax.errors import ScriptError
 from relaylite.relax.expr import BaseFunc
 from relaylite.relax.script import ir, relax, tir
@@ -19,6 +20,7 @@ __all__ = ["I", "R", "T", "from_source", "ir_module"]
 I, R, T = ir, relax, tir  # noqa: E741
 
 
+@collector_paused()
 def from_source(
     program: str, extra_vars: Mapping[str, Any] | None = None, **options: Any
 ) -> IRModule | BaseFunc:
@@ -32,7 +34,7 @@ def from_source(
     source = Source("<script>", program.split("\n"))
     given = {"I": I, "R": R, "T": T, "float": float, "len": len, "range": range}
     scope: Scope = ChainMap({**given, **(extra_vars or {})})
-    *preamble, last = source.parse() or [None]
+    *preamble, last = source.parse() or [ast.Pass()]
     for node in preamble:
         match node:
             case ast.Assign(targets=[ast.Name(id=name)]):

@@ -213,13 +213,13 @@ class _FunctionParser:
             if not isinstance(item, ast.Name) or item.id not in last_assigned:
                 raise self.source.error(item, "expected the name of a variable of this block")
         names = {item.id for item in listed if isinstance(item, ast.Name)}
-        before = dict(self.scope.maps[0])
+        before = {name: self.scope.get(name) for name in last_assigned}
         with self.builder.dataflow():
             self.run_all(nodes, {last_assigned[name] for name in names})
         gone = OutOfScope("it is local to a dataflow block, so list it in R.output")
         for name in last_assigned.keys() - names:
             if isinstance(self.scope[name], DataflowVar):
-                self.scope[name] = before.get(name, gone)
+                self.scope[name] = before[name] if isinstance(before[name], Var) else gone
 
     def conditional(self, node: ast.If) -> None:
         condition = self.value_of(node.test)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 
 from relaylite.relax import expr, op, types
+from relaylite.relax.block_builder import emit
 from relaylite.relax.expr import TupleGetItem, const
 from relaylite.relax.op import *  # noqa: F403
 from relaylite.relax.script.parser import parse_function
 from relaylite.relax.script.source import Definition, definition_of, is_class_body
 from relaylite.relax.script.statements import dataflow, func_attr, match_cast, output
-from relaylite.relax.testing.nn import emit
 
 __all__ = [
     "Any",

@@ -4,14 +4,16 @@ import ast
 import builtins
 import inspect
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType, FunctionType
 from typing import Any
 
 from relaylite.ir.span import SourceName, Span
 from relaylite.relax.errors import ScriptError
+
+_Place = ast.stmt | ast.expr | ast.arg
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,9 @@ class Source:
             column = (error.offset or 1) - 1
             raise self._error((error.lineno or 1) + offset, column, column, error.msg) from None
         ast.increment_lineno(tree, offset)
-        return tree.body[0].body if opening else tree.body  # type: ignore[attr-defined, no-any-return]
+        return tree.body[0].body if opening else tree.body  # type: ignore[attr-defined]
 
-    def error(self, node: ast.stmt | ast.expr | ast.arg, message: str) -> ScriptError:
+    def error(self, node: _Place, message: str) -> ScriptError:
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         return self._error(node.lineno, node.col_offset, end, message)
 
@@ -48,15 +50,22 @@ class Source:
         marks = " " * (start - indent) + "^" * max(end - start, 1)
         return ScriptError(f"{span}: {message}\n    {text.strip()}\n    {marks}", span)
 
-    @contextmanager
-    def blaming(self, node: ast.stmt | ast.expr | ast.arg) -> Iterator[None]:
+    def blaming(self, node: _Place) -> "_Blame":
         """Report any failure at `node`: a script can call any function that its author names."""
-        try:
-            yield
-        except ScriptError:
-            raise
-        except Exception as error:
-            raise self.error(node, str(error) or type(error).__name__) from error
+        return _Blame(self, node)
+
+
+@dataclass(slots=True)
+class _Blame:
+    source: Source
+    node: _Place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, ScriptError):
+            raise self.source.error(self.node, str(error) or type(error).__name__) from error
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,12 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from relaylite.ir.errors import RelayError
-from relaylite.relax.block_builder import BlockBuilder
+from relaylite.relax.block_builder import emit
 from relaylite.relax.errors import InvalidArgument
 from relaylite.relax.expr import Expr, Var
 from relaylite.relax.op.grad import end_checkpoint, start_checkpoint
 
 __all__ = ["checkpoint", "emit", "emit_checkpoint", "emit_checkpoint_sequential"]
-
-
-def emit(expr: Any, name_hint: str = "") -> Var:
-    """Bind `expr` in the function under construction."""
-    builder = BlockBuilder.current()
-    if builder is None:
-        raise RelayError("there is no function under construction to emit into")
-    return builder.emit(expr, name_hint)
 
 
 def checkpoint(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

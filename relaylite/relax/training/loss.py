@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from relaylite.relax import op
-from relaylite.relax.block_builder import BlockBuilder
+from relaylite.relax.block_builder import BlockBuilder, emit
 from relaylite.relax.errors import InvalidArgument
 from relaylite.relax.expr import Expr, Function, Var
 from relaylite.relax.modules import relax_function
@@ -113,5 +113,5 @@ class CategoricalCrossEntropyLoss(_ClassLoss):
             classes = op.reshape(op.argmax(targets, 1), (-1,))
             return super()._formula(predictions, classes, weights)
         dtype = getattr(predictions.ty, "dtype", None) or "float32"
-        losses = -op.nn.log_softmax(predictions) * targets.astype(dtype)
+        losses = emit(-op.nn.log_softmax(predictions) * targets.astype(dtype))
         return self._reduced(losses if weights is None else losses * weights)

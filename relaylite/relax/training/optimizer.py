@@ -14,11 +14,10 @@ from relaylite.ir.dims import is_static
 from relaylite.ir.errors import RelayError
 from relaylite.ir.tensor import NDArray, array
 from relaylite.relax import op
-from relaylite.relax.block_builder import BlockBuilder
+from relaylite.relax.block_builder import BlockBuilder, emit
 from relaylite.relax.errors import InvalidArgument
 from relaylite.relax.expr import Constant, Expr, Function, Var, const
 from relaylite.relax.modules import relax_function
-from relaylite.relax.testing.nn import emit
 from relaylite.relax.types import TensorType, TupleType
 
 __all__ = ["SGD", "Adam", "MomentumSGD", "Optimizer"]
@@ -41,8 +40,8 @@ class Optimizer:
 
     def init(self, params: Var | Iterable[Var]) -> Self:
         """Choose the parameters: distinct float tensors of one dtype and of static shapes."""
-        listed = list(params) if isinstance(params, list | tuple) else [params]
-        types = [_parameter_type(param) for param in listed]
+        listed: list[Any] = list(params) if isinstance(params, list | tuple) else [params]
+        types: list[Any] = [_parameter_type(param) for param in listed]
         dtypes = sorted({str(ty.dtype) for ty in types})
         if len(dtypes) != 1:
             raise InvalidArgument(f"{self.name}: expected parameters of one dtype, got {dtypes}")

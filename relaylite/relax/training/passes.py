@@ -46,14 +46,14 @@ def AppendLoss(
     return module_pass(transform, 0, "AppendLoss")
 
 
-def _results(function: Function) -> Sequence[Expr]:
+def results_of(function: Function) -> Sequence[Expr]:
     result = function.body.body
     return result.fields if isinstance(result, Tuple) else (result,)
 
 
 def _joined(backbone: Function, loss: Function, count: int) -> Function:
     backbone_bindings, loss_bindings = dataflow_bindings(backbone), dataflow_bindings(loss)
-    results = _results(backbone)
+    results = results_of(backbone)
     if not 0 <= count <= min(len(results), len(loss.params)):
         raise RelayError(
             f"cannot pass {count} of {len(results)} results to a loss of {len(loss.params)} "
@@ -126,11 +126,9 @@ class SetupTrainer(ModulePass):
 
     def _set_up(self, mod: IRModule, _: object) -> IRModule:
         roles, outputs = Roles.of(mod), self._loss.num_backbone_outputs
-        returned = len(_results(relax_function(mod, BACKBONE)))
-        if returned != outputs + len(roles.states):
+        if len(results_of(relax_function(mod, BACKBONE))) < outputs + len(roles.states):
             raise InvalidArgument(
-                f"{BACKBONE} must return {outputs} output(s) and {len(roles.states)} state(s), "
-                f"got {returned} results"
+                f"{BACKBONE} must return {outputs} output(s) and then {len(roles.states)} state(s)"
             )
         mod = AppendLoss(BACKBONE, self._loss(*self._loss_args), outputs)(mod)
         params = relax_function(mod, BACKBONE_LOSS).params[len(roles.inputs) :][: len(roles.params)]

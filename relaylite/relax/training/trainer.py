@@ -76,6 +76,12 @@ class Trainer:
         if passes.ADJOINT not in train_mod or "optim_state" not in train_mod.attrs:
             raise InvalidArgument("Trainer: expected a module that SetupTrainer returned")
         roles = passes.Roles.of(train_mod)
+        carried = len(passes.results_of(relax_function(train_mod, passes.BACKBONE_LOSS))) - 1
+        if carried != len(roles.states):
+            raise InvalidArgument(
+                f"Trainer: state_num is {len(roles.states)}, but {passes.BACKBONE} returns "
+                f"{carried} value(s) besides those that the loss reads"
+            )
         self.mod, self.vm, self.device = train_mod, vm, device
         self._predict, self._adjoint = vm[passes.BACKBONE], vm[passes.ADJOINT]
         self._optimize = vm[passes.OPTIMIZER]
@@ -126,14 +132,21 @@ class Trainer:
 
     def update(self, input_instances: Any, targets: Any) -> Any:
         """Take one step, and return the loss before it. Each argument is a tensor or a list."""
-        given = _counted(targets, self._target_count, "targets")
-        results, gradients = self._adjoint(*self._backbone_arguments(input_instances), *given)
+        results, gradients = self._adjoint(*self._loss_arguments(input_instances, targets))
         loss, *states = results if isinstance(results, tuple) else (results,)
         params, self._optimizer_state = self._optimize(
             self._params.values, gradients, self._optimizer_state
         )
         self._params.values, self._states.values = list(params), states
         return loss
+
+    def profile_adjoint(self, input_instances: Any, targets: Any) -> Any:
+        """The profile of one run of the gradient. Nothing is updated."""
+        return self.vm.profile(passes.ADJOINT, *self._loss_arguments(input_instances, targets))
+
+    def _loss_arguments(self, inputs: Any, targets: Any) -> list[Any]:
+        given = _counted(targets, self._target_count, "targets")
+        return [*self._backbone_arguments(inputs), *given]
 
     def _backbone_arguments(self, inputs: Any) -> list[Any]:
         given = _counted(inputs, self._input_count, "inputs")

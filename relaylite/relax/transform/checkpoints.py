@@ -26,14 +26,17 @@ class Forward:
         self.bindings: list[Binding] = []
         kept = set(params)
         ends: set[Var] = set()
-        underneath: dict[Var, Var] = {}
+        self._underneath: dict[Expr, Var] = {}
         for binding in bindings:
             var, value = binding.var, binding.value
             is_start = is_call_of(value, START_CHECKPOINT)
             if is_start or is_call_of(value, END_CHECKPOINT):
                 (operand,) = variables_read(value)
-                underneath[var] = underneath.get(operand, operand)
-                (kept if is_start else ends).add(underneath[var] if is_start else var)
+                self._underneath[var] = self._underneath.get(operand, operand)
+                if is_start:
+                    kept.add(self._underneath[var])
+                else:
+                    ends.add(var)
                 self._remove_marker(var, operand)
             else:
                 if all(read in kept or read in ends for read in variables_read(value)):
@@ -42,6 +45,10 @@ class Forward:
         self._values = {binding.var: binding.value for binding in self.bindings}
         self._readable = Copier({self._twin(var): self._twin(var) for var in kept})
 
+    def unmarked(self, var: Expr) -> Expr:
+        """The copy of the variable underneath any markers."""
+        return self.copy(self._underneath.get(var, var))
+
     def _twin(self, var: Var) -> Var:
         twin = self.copy(var)
         assert isinstance(twin, Var)
@@ -49,7 +56,7 @@ class Forward:
 
     def _remove_marker(self, var: Var, operand: Var) -> None:
         source = self._twin(operand)
-        if isinstance(source, DataflowVar) and not isinstance(var, DataflowVar):
+        if isinstance(operand, DataflowVar) and not isinstance(var, DataflowVar):
             self.bindings.append(VarBinding(self.copy.fresh(var), source))
         else:
             self.copy.values[var] = source

@@ -74,17 +74,14 @@ def _adjoint_function(
 
     inlined, renamed = inline_calls(mod, name, bindings, sources, target)
     forward = Forward(function.params, inlined)
-
-    def copy(original: Expr) -> Expr:
-        return forward.copy(renamed(original))
-
+    unmarked = [forward.unmarked(renamed(var)) for var in sources]
     builder = BlockBuilder()
     with builder.body(forward.params, function.is_pure):
         with builder.dataflow():
             for binding in forward.bindings:
                 builder.emit_normalized(binding)
-            adjoints = _Sweep(builder, forward, [*map(copy, sources)]).run(copy(target))
-        body = builder.finish(Tuple([copy(result), Tuple(adjoints)]))
+            adjoints = _Sweep(builder, forward, unmarked).run(forward.copy(renamed(target)))
+        body = builder.finish(Tuple([forward.copy(renamed(result)), Tuple(adjoints)]))
 
     simplified, returned = simplify_transposes(needed(body.bindings, body.body), body.body)
     kept = needed(simplified, returned)
