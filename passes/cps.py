@@ -5,7 +5,7 @@ continuation that gives an `answer`. A data type that declares a field of functi
 with that parameter too. Operators and constructors are called directly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from relaylite.infer.program import infer_reachable
@@ -26,7 +26,7 @@ from relaylite.ir.expr import (
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, Task, children, collector_paused, let_chain, run
-from relaylite.ir.type_traversal import rewrite_type
+from relaylite.ir.type_traversal import type_rewriter
 from relaylite.ir.types import FuncType, GlobalTypeVar, Type, TypeCall, TypeData, TypeVar
 from relaylite.passes.annotations import (
     fresh_type_params,
@@ -104,7 +104,7 @@ class _Program:
         whole = Function(new.params, new.body, new.ret_type, type_params, function.attrs)
         return placed(whole, function)
 
-    def type(self, source: Type, answer: TypeVar) -> Type:
+    def type_converter(self, answer: TypeVar) -> Callable[[Type], Type]:
         def convert(t: Type) -> Type:
             if isinstance(t, FuncType):
                 continuation = FuncType([t.ret_type], answer)
@@ -113,7 +113,7 @@ class _Program:
                 return TypeCall(twin, [*t.args, answer])
             return t
 
-        return rewrite_type(source, convert)
+        return type_rewriter(convert)
 
     def twin(self, header: Type) -> GlobalTypeVar | None:
         assert isinstance(header, GlobalTypeVar)
@@ -135,7 +135,7 @@ class _Program:
             assert data is not None
             suffix = twin.name_hint.removeprefix(header.name_hint)
             for old in data.constructors:
-                fields = [self.type(field, answer) for field in old.inputs]
+                fields = list(map(self.type_converter(answer), old.inputs))
                 self.constructors[old] = Constructor(old.name_hint + suffix, fields, twin)
             cases = [self.constructors[old] for old in data.constructors]
             self.mod[twin] = TypeData(twin, [*data.type_vars, answer], cases)
@@ -148,7 +148,7 @@ class _Converter:
         self.program = program
         self.answer = answer
         self.variables: dict[Expr, Var] = {}
-        self.type = cache(lambda source: program.type(source, answer))
+        self.type = program.type_converter(answer)
 
     def bind(self, var: Var) -> Var:
         new = self.variables[var] = Var(var.name_hint, self.type(var.checked_type), var.span)

@@ -23,7 +23,7 @@ from relaylite.ir.expr import (
     Var,
 )
 from relaylite.ir.module import IRModule
-from relaylite.ir.type_traversal import field_types, rewrite_type
+from relaylite.ir.type_traversal import field_types, type_rewriter
 from relaylite.ir.types import (
     FuncType,
     GlobalTypeVar,
@@ -66,7 +66,7 @@ class Representation:
     def __init__(self, mod: IRModule, *, blurs: bool) -> None:
         self.mod = mod
         self.functions: dict[GlobalVar, Function] = {}
-        self.lower = cache(lambda t: rewrite_type(t, self._lower_part))
+        self.lower = type_rewriter(self._lower_part)
         self._blurs = blurs
         self._counts: dict[str, int] = {}
         self._names: set[str] = set()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
+from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Constructor
 from relaylite.ir.types import (
     FuncType,
@@ -64,6 +65,26 @@ def rewrite_type(root: Type, replace: Callable[[Type], Type], *, skip_ground: bo
     return done.get(id(root), root)
 
 
+def type_rewriter(replace: Callable[[Type], Type]) -> Callable[[Type], Type]:
+    """`rewrite_type` with a memory, for types that are parts of one another: each part of a chain
+    of ever deeper types is rebuilt once, and not once for each type that contains it."""
+    done: dict[int, tuple[Type, Type]] = {}  # The old type keeps its id from being reused.
+
+    def rewrite(root: Type) -> Type:
+        stack = [root]
+        while stack:
+            top = stack[-1]
+            if missing := [part for part in top.parts if id(part) not in done]:
+                stack += reversed(missing)
+                continue
+            if id(stack.pop()) not in done:
+                parts = [done[id(part)][1] for part in top.parts]
+                done[id(top)] = top, replace(with_parts(top, parts))
+        return done[id(root)][1]
+
+    return rewrite
+
+
 def substitute_type(root: Type, replacements: Mapping[TypeVar, Type]) -> Type:
     """Replace type variables, all at once. One that `root` binds is replaced as well."""
     if root.is_ground or not replacements:
@@ -75,5 +96,8 @@ def substitute_type(root: Type, replacements: Mapping[TypeVar, Type]) -> Type:
 def field_types(constructor: Constructor, adt: Type) -> tuple[Type, ...]:
     """The types of a constructor's fields in a value of type `adt`."""
     args = adt.args if isinstance(adt, TypeCall) else ()
-    arguments = dict(zip(definition_of(constructor.belong_to).type_vars, args, strict=True))
+    params = definition_of(constructor.belong_to).type_vars
+    if len(args) != len(params):
+        raise RelayError(f"{adt}: type arguments: expected {len(params)}, got {len(args)}")
+    arguments = dict(zip(params, args, strict=True))
     return tuple(substitute_type(field, arguments) for field in constructor.inputs)

@@ -73,7 +73,7 @@ def _type_vars(root: Expr | Type, mod: IRModule | None) -> dict[TypeVar, bool]:
     stack = [root if isinstance(root, Type) else as_expr(root)]
     while stack:
         node = stack.pop()
-        if id(node) in seen:
+        if id(node) in seen or (isinstance(node, Type) and node.is_ground):
             continue
         seen.add(id(node))
         if isinstance(node, TypeVar):

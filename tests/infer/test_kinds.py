@@ -1,7 +1,8 @@
 import pytest
 
+from relaylite.formats import parse
 from relaylite.infer import check_kind
-from relaylite.ir.errors import DiagnosticError
+from relaylite.ir.errors import DiagnosticError, RelayError
 from relaylite.ir.expr import Constructor
 from relaylite.ir.module import IRModule
 from relaylite.ir.types import (
@@ -17,6 +18,7 @@ from relaylite.ir.types import (
     TypeRelation,
     TypeVar,
 )
+from relaylite.runtime import ConstructorValue, create_executor
 
 TENSOR, A, SHAPE = TensorType((2,)), TypeVar("a"), TypeVar("s", 1)
 RELATION = TypeRelation(None, [TENSOR, A], 1, None)
@@ -68,3 +70,10 @@ def test_ill_kinded(t):
 def test_the_head_must_be_defined_in_the_given_module():
     with pytest.raises(DiagnosticError, match="type Box is not defined"):
         check_kind(BOX(TENSOR), IRModule())
+
+
+def test_a_value_of_a_type_with_too_many_arguments_is_refused():
+    mod = parse('#[version = "0.0.5"] type Box[A] { In(A) } def @main(%x: Box[int, int]) { %x }')
+    box = mod.get_type("Box")[1]
+    with pytest.raises(RelayError, match="type arguments: expected 1, got 2"):
+        create_executor("reference", mod=mod).evaluate()(ConstructorValue(box.tag, [1], box))
