@@ -183,12 +183,12 @@ __all__ = [
     "while_loop",
 ]
 
-# Every operator's builder is here too. The registry's functions stay in `op`.
+# Every operator's builder is here too. The registry's functions and the limits stay in `op`.
 _builders = {
     name: builder
     for name in ops.__all__
     if getattr(builder := getattr(ops, name), "__module__", ops.registry.__name__)
-    != ops.registry.__name__
+    not in (ops.registry.__name__, ops.limiting.__name__)
 }
 globals().update(_builders)
 __all__ += _builders

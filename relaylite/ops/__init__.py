@@ -54,6 +54,7 @@ from relaylite.ops.creation import (
 )
 from relaylite.ops.custom import custom_op
 from relaylite.ops.joining import concatenate, repeat, split, stack, tile
+from relaylite.ops.limiting import limits
 from relaylite.ops.lookup import take, take_backward
 from relaylite.ops.reductions import (
     all,
@@ -200,6 +201,7 @@ __all__ = [
     "left_shift",
     "less",
     "less_equal",
+    "limits",
     "log",
     "log10",
     "log2",

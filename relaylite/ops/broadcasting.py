@@ -10,6 +10,7 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
 from relaylite.ops.creation import INIT_ATTRS, shaped_call
+from relaylite.ops.limiting import with_room
 from relaylite.ops.reductions import total
 from relaylite.ops.registry import OpPattern, defop
 from relaylite.ops.shapes import sizes_in
@@ -54,7 +55,7 @@ defop(
     pattern=OpPattern.BROADCAST,
     schema=INIT_ATTRS,
     type_rule=lambda data, sizes, **_: _broadcast_type(data, shapes.dynamic_shape(sizes)),
-    reference=lambda x, sizes, **_: _broadcast(x, sizes_in(sizes)),
+    reference=lambda x, sizes, **_: _broadcast(x, tuple(with_room(sizes_in(sizes), x.dtype))),
     gradient=lambda dy, y, x, sizes, **_: [collapse_sum_like(dy, x), None],
 )
 _BROADCAST_TO_LIKE = defop(

@@ -15,6 +15,7 @@ from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
+from relaylite.ops.limiting import with_room
 from relaylite.ops.registry import Contributions, OpPattern, defop
 from relaylite.ops.shapes import sizes_in
 from relaylite.ops.unary import unary
@@ -60,7 +61,9 @@ def _define_filled(name: str, make: Any) -> None:
         type_rule=lambda sizes, shape, dtype: TensorType(
             shapes.dynamic_shape(sizes), dtype or "float32"
         ),
-        reference=lambda sizes, shape, dtype: make(sizes_in(sizes), dtype or "float32"),
+        reference=lambda sizes, shape, dtype: make(
+            with_room(sizes_in(sizes), dtype or "float32"), dtype or "float32"
+        ),
         gradient=None,
     )
 
@@ -110,7 +113,7 @@ defop(
     type_rule=lambda fill, sizes, shape, dtype: _full_type(
         fill, shapes.dynamic_shape(sizes), dtype
     ),
-    reference=lambda fill, sizes, **_: np.full(sizes_in(sizes), fill),
+    reference=lambda fill, sizes, **_: np.full(with_room(sizes_in(sizes), fill.dtype), fill),
     gradient=lambda dy, y, fill, sizes, **_: [total_for(dy, fill), None],
 )
 _FULL_LIKE = defop(
@@ -161,7 +164,8 @@ def _arange_type(*bounds: TensorType, start: Any, stop: Any, step: Any, dtype: s
 
 def _arange(first: Array, limit: Array, stride: Array, /, **_: Any) -> Any:
     start, stop, step = first.item(), limit.item(), stride.item()
-    return start + np.arange(_arange_length(start, stop, step)) * step
+    (length,) = with_room([_arange_length(start, stop, step)], "int64")
+    return start + np.arange(length) * step
 
 
 def _arange_gradient(
@@ -215,6 +219,7 @@ def _dyn_one_hot_type(
 
 
 def _one_hot(indices: Array, on: Array, off: Array, *, depth: int, axis: int, dtype: str) -> Any:
+    with_room((*indices.shape, depth), dtype or on.dtype)
     hot = np.moveaxis(indices[..., None] == np.arange(depth), -1, axis)
     return np.where(hot, on.astype(dtype or on.dtype), off.astype(dtype or on.dtype))
 

@@ -15,6 +15,7 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import fields, shapes
 from relaylite.ops.fields import Ints
+from relaylite.ops.limiting import with_room
 from relaylite.ops.lookup import positions
 from relaylite.ops.registry import Contributions, defop
 from relaylite.ops.shapes import with_dim
@@ -224,6 +225,12 @@ def _tile_gradient(dy: Expr, y: Expr, x: Expr, reps: Ints) -> Contributions:
     return [ops.reshape_like(ops.sum(copies, range(0, 2 * rank, 2)), x)]
 
 
+def _dyn_tile(x: Array, counts: Array, **_: Any) -> Any:
+    reps = shapes.integers_in(counts)
+    with_room((*reps, *x.shape), x.dtype)
+    return np.tile(x, reps)
+
+
 def _dyn_tile_gradient(dy: Expr, y: Expr, x: Expr, counts: Expr, **_: Any) -> Contributions:
     return [ops.take_backward(dy, x, tile(positions(x), counts)), None]
 
@@ -246,6 +253,6 @@ _DYN_TILE = defop(
     level=3,
     schema=_TILE_ATTRS,
     type_rule=lambda data, counts, reps: _tile_type(data, shapes.dynamic_shape(counts)),
-    reference=lambda x, counts, reps: np.tile(x, counts.reshape(-1)),
+    reference=_dyn_tile,
     gradient=_dyn_tile_gradient,
 )

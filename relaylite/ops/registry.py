@@ -26,6 +26,7 @@ from relaylite.ir.expr import Call, Expr, as_expr
 from relaylite.ir.op import GRADIENT, STATEFUL, Op
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.ops.limiting import with_room
 
 Contributions = Sequence[Expr | None]
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
@@ -197,6 +198,12 @@ def evaluate(op: Op, operands: Sequence[Any], attrs: Attrs | None = None) -> Any
         expected = _built_in_type(op, signature, tuple(keywords.items()))
     else:
         expected = result_type(op, [_type_of(entry) for entry in signature], attrs)
+    if (
+        isinstance(expected, TensorType)
+        and is_static(expected.shape)
+        and expected.dtype in RUNNABLE_DTYPES
+    ):
+        with_room(expected.concrete_shape, expected.dtype)
     try:
         with np.errstate(all="ignore"):
             return _as_typed(op.reference(*values, **keywords), expected)

@@ -15,6 +15,7 @@ from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
 from relaylite.ops.creation import total_for
 from relaylite.ops.fields import Ints
+from relaylite.ops.limiting import with_room
 from relaylite.ops.lookup import positions
 from relaylite.ops.registry import Contributions, defop
 
@@ -76,7 +77,8 @@ def _dyn_pad_type(data: TensorType, widths: TensorType, fill: TensorType, **_: A
 
 
 def _dyn_pad(x: Array, widths: Array, fill: Array, pad_width: Any, pad_mode: str) -> Any:
-    _pad_type(TensorType(x.shape), TensorType(()), widths.tolist(), pad_mode)
+    padded = _pad_type(TensorType(x.shape), TensorType(()), widths.tolist(), pad_mode)
+    with_room(padded.concrete_shape, x.dtype)
     return _pad(x, fill, widths.tolist(), pad_mode)
 
 

@@ -7,6 +7,7 @@ nothing the next time, unless its type can hold a reference or a function. So do
 
 import struct
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,7 @@ class Flattener:
         self._relative: list[int] = []
         self._owners: list[Any] = []
         self._placed: dict[tuple[int, int], int] = {}
+        self._cases: dict[Any, tuple[int, tuple[Type, ...]]] = {}  # those already checked
         self._constructed: list[tuple[ADT, Type, int]] = []
         self._waiting: list[tuple[Any, Type | None, int]] = []
 
@@ -110,11 +112,12 @@ class Flattener:
         waiting.append((value, declared, slot))
         while waiting:
             value, declared, slot = waiting.pop()
-            if word := _python_scalar(value, declared):
-                self.words[slot] = word
-            elif isinstance(declared, TensorType):
-                self._tensor(slot, as_tensor(value, declared, where), declared.dtype)
-            elif isinstance(declared, TypeCall | GlobalTypeVar):
+            if type(declared) is TensorType:
+                if word := _python_scalar(value, declared):
+                    self.words[slot] = word
+                else:
+                    self._tensor(slot, as_tensor(value, declared, where), declared.dtype)
+            elif type(declared) in (TypeCall, GlobalTypeVar):
                 self._constructed_value(slot, value, declared, where)
             elif declared is None and isinstance(value, NDArray):
                 self._tensor(slot, np.asarray(value), value.dtype)
@@ -148,14 +151,18 @@ class Flattener:
 
     def _record(self, slot: int, key: tuple[int, int], tag: int, fields: Any, types: Any) -> bool:
         """Point `slot` at the record for `key`. Returns whether it is new."""
-        start = len(self.words)
-        offset = self._placed.setdefault(key, start * at.WORD)
-        self._point(slot, offset)
+        words = self.words
+        start = len(words)
+        words[slot] = offset = self._placed.setdefault(key, start * at.WORD)
+        self._relative.append(slot)
         if offset != start * at.WORD:
             return False
-        self.words += [at.IMMORTAL, len(fields), tag] + [0] * len(fields)
-        slots = range(start + at.FIELDS, len(self.words))
-        self._waiting += zip(fields, types or [None] * len(fields), slots, strict=True)
+        words += at.IMMORTAL, len(fields), tag
+        for field, declared in zip(fields, types or repeat(None), strict=False):
+            word = type(field) in (int, float) and _python_scalar(field, declared)
+            if not word:
+                self._waiting.append((field, declared, len(words)))
+            words.append(word)
         return True
 
     def _constructed_value(self, slot: int, value: Any, declared: Type, where: str) -> None:
@@ -172,9 +179,17 @@ class Flattener:
             self._owners.append(kept[1])
             self.words[slot] = kept[2]
             return
-        constructor = constructor_of(value, declared, where)
-        types = cached_field_types(constructor, declared)
-        is_new = self._record(slot, (id(value), id(declared)), constructor.tag, value.fields, types)
+        case = isinstance(value, ADT) and (
+            value.tag,
+            value.constructor,
+            len(value.fields),
+            id(declared),
+        )
+        if case not in self._cases:
+            constructor = constructor_of(value, declared, where)
+            self._cases[case] = constructor.tag, cached_field_types(constructor, declared)
+        tag, types = self._cases[case]
+        is_new = self._record(slot, (id(value), id(declared)), tag, value.fields, types)
         if is_new and self._plain_data:
             self._constructed.append((value, declared, self.words[slot]))
 

@@ -100,7 +100,7 @@ RUNNING, FINISHED, PAUSED, NEEDS_PYTHON, NO_MATCH, OUT_OF_MEMORY, OUT_OF_STACK =
 START, RESUME, ISSUE, FLUSH, RELEASE, NEW_TENSOR, NEW_RECORD, DETACH, ADOPT, RESET = range(10)
 
 # Deferred work is run when it reaches any of these, which keeps long loops flat and responsive.
-MAX_PENDING = 1 << 17
+MAX_PENDING = 1 << 15
 MAX_SOURCES = 3 * MAX_PENDING
 MAX_PENDING_BYTES = 48 << 20
 MAX_PENDING_WORK = 1 << 30

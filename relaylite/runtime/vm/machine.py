@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from relaylite.ir.errors import ExecutionError, OperandError
-from relaylite.ir.tensor import Array
+from relaylite.ir.tensor import NDArray
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import memory
 from relaylite.runtime.vm.assembler import Bytecode
@@ -208,18 +208,23 @@ class Machine:
             ctypes.memmove(load(tensor, at.DATA), memory.address_of(result), result.nbytes)
         return tensor
 
-    def take_array(self, value: int) -> Array:
-        """A finished tensor as an array that the caller owns, and that nothing else shares."""
+    def take_tensor(self, value: int) -> NDArray:
+        """A finished tensor as one that the caller owns, and that nothing else shares."""
         shape = memory.shape_of(value)
         if value == shape.address:
-            return np.zeros(shape.dims, shape.dtype)
-        is_large = shape.size > at.SMALL_BYTES
-        if is_large and _on_heap(value) and load(value, at.OPERANDS) == at.NOTHING:
+            array = np.zeros(shape.dims, shape.dtype)
+        elif shape.size > at.SMALL_BYTES and _owns_data(value):
             data = load(value, at.DATA)
             store(value, at.REFERENCES, at.IMMORTAL)  # so a second mention of it is copied
-            return np.asarray(_TakenBlock(data, shape, self._ask(at.DETACH, data)))
-        return memory.view_of(value, shape).copy()
+            array = np.asarray(_TakenBlock(data, shape, self._ask(at.DETACH, data)))
+        else:
+            array = memory.view_of(value, shape).copy()
+        return NDArray._unchecked(array, shape.dtype)
 
 
 def _on_heap(value: int) -> bool:
     return not value & 1 and load(value, at.REFERENCES) != at.IMMORTAL
+
+
+def _owns_data(tensor: int) -> bool:
+    return _on_heap(tensor) and load(tensor, at.OPERANDS) == at.NOTHING

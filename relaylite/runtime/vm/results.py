@@ -56,7 +56,7 @@ class ResultReader:
             return self._tensor(value, declared)
         tag = at.TENSOR_TAG if value & 1 else load(value, at.TAG)
         if tag == at.TENSOR_TAG:
-            return NDArray(self._machine.take_array(value))
+            return self._machine.take_tensor(value)
         if tag == at.REF_TAG:
             return self._reference(value, declared)
         key = value, id(declared)
@@ -66,11 +66,11 @@ class ResultReader:
         return self._made[key]
 
     def _tensor(self, value: int, declared: TensorType) -> NDArray:
-        array = self._machine.take_array(value)
-        if array.shape != declared.shape and not shape_fits(array.shape, declared.shape):
-            expected, found = describe(declared), describe_value(array)
+        tensor = self._machine.take_tensor(value)
+        if tensor.shape != declared.shape and not shape_fits(tensor.shape, declared.shape):
+            expected, found = describe(declared), describe_value(tensor)
             raise ExecutionError(f"the result of @{self._name}: expected {expected}, got {found}")
-        return NDArray(array)
+        return tensor
 
     def _reference(self, value: int, declared: Type | None) -> RefValue:
         is_new = (value, 0) not in self._made

@@ -139,8 +139,8 @@ class OperatorSite(Site):
         if name in ("zeros", "zeros_like"):
             return {at.KIND: at.CONSTANT, at.RESULT: result.address}
         if name in ("ones", "ones_like", "shape_of", "ndarray_size"):
-            if result.size > at.MAX_PENDING_BYTES:
-                return None  # too large to keep for as long as the program lives
+            if result.size > (at.SMALL_BYTES if self.plans else at.MAX_PENDING_BYTES):
+                return None  # too much to keep for as long as the program lives
             value = np.array(self.evaluate([shape.zeros for shape in operands]))
             return {at.KIND: at.CONSTANT, at.RESULT: immortal_tensor(value)}
         if name not in PLANNERS or not result.size:

@@ -17,6 +17,7 @@ from relaylite.runtime.vm.kernels.simd import (
 
 #: Weight rows that are read side by side
 _STREAMS = 4
+_NEAR_BYTES = 20 << 10
 
 
 def most_rows(transposed: bool) -> int:
@@ -35,7 +36,7 @@ def _row_tiles(kernel: Kernel, most: int) -> Iterator[list[tuple[Value, Value]]]
             yield [(kernel.load(pair, "int64"), kernel.load(pair + 8, "int64")) for pair in pairs]
 
 
-def _in_direction(kernel: Kernel, start: Value, stop: Value, step: int) -> Value:
+def _in_direction(kernel: Kernel, start: Value, stop: Value, step: Value | int) -> Value:
     """The start of a loop's tile, counted from the last tile if the pass goes backwards."""
     backwards = kernel.arguments[5].astype("bool")
     return backwards.choose((stop - 1) // step * step - start, start)
@@ -66,28 +67,39 @@ def _sums(vectors: list[Value]) -> Value:
     return vectors[0]
 
 
-@compiled
-def rows_by_transposed(kernel: Kernel, dtype: str) -> None:
-    """For a weight stored as [n, k], as in `nn.dense`: tiles of dot products."""
+def _dot_products(
+    kernel: Kernel, dtype: str, tile: list[tuple[Value, Value]], first: Value
+) -> None:
+    """Of each row of a tile with the weight's rows from `first` on."""
     _, _, weight, n, k, _ = kernel.arguments
     size = item_bytes(dtype)
     lanes = vector_bytes() // size
-    zero, skew = kernel.constant(0, dtype, lanes), _skew(kernel, k, size)
-    with kernel.loop(n, _STREAMS) as step:
-        first = _in_direction(kernel, step, n, _STREAMS)
-        # Past the end, the last row is read again and its result is not stored.
-        streams = [weight + (first + j).at_most(n - 1) * k * size for j in range(_STREAMS)]
-        stored = kernel.first_lanes(n - first, _STREAMS)
+    # Past the end, the last row is read again and its result is not stored.
+    streams = [weight + (first + j).at_most(n - 1) * k * size for j in range(_STREAMS)]
+    partials = [[Variable(kernel.constant(0, dtype, lanes)) for _ in streams] for _ in tile]
+    for index, mask in kernel.strips(k, lanes, _skew(kernel, k, size)):
+        weights = [kernel.load(row + index * size, dtype, lanes, mask) for row in streams]
+        for (source, _), row_partials in zip(tile, partials, strict=True):
+            x = kernel.load(source + index * size, dtype, lanes, mask)
+            for w, partial in zip(weights, row_partials, strict=True):
+                partial.set(x.times_plus(w, partial.get()))
+    stored = kernel.first_lanes(n - first, _STREAMS)
+    for (_, out), row_partials in zip(tile, partials, strict=True):
+        kernel.store(out + first * size, _sums([p.get() for p in row_partials]), stored)
+
+
+@compiled
+def rows_by_transposed(kernel: Kernel, dtype: str) -> None:
+    """For a weight stored as [n, k], as in `nn.dense`: tiles of dot products."""
+    _, rows, _, n, k, _ = kernel.arguments
+    # What is read again should be in the nearest cache: all the rows if they fit, else one tile.
+    rows_fit = rows * k * item_bytes(dtype) <= _NEAR_BYTES
+    span = rows_fit.choose(kernel.constant(_STREAMS), kernel.constant(8 * _STREAMS))
+    with kernel.loop(n, span) as step:
+        start = _in_direction(kernel, step, n, span)
         for tile in _row_tiles(kernel, 6 if vector_bytes() == 64 else 3):
-            partials = [[Variable(zero) for _ in streams] for _ in tile]
-            for index, mask in kernel.strips(k, lanes, skew):
-                weights = [kernel.load(row + index * size, dtype, lanes, mask) for row in streams]
-                for (source, _), row_partials in zip(tile, partials, strict=True):
-                    x = kernel.load(source + index * size, dtype, lanes, mask)
-                    for w, partial in zip(weights, row_partials, strict=True):
-                        partial.set(x.times_plus(w, partial.get()))
-            for (_, out), row_partials in zip(tile, partials, strict=True):
-                kernel.store(out + first * size, _sums([p.get() for p in row_partials]), stored)
+            with kernel.loop((n - start).at_most(span), _STREAMS) as offset:
+                _dot_products(kernel, dtype, tile, start + offset)
 
 
 def _one_row_by_plain(kernel: Kernel, dtype: str) -> None:

@@ -7,6 +7,7 @@ pages cost more than most kernels.
 
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.native.primitives import (
+    ask_for_huge_pages,
     bit_length,
     clear_bytes,
     free,
@@ -14,11 +15,12 @@ from relaylite.runtime.vm.native.primitives import (
     load,
     malloc,
     native,
+    prefetch,
     store,
 )
 
 _LINE = 64
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = _HUGE_PAGE = 2 << 20
 _MAX_CACHED_BYTES = 64 << 20
 _SMALL_OBJECT_WORDS = 2 * (at.OBJECT_CLASSES - 1)
 # The words just before a block
@@ -52,6 +54,21 @@ def _trim(machine: int) -> None:
 
 
 @native
+def _allocate(size: int, size_class: int) -> int:
+    # With small pages, a large heap spends much of its time on page faults and TLB misses.
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else _LINE
+    raw = malloc(size + _LINE + alignment)
+    if not raw:
+        return 0
+    block = (raw + _LINE + alignment) & -alignment
+    if alignment == _HUGE_PAGE:
+        ask_for_huge_pages(block, size & -_HUGE_PAGE)
+    store(block, _RAW, raw)
+    store(block, _CLASS, size_class)
+    return block
+
+
+@native
 def _new_block(machine: int, size_class: int) -> int:
     size = _class_bytes(size_class)
     block = 0
@@ -61,11 +78,7 @@ def _new_block(machine: int, size_class: int) -> int:
             store(machine, at.FREE_BUFFERS + size_class, load(block, _NEXT))
             increase(machine, at.CACHED_BYTES, -size)
         else:
-            raw = malloc(size + 2 * _LINE)
-            if raw:
-                block = (raw + 2 * _LINE) & -_LINE
-                store(block, _RAW, raw)
-                store(block, _CLASS, size_class)
+            block = _allocate(size, size_class)
     if not block:
         store(machine, at.STATUS, at.OUT_OF_MEMORY)
         return 0
@@ -133,6 +146,7 @@ def new_buffer(machine: int, size: int) -> int:
     if not buffer:
         return _carve(machine, at.BUFFER_CURSOR, _class_bytes(size_class))
     store(machine, at.FREE_BUFFERS + size_class, load(buffer, 0))
+    prefetch(load(buffer, 0))
     return buffer
 
 
@@ -163,6 +177,7 @@ def new_object(machine: int, tag: int, field_count: int) -> int:
         address = load(machine, at.FREE_OBJECTS + pairs)
         if address:
             store(machine, at.FREE_OBJECTS + pairs, load(address, 0))
+            prefetch(load(address, 0))
         else:
             address = _carve(machine, at.OBJECT_CURSOR, 2 * pairs * at.WORD)
     if address:

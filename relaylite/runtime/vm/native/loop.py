@@ -25,6 +25,7 @@ from relaylite.runtime.vm.native.primitives import (
     load,
     load_byte,
     native,
+    prefetch,
     quotient,
     realloc,
     store,
@@ -129,6 +130,7 @@ def _unpack(machine: int, frame: int, pc: int) -> None:
     count = load(pc, 2)
     for position in range(load(record, at.FIELD_COUNT) if last_owner else count):
         field = load(record, at.FIELDS + position)
+        prefetch(field)  # what a backward closure captured has long left the cache
         register = load(pc, 3 + position) if position < count else -1
         if register >= 0:
             store(frame + register, 0, field if last_owner else retain(field))

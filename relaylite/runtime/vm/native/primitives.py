@@ -1,6 +1,8 @@
 """Raw memory, C calls and bit tricks, as Numba intrinsics on 64-bit integers."""
 
 import inspect
+import mmap
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -108,6 +110,14 @@ def realloc(builder: Any, address: Any, count: Any) -> Any:
 @_primitive
 def free(builder: Any, address: Any) -> None:
     _call_c(builder, "free", ir.VoidType(), builder.inttoptr(address, _POINTER))
+
+
+@_primitive
+def ask_for_huge_pages(builder: Any, address: Any, count: Any) -> None:
+    """Only a hint, and only Linux takes it."""
+    if sys.platform == "linux":
+        pointer = builder.inttoptr(address, _POINTER)
+        _call_c(builder, "madvise", _I32, pointer, count, _I32(mmap.MADV_HUGEPAGE))
 
 
 @_primitive

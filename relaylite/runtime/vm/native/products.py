@@ -83,14 +83,21 @@ def run_product(machine: int, node: int) -> None:
     m, n, k, item = load(plan, at.M), load(plan, at.N), load(plan, at.K), load(plan, at.ITEM_BYTES)
     left, right = operand_data(node, 0), operand_data(node, 1)
     for _ in range(load(plan, at.OUTER)):
-        if load(plan, at.PANEL_KERNEL) and m * n * k < at.BLAS_WORK:
+        if not load(plan, at.PANEL_KERNEL) or m * n * k >= at.BLAS_WORK:
+            _gemm(machine, plan, out, left, right, m, k, accumulate)
+        elif load(plan, at.KIND) == at.OUTER_PRODUCT:
+            kernel, addresses = load(plan, at.PANEL_KERNEL), load(machine, at.ROW_ADDRESSES)
+            for first in range(0, k, at.BATCH_ROWS):
+                terms = min(k - first, at.BATCH_ROWS)
+                lefts, rights = left + first * m * item, right + first * n * item
+                _list_rows(machine, 0, terms, lefts, m * item, rights, n * item)
+                call(kernel, addresses, terms, out, n, m, accumulate or first > 0)
+        else:
             for first in range(0, m, at.BATCH_ROWS):
                 rows = min(m - first, at.BATCH_ROWS)
                 inputs, outputs = left + first * k * item, out + first * n * item
                 _list_rows(machine, 0, rows, inputs, k * item, outputs, n * item)
                 _multiply_rows(machine, plan, right, rows, accumulate)
-        else:
-            _gemm(machine, plan, out, left, right, m, k, accumulate)
         out, left, right = out + m * n * item, left + m * k * item, right + k * n * item
     finish(machine, node)
 
@@ -126,44 +133,29 @@ def run_row_products(machine: int, slot: int) -> None:
 
 
 @native
-def _sum_outer_products(machine: int, plan: int, out: int, terms: int, accumulate: int) -> None:
-    """Sum the outer products of the listed pairs of rows."""
+def run_outer_products(machine: int, node: int) -> None:
+    """Run `node` and the chain of outer products that it absorbed, BATCH_ROWS rows at most."""
+    plan, base, terms = load(node, at.PLAN), node, 0
     m, n, item = load(plan, at.M), load(plan, at.N), load(plan, at.ITEM_BYTES)
+    if load(plan, at.K) > at.BATCH_ROWS:
+        run_product(machine, node)
+        return
+    while is_pending(base):
+        rows = load(load(base, at.PLAN), at.K)
+        left, right = operand_data(base, 0), operand_data(base, 1)
+        _list_rows(machine, terms, rows, left, m * item, right, n * item)
+        base, terms = load(base, at.ADDEND), terms + rows
+    out, accumulate = start_from(machine, node, base), base != at.NOTHING
+    if not out:
+        return
     if terms * m * n < at.BLAS_WORK:
         addresses = load(machine, at.ROW_ADDRESSES)
         call(load(plan, at.PANEL_KERNEL), addresses, terms, out, n, m, accumulate)
-        return
-    lefts, rights = _gather(machine, 0, terms, m * item), _gather(machine, 1, terms, n * item)
-    if lefts and rights:
+    else:
+        lefts, rights = _gather(machine, 0, terms, m * item), _gather(machine, 1, terms, n * item)
+        if not lefts or not rights:
+            return
         _gemm(machine, plan, out, lefts, rights, m, terms, accumulate)
         free_buffer(machine, lefts, terms * m * item)
         free_buffer(machine, rights, terms * n * item)
-
-
-@native
-def run_outer_products(machine: int, node: int) -> None:
-    """Run `node` and the chain of outer products that it absorbed through its addend."""
-    plan, base = load(node, at.PLAN), node
-    while is_pending(base):
-        base = load(base, at.ADDEND)
-    out = start_from(machine, node, base)
-    if not out:
-        return
-    m, n, item = load(plan, at.M), load(plan, at.N), load(plan, at.ITEM_BYTES)
-    term, listed, started = node, 0, base != at.NOTHING
-    while term != base:
-        rows = load(load(term, at.PLAN), at.K)
-        left, right = operand_data(term, 0), operand_data(term, 1)
-        if rows > at.BATCH_ROWS or rows * m * n >= at.BLAS_WORK:
-            _gemm(machine, plan, out, left, right, m, rows, started)
-            started = True
-        else:
-            if listed + rows > at.BATCH_ROWS:
-                _sum_outer_products(machine, plan, out, listed, started)
-                listed, started = 0, True
-            _list_rows(machine, listed, rows, left, m * item, right, n * item)
-            listed += rows
-        term = load(term, at.ADDEND)
-    if listed:
-        _sum_outer_products(machine, plan, out, listed, started)
     finish(machine, node)

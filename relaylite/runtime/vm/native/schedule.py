@@ -163,20 +163,33 @@ def _sort(machine: int, count: int, bits: int) -> int:
 
 
 @native
+def _extends_a_chain(node: int) -> int:
+    """Whether an outer product is added to another, which nothing else reads."""
+    addend = load(node, at.ADDEND)
+    if not is_pending(addend) or load(addend, at.REFERENCES) > 1:
+        return False
+    plan, other = load(node, at.PLAN), load(addend, at.PLAN)
+    return load(other, at.KIND) == at.OUTER_PRODUCT and load(other, at.M) == load(plan, at.M)
+
+
+@native
 def _absorb(machine: int, count: int) -> None:
     """Mark in LEADERS the nodes that their only reader will compute, and all others as alone."""
     pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
+    chain_rows = load(machine, at.KEYS)
     for slot in range(count):
         node = load(pending, slot)
         store(leaders, slot, _ALONE)
         store(load(machine, at.LINKS), slot, _END)
         if node and load(load(machine, at.KINDS), slot) == at.OUTER_PRODUCT:
-            addend = load(node, at.ADDEND)
-            if is_pending(addend) and load(addend, at.REFERENCES) == 1:
-                plan, other = load(node, at.PLAN), load(addend, at.PLAN)
-                same_height = load(other, at.M) == load(plan, at.M)
-                if same_height and load(other, at.KIND) == at.OUTER_PRODUCT:
-                    store(leaders, load(addend, at.SLOT), _ABSORBED)
+            rows = load(load(node, at.PLAN), at.K)
+            if load(machine, at.BATCHING) and _extends_a_chain(node):
+                earlier = load(load(node, at.ADDEND), at.SLOT)
+                # A longer chain would be no faster, and would keep all its operands alive.
+                if rows + load(chain_rows, earlier) <= at.BATCH_ROWS:
+                    store(leaders, earlier, _ABSORBED)
+                    rows += load(chain_rows, earlier)
+            store(chain_rows, slot, rows)
 
 
 @native
