@@ -23,7 +23,7 @@ from relaylite.ir.expr import (
     Var,
 )
 from relaylite.ir.module import IRModule
-from relaylite.ir.type_traversal import field_types, type_rewriter
+from relaylite.ir.type_traversal import field_types, rewrite_type, type_rewriter
 from relaylite.ir.types import (
     FuncType,
     GlobalTypeVar,
