@@ -8,6 +8,7 @@ import base64
 import json
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from relaylite.formats.json_layouts import (
@@ -130,9 +131,7 @@ class _Reader:
             raise _FaultyNode(f"{place}: {error}") from None
 
     def _build(self, type_key: str, entry: dict[str, Any]) -> Task[Any]:
-        key = "SizeVar" if type_key == "tir.Var" else _PREFIX.sub("", type_key)
-        key = _OLD_KEYS.get(key, key)
-        fields = _part(entry, "attrs", dict)
+        key, fields = _plain_key(type_key), _part(entry, "attrs", dict)
         if key in _LAYOUTS:
             return (yield from self._by_layout(_LAYOUTS[key], fields))
         if key in ("Array", "Map"):
@@ -149,7 +148,8 @@ class _Reader:
                 return float.fromhex(text) if "0x" in text else float(text)
             is_bool = key == "BoxBool" or fields.get("dtype") in ("bool", "uint1")
             return _boolean(text) if is_bool else IntImm(text)
-        return (yield from self._record(type_key, fields)) if type_key else None
+        is_null = not type_key and len(entry) == 1
+        return None if is_null else (yield from self._record(type_key, fields))
 
     def _field(self, fields: dict[str, Any], name: str, slot: Slot) -> Task[Any]:
         text, form = fields.get(name, slot.default), slot.form
@@ -263,6 +263,13 @@ class _Reader:
             encoded = _expect(self.encoded_tensors[index], str, "b64ndarrays")
             self.tensors[index] = tensor_from_bytes(base64.b64decode(encoded))
         return self.tensors[index]
+
+
+@lru_cache(maxsize=256)
+def _plain_key(type_key: str) -> str:
+    """The one name for what different releases call a kind of node."""
+    key = "SizeVar" if type_key == "tir.Var" else _PREFIX.sub("", type_key)
+    return _OLD_KEYS.get(key, key)
 
 
 def _checked_version(attrs: dict[str, Any]) -> tuple[int, int]:

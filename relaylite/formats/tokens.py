@@ -15,7 +15,7 @@ from relaylite.ir.span import SourceName, Span
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 _TOKEN = re.compile(
     rf"""
-    (?: \s++ | //[^\n]*+ | /\* (?: [^*/]++ | \*(?!/) | /(?!\*) )*+ \*/ )*+
+    (?: [\s\xa0]++ | //[^\n]*+ | /\* (?: [^*/]++ | \*(?!/) | /(?!\*) )*+ \*/ )*+
     (?: (?P<open>       [(\[{{] )
       | (?P<close>      [)\]}}] )
       | (?P<local>      %(?:{VARIABLE}|{_STRING}) )

@@ -101,12 +101,18 @@ def split(data: Expr, indices_or_sections: Any, axis: int = 0) -> TupleWrapper:
     return TupleWrapper(call, int(cuts) if isinstance(cuts, int) else len(cuts) + 1)
 
 
+#: Each section is a field of the result's type, so a short text could ask for any amount of memory.
+_MAX_SECTIONS = 1_000_000
+
+
 def _split_type(data: TensorType, indices_or_sections: int | Ints, axis: int) -> TupleType:
     length = data.shape[shapes.axis_index(axis, len(data.shape))]
     cuts = indices_or_sections
     sizes: list[Dim]
     if isinstance(cuts, int):
         shapes.check_at_least(1, [cuts], "the number of sections")
+        if cuts > _MAX_SECTIONS:
+            raise OperandError(f"expected at most {_MAX_SECTIONS} sections, got {cuts}")
         if shapes.differ(length % cuts, 0):
             raise OperandError(f"cannot cut an axis of size {length} into {cuts} equal sections")
         sizes = [length // cuts] * cuts

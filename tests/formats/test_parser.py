@@ -289,3 +289,9 @@ def test_the_nesting_limit_is_adjustable(monkeypatch):
     parses_as("(((1)))", const(1))
     with pytest.raises(DiagnosticError, match="1:4: .*max_nesting"):
         parse_expr("((((1))))")
+
+
+def test_a_short_text_cannot_ask_for_a_huge_type():
+    text = "def @main(%x: Tensor[(?), float32]) { split(%x, indices_or_sections=1000000000) }"
+    with pytest.raises(DiagnosticError, match="2:39: .*at most 1000000 sections"):
+        parse('#[version = "0.0.5"]\n' + text)

@@ -221,3 +221,15 @@ def test_saving_keeps_links_and_permissions(tmp_path):
     link.symlink_to(target)
     write_atomically(link, b"new")
     assert (target.read_bytes(), target.stat().st_mode & 0o777) == (b"new", 0o600)
+
+
+def test_text_pasted_with_no_break_spaces():
+    assert_structural_equal(
+        parse('#[version = "0.0.5"]\n\xa0\xa0def\xa0@main() { 1 }'),
+        parse('#[version = "0.0.5"] def @main() { 1 }'),
+    )
+
+
+def test_a_node_that_has_lost_its_type_key_is_not_taken_for_null():
+    with pytest.raises(RelayError, match="node 1 .*no node of this kind"):
+        load_json(document({"type_key": "", "data": [0]}))

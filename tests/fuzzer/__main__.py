@@ -24,7 +24,7 @@ def main():
     options = parser.parse_args()
     if options.replay:
         program = named(options.replay)
-        print(program, "arguments:", *program.arguments, sep="\n", flush=True)
+        print(program, "the arguments of each call:", *program.calls, sep="\n", flush=True)
         check(program, options.only)
         return
     print(f"seed {options.seed}", flush=True)

@@ -8,8 +8,7 @@ from every_pass import PASSES
 from relaylite.infer import infer_module
 
 #: The passes that reason about effects come up most often.
-_FAVOURED = {"PartialEvaluate": 8, "LazyGradientInit": 3}
-_FAVOURED |= {"DeadCodeElimination": 3, "DeadCodeElimination(inline_once)": 3}
+_FAVOURED = {"PartialEvaluate": 5, "DeadCodeElimination": 4, "LazyGradientInit": 3}
 
 
 def random_pipeline(random, lengths):

@@ -8,11 +8,11 @@ import numpy as np
 from hypothesis import strategies
 
 import fuzzer.library  # noqa: F401  (declares its rules)
-from fuzzer import terms
+from fuzzer import effects, terms
 from fuzzer.sites import SEED_BYTES, TAPE_BYTES, Site
 from fuzzer.world import INT, PRELUDE, World, cases, is_float, is_plain, is_tensor, random_array
 from relaylite import ops
-from relaylite.ir.expr import Function, GlobalVar, RefRead, Tuple, const
+from relaylite.ir.expr import Function, GlobalVar, Let, RefRead, Tuple, const
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import post_order
 from relaylite.ir.types import UNIT, RefType, TupleType
@@ -25,7 +25,8 @@ class Program:
 
     tape: bytes
     mod: IRModule
-    arguments: list
+    #: The arguments of each of a few calls.
+    calls: list
     is_narrow: bool
 
     def random(self, purpose):
@@ -61,20 +62,28 @@ def generate(tape, *, widened=False):
     types = [world.weight, *world.floats[:2], INT, world.type(site, plain=True)]
     params = [site.variable(t) for t in types]
     site.scope = tuple(params)
-    bound, around = terms.statements(site, site.randint(2, 6), 0.85)
+    cells = {}
+    for _ in range(site.randint(1, 3) * world.is_stateful):
+        make = effects.either if cells and site.chance(0.5) else terms.reference
+        value, cell = make(site.child(0), world.cell), site.variable(world.cell)
+        cells[cell] = value
+        site.scope += (cell,)
+    bound, around = terms.statements(site, site.randint(2, 5) + 2 * world.is_stateful, 0.85)
     last = site.bind(site.expr(world.floats[0], 0.15, bound), world.floats[0])
-    body = around(_results([*bound, last], world))
+    body = around(_results([*cells, *bound, last], world))
+    for cell, value in reversed(cells.items()):
+        body = Let(cell.expr, value, body)
     world.mod.define("main", Function([param.expr for param in params], body))
-    arguments = [_value(random, t, 3) for t in types]
-    return Program(tape, _with_what_it_needs(world), arguments, world.is_narrow)
+    calls = [[_value(random, t, 3) for t in types] for _ in range(2)]
+    return Program(tape, _with_what_it_needs(world), calls, world.is_narrow)
 
 
 def _results(bindings, world):
-    """Everything that nothing else has used, and what the references hold at the end."""
+    """Everything that nothing else has used, and what most references hold at the end."""
     floats, others = [], []
     for binding in bindings:
         expr, t = binding.expr, binding.type
-        if isinstance(t, RefType):
+        if isinstance(t, RefType) and binding.key % 4:
             expr, t = RefRead(expr), t.value
         elif binding.uses and binding.key % 4:
             continue

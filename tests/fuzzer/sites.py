@@ -74,7 +74,8 @@ class Site(Random):
         site = self.child(share, adding, scope)
         if site.room >= 1 and not site.is_cut:
             fitting = [entry for entry in _RULES if entry[1](t)]
-            for *_, function in site.choices(fitting, [entry[0] for entry in fitting], k=4):
+            weights = [weight * site.world.emphasis(function) for weight, _, function in fitting]
+            for *_, function in site.choices(fitting, weights, k=4):
                 if (made := function(site, t)) is not None:
                     return made
         site.room = 0

@@ -1,12 +1,12 @@
-"""Rules for everything but tensor operators: blocks, functions, references, data and recursion.
+"""Rules for everything but tensor operators: blocks, functions, data and recursion.
 
 Every program ends. A loop counts down from at most 3 or descends a value, and a function cannot
-reach itself in any other way: see `_write`.
+reach itself in any other way: see `effects.write`.
 """
 
-from fuzzer import tensors
+from fuzzer import effects, tensors
 from fuzzer.sites import leaf, rule
-from fuzzer.world import BOOL, INT, PRELUDE, cases, is_a, is_float, is_tensor, mentions
+from fuzzer.world import BOOL, INT, PRELUDE, cases, is_a, is_tensor, mentions
 from relaylite import ops
 from relaylite.ir.expr import (
     Call,
@@ -22,7 +22,6 @@ from relaylite.ir.expr import (
     PatternWildcard,
     RefCreate,
     RefRead,
-    RefWrite,
     Tuple,
     TupleGetItem,
     Var,
@@ -38,10 +37,17 @@ from relaylite.ir.types import UNIT, FuncType, RefType, TupleType, TypeCall, Typ
 @leaf()
 @rule(2)
 def in_scope(site, t):
-    found = site.pick(lambda other: other is t or other is RefType(t))
+    wanted = [RefType(t)] if site.world.is_stateful and site.chance(0.5) else [t, RefType(t)]
+    found = site.pick(wanted.__contains__) or site.pick(lambda other: other is t)
     if found is None:
         return None
     return found.use() if found.type is t else RefRead(found.use())
+
+
+@leaf(lambda t: t is BOOL)
+def unknown_condition(site, t):
+    found = site.pick(lambda other: other is INT) if site.chance(0.8) else None
+    return found and ops.less(found.use(), const(site.randint(0, 4)))
 
 
 @leaf(is_tensor)
@@ -168,29 +174,17 @@ def matched(site, t):
 # Blocks
 
 
-def _write(site, target):
-    """A function that goes into a reference must not be able to read it back and call itself."""
-    t = target.type.value
-    scope = None
-    if mentions(t, FuncType):
-        scope = [
-            b for b in site.scope if isinstance(b.expr, Var) and not mentions(b.type, FuncType)
-        ]
-    value = site.expr(t, 1, scope=scope)
-    if is_float(t) and site.chance(0.6):
-        value = RefRead(target.expr) + value
-    return RefWrite(target.expr, value)
-
-
 def _next_value(site):
     """An expression and its type: as a rule, one that takes apart something in scope."""
-    found = site.pick(is_a(RefType | FuncType | TupleType | TypeCall))
-    if found is None or site.chance(0.25 + 0.25 * bool(found.uses)):
-        t = site.world.type(site) if site.chance(0.75) else RefType(site.world.type(site, 1))
+    found = site.pick(is_a(FuncType)) if site.chance(0.3) else None
+    found = found or site.pick(is_a(RefType | FuncType | TupleType | TypeCall))
+    if found is None or site.chance(0.5 if found.uses or isinstance(found.type, RefType) else 0.2):
+        t = site.world.type(site) if site.chance(0.85) else RefType(site.world.type(site, 1))
         return site.expr(t, 1), t
     t, result = found.type, site.world.type(site, 1)
     if isinstance(t, RefType):
-        return (_write(site, found), UNIT) if site.chance(0.7) else (RefRead(found.use()), t.value)
+        write = site.chance(0.6) and effects.write(site, found.expr, t.value)
+        return (write, UNIT) if write else (RefRead(found.use()), t.value)
     if isinstance(t, FuncType):
         result = result if t.type_params else t.ret_type
         return Call(found.use(), site.exprs(_instance(t, result))), result
@@ -251,12 +245,6 @@ def statements(site, count, share):
 def block(site, t):
     bound, around = statements(site, site.randint(1, 3), 0.7)
     return around(site.expr(t, 0.3, bound))
-
-
-@rule(6)
-def after_a_write(site, t):
-    target = site.pick(is_a(RefType))
-    return target and Let(Var("_"), _write(site.child(0.5), target), site.expr(t))
 
 
 # Recursion

@@ -10,6 +10,7 @@ from relaylite.ir.expr import Constructor, GlobalVar
 from relaylite.ir.module import IRModule
 from relaylite.ir.type_traversal import substitute_type, type_post_order
 from relaylite.ir.types import (
+    UNIT,
     FuncType,
     GlobalTypeVar,
     RefType,
@@ -84,13 +85,22 @@ class World:
         self.is_narrow = random.random() < 0.3
         self.float = "float32" if self.is_narrow and not widened else "float64"
         self.blur = random.choice([0, 0, 0.25])
-        n, rows = random.choice([2, 3, 3, 4, 5, 9, 17, 40]), random.choice([1, 2, 3, 4])
+        n = random.choice([2, 2, 3, 3, 3, 4, 4, 5, 9, 17, 33, 50])
+        rows = random.choice([1, 2, 3, 4] * 4 + [7, 13, 35, 70])
         self.vector, self.weight = TensorType((n,), self.float), TensorType((n, n), self.float)
         shapes = [(), (n,), (n,), (rows, n), (rows, n), (1, n)]
         self.floats = [TensorType(shape, self.float) for shape in random.sample(shapes, 3)]
         other = random.choice(["int32", "int64", "int64", "uint8", "bool"])
         self.tensors = [*self.floats * 3, INT, TensorType(random.choice(shapes), other)]
         self.own_type = self._declare_type(random)
+        #: A stateful program does little but read and write references of the type `cell`.
+        self.is_stateful = random.random() < 0.45
+        self.cell = RefType(random.choice([*self.floats[:2], INT]))
+
+    def emphasis(self, rule):
+        """The factor by which this program prefers a rule."""
+        preferences = {"fuzzer.effects": 5, "fuzzer.tensors": 0.25} if self.is_stateful else {}
+        return preferences.get(rule.__module__, 1)
 
     def _declare_type(self, random):
         """Its first constructor is not recursive, so that it has small values."""
@@ -109,6 +119,11 @@ class World:
 
     def type(self, site, depth=2, *, plain=False):
         """A random type: with `plain`, one whose values can be given and compared from outside."""
+        if self.is_stateful and not plain and site.chance(0.8):
+            cell, held = self.cell, self.cell.value
+            function = FuncType(site.choice([[], [], [held], [cell]]), site.choice([held, UNIT]))
+            larger = [function] * 5 + [RefType(function), TupleType([cell, function])]
+            return site.choice([held, held, UNIT, UNIT, cell, cell, *larger * (depth > 1)])
         forms = ["tensor"] * 5 + ["tuple", "data", "data"] + ["ref", "function"] * (not plain)
         form = site.choice(forms) if depth else "tensor"
         if form == "tensor":

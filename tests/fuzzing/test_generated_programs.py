@@ -56,8 +56,8 @@ def test_a_pass_that_loses_writes_is_caught(monkeypatch):
         main = rewrite(mod["main"], lambda _, new: Tuple([]) if isinstance(new, RefWrite) else new)
         return mod.with_functions({mod.get_global_var("main"): main})
 
-    monkeypatch.setattr(pipelines, "PASSES", {"drop_writes": drop_writes})
-    with pytest.raises(AssertionError, match=r"after \['drop_writes'"):
+    monkeypatch.setitem(pipelines.PASSES, "PartialEvaluate", drop_writes)
+    with pytest.raises(AssertionError, match=r"after \[.*PartialEvaluate.*: expected"):
         check_programs(100, 0, ["passes"], shrink=False)
 
 
