@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import dataclass
-from operator import attrgetter
 from types import FrameType
 
 Origin = tuple[str, int]
@@ -56,9 +55,9 @@ class Span:
         for name, value in zip(self.__slots__, values, strict=True):
             object.__setattr__(self, name, value)
 
-    source = property(attrgetter("source_name"))
-    lineno = property(attrgetter("line"))
-    col_offset = property(attrgetter("column"))
+    source = property(lambda span: span.source_name)
+    lineno = property(lambda span: span.line)
+    col_offset = property(lambda span: span.column)
 
     def __str__(self) -> str:
         return f"{self.source_name or '<unknown>'}:{self.line}:{self.column}"
