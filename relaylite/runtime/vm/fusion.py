@@ -41,7 +41,7 @@ class ChainSite(Site):
 
     def planned(self, operands: list[Shape], memory_limit: int) -> Fields | None:
         results: list[Shape] = []
-        words, counts = [], set()
+        words, counts, work = [], set(), 0
         for site, sources in self.steps:
             shapes = [operands[n] if n >= 0 else results[~n] for n in sources]
             fields = site.planned(shapes, memory_limit)
@@ -49,13 +49,14 @@ class ChainSite(Site):
                 return None  # `Any` dimensions that broadcast, or an empty tensor
             results.append(shape_of(fields[at.RESULT]))
             counts.add(fields[at.INNER])
+            work = max(work, fields[at.WORK])
             words.append(fields[at.KERNEL])
             for position in range(3):
                 words += [(*sources, 0, 0)[position], fields.get(at.STEPS + position, 0)]
         if fields is None or len(counts) > 1:
             return None
         chain = {at.KIND: at.CHAIN, at.LOOP_COUNT: len(self.steps), at.LOOPS: words}
-        return fields | chain | {at.ZERO_RULE: at.NO_RULE}
+        return fields | chain | {at.WORK: work, at.ZERO_RULE: at.NO_RULE}
 
 
 def fuse_chains(routines: Sequence[Routine]) -> None:

@@ -51,6 +51,8 @@ _FLOATS = ("float32", "float64")
 _ZERO_RULES = {"multiply": at.ZERO_IF_ANY, "negative": at.ZERO_IF_FIRST, "cast": at.ZERO_IF_FIRST}
 #: A product with more rows than this gains nothing from being batched.
 _BATCHED_ROWS = 32
+#: The work in each byte that the C library computes, one element at a time.
+_LIBM_WORK = 16
 _BLAS_LIMIT = 2**31
 
 
@@ -98,6 +100,8 @@ def _broadcast(name: str, operands: Sequence[Array], result: Shape) -> Fields | 
     ]
     fields = _map(loops.elementwise(name, tuple(marked), result.dtype), inner, outer)
     fields[at.ZERO_RULE] = _ZERO_RULES.get(name, at.NO_RULE)
+    if name in formulas.FROM_LIBM:
+        fields[at.WORK] = _LIBM_WORK * result.size
     if name in ("add", "subtract") and all(operand.nbytes == result.size for operand in operands):
         fields[at.ZERO_RULE] = at.SUM if name == "add" else at.DIFFERENCE
     return fields

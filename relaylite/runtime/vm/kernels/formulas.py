@@ -78,10 +78,11 @@ def _from_libm(name: str, x: Value, *others: Value) -> Value:
 
 
 _LIBM = "log log2 log10 sin cos tan asin acos atan sinh cosh asinh acosh atanh erf round"
+#: operator -> its name in the C library
+FROM_LIBM = {name: name for name in _LIBM.split()} | {"power": "pow"}
 
 ON_FLOATS: dict[str, Formula] = {
     "divide": operator.truediv,
-    "power": partial(_from_libm, "pow"),
     "exp": exp,
     "tanh": _tanh,
     "sigmoid": lambda x: 1 / (1 + exp(-x)),
@@ -93,7 +94,7 @@ ON_FLOATS: dict[str, Formula] = {
     "floor": lambda x: x.intrinsic("floor"),
     "ceil": lambda x: x.intrinsic("ceil"),
     "trunc": lambda x: x.intrinsic("trunc"),
-    **{name: partial(_from_libm, name) for name in _LIBM.split()},
+    **{name: partial(_from_libm, symbol) for name, symbol in FROM_LIBM.items()},
 }
 ON_NUMBERS: dict[str, Formula] = {
     "add": operator.add,

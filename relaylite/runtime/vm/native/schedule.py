@@ -1,7 +1,6 @@
 """Runs the deferred work, in an order that turns many small products into few large ones.
 
-Note: the order of deferred work
---------------------------------
+Note [The order of deferred work]
 Row products that share a weight form a *group*. Groups that depend on each other, like a
 recurrent cell's weights, form a *stage*, and stages run one after another in dependency order.
 So a sequence's input projections come first, as one product; then one recurrence runs to its
