@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SCRIPT = """
 import gc, threading
 from deep_programs import CHAINS, Subject
@@ -19,6 +21,9 @@ threading.Thread(target=build_and_drop).start()
 """
 
 
+@pytest.mark.skipif(
+    sys.version_info >= (3, 13), reason="this Python frees even nested tuples 10,000 levels at once"
+)
 def test_deep_programs_and_types_are_freed_on_a_small_stack():
     tests = Path(__file__).parents[1]
     done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tests, capture_output=True, text=True)
