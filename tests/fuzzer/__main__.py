@@ -1,11 +1,13 @@
 """The long run. It prints its seed first, so that a failure can be repeated."""
 
 import argparse
+import faulthandler
 import gc
 import secrets
 import shutil
 import tempfile
 import time
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -27,25 +29,29 @@ def main():
         print(program, "the arguments of each call:", *program.calls, sep="\n", flush=True)
         check(program, options.only)
         return
-    print(f"seed {options.seed}", flush=True)
+    folder = Path(tempfile.mkdtemp(prefix="relaylite-fuzz-"))
+    print(f"seed {options.seed}; after a crash, see {folder / 'current'}", flush=True)
+    faulthandler.enable()
     gc.freeze()  # The collector would rescan all that has been imported, time after time.
     if options.programs:
-        _run("programs", check_programs, options.programs, options.seed, options.only)
+        _run("programs", folder, check_programs, options.programs, options.seed, options.only)
     if options.files:
-        folder = tempfile.mkdtemp(prefix="relaylite-fuzz-")
-        _run("files", check_files, options.files, options.seed, folder)
-        shutil.rmtree(folder)
+        _run("files", folder, check_files, options.files, options.seed, folder)
+    shutil.rmtree(folder)
 
 
-def _run(noun, campaign, count, *arguments):
+def _run(noun, folder, campaign, count, *arguments):
+    def starting(name):
+        (folder / "current").write_text(f"{name}\n")
+        progress.update()
+
     started = time.process_time()
     with tqdm(total=count, desc=noun, disable=None, leave=False) as progress:
-        totals = campaign(count, *arguments, tick=progress.update)
+        totals = campaign(count, *arguments, starting=starting)
     for event, times in sorted(totals.items()):
         print(f"{times:8,} {event}")
-    print(
-        f"the {noun} passed, in {time.process_time() - started:.0f} s of processor time", flush=True
-    )
+    seconds = time.process_time() - started
+    print(f"the {noun} passed, in {seconds:.0f} s of processor time", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,9 @@ def time_limit(seconds):
         signal.signal(signal.SIGPROF, previous)
 
 
-def check_programs(count, seed, properties=tuple(PROPERTIES), *, shrink=True, tick=lambda: None):
+def check_programs(
+    count, seed, properties=tuple(PROPERTIES), *, shrink=True, starting=lambda name: None
+):
     """The totals of what was checked. A failure is shrunk, and says how many programs passed."""
     totals, has_failed = Counter(), False
 
@@ -43,6 +45,7 @@ def check_programs(count, seed, properties=tuple(PROPERTIES), *, shrink=True, ti
     @hypothesis.given(programs())
     def holds(program):
         nonlocal has_failed
+        starting(program.name)
         try:
             with time_limit(120):  # The first program may have to compile the VM.
                 events = check(program, properties)
@@ -52,23 +55,22 @@ def check_programs(count, seed, properties=tuple(PROPERTIES), *, shrink=True, ti
             raise
         if not has_failed:
             totals.update(["programs", *events])
-            tick()
 
     holds()
     return totals
 
 
-def check_files(count, seed, folder, kind=None, tick=lambda: None):
+def check_files(count, seed, folder, kind=None, *, starting=lambda name: None):
     """The totals of what became of the files. One that fails is left in `folder`."""
     totals = Counter()
     for number in range(count):
         label = f"{seed}/{number}"
         chosen = kind or kind_of(label)
+        starting(f"damaged.{chosen}")
         try:
             with time_limit(10):
                 totals[f"{chosen} files {check_damaged_file(chosen, label, folder)}"] += 1
         except Exception as error:
             error.add_note(f"reading {folder}/damaged.{chosen}, file {number} of seed {seed}")
             raise
-        tick()
     return totals

@@ -247,6 +247,27 @@ def block(site, t):
     return around(site.expr(t, 0.3, bound))
 
 
+@rule(4)
+def sharing(site, t):
+    """One node with two users, which may lie in different scopes. It may have effects."""
+    own = site.choice([t, site.world.type(site, 1)])
+    node = site.expr(own, 0.6)
+    if isinstance(node, (*ATOMS, Function)):
+        return None
+
+    def user():
+        variable = site.variable(own, annotated=False)
+        return Let(variable.expr, node, site.expr(t, 0.3, [variable]))
+
+    if site.chance(0.3):
+        return If(site.expr(BOOL, 0), user(), user())
+    first = user()
+    first = site.choice(
+        [first, Function([], first), If(site.expr(BOOL, 0), first, site.expr(t, 0))]
+    )
+    return Let(Var("first"), first, Let(Var("_"), site.expr(UNIT, 0), user()))
+
+
 # Recursion
 
 
