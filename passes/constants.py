@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from relaylite.infer import infer_expr
+from relaylite.infer import infer_expr, infer_module
 from relaylite.ir.call_graph import CallGraph
 from relaylite.ir.errors import DiagnosticError, OperandError
 from relaylite.ir.expr import Call, Constant, Expr, Function, If, Tuple, TupleGetItem, as_expr
@@ -59,13 +59,16 @@ def DynamicToStatic() -> FunctionPass:
 def dynamic_to_static(mod: IRModule) -> IRModule:
     """Replace each `dyn.` operator whose shape can be computed now by its static form.
 
-    Folds nothing else. Signatures stay, except that an omitted result type is inferred from the
-    new body if no function relies on the old one.
+    Folds nothing else. Signatures stay, except that a result type which only repeated that of the
+    body follows the new body, if no function relies on the old one.
     """
-    result = rewrite_functions(mod, _ShapeFolder)
-    calls = CallGraph(mod)
+    typed = infer_module(mod)
+    result = rewrite_functions(typed, _ShapeFolder)
+    calls = CallGraph(typed)
     for var, new in result.functions_items():
-        if mod[var].ret_type is None and not calls.ref_count(var):
+        old = typed[var]
+        repeats_body = old.ret_type == old.body.known_type
+        if repeats_body and new.body.known_type != old.ret_type and not calls.ref_count(var):
             reopened = Function(new.params, new.body, None, new.type_params, new.attrs)
             result.define(var, placed(reopened, new))
     return result

@@ -1,10 +1,10 @@
 """`Rewriter`, the bottom-up walk that the simplifying passes share. It keeps types current.
 
 Note [Narrowing]
-A rewrite can find the size behind an `Any`. Operators, tuples and lets pass the narrower type on,
-so that one run sees all its consequences. Anything else gets the value through a let that has the
-old type: a reference must still accept other sizes, and sizes that used to clash only when a
-branch ran must still type-check.
+A rewrite can find the size behind an `Any`. Operators, tuples, lets and branches that agree pass
+the narrower type on, so that one run sees all its consequences. Anything else gets the value
+through a let that has the old type: a reference must still accept other sizes, and sizes that used
+to clash only when a branch ran must still type-check.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,18 @@ from collections.abc import Callable, Sequence
 from relaylite import ops
 from relaylite.infer import infer_module
 from relaylite.ir.errors import OperandError
-from relaylite.ir.expr import Call, Constant, Expr, Function, Let, Tuple, TupleGetItem, Var
+from relaylite.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    If,
+    Let,
+    Match,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, children, collector_paused, post_order, with_children
@@ -140,7 +151,8 @@ def _is_narrowed(new: Expr, old: Expr) -> bool:
 
 
 def _type_from_parts(node: Expr) -> Type | None:
-    """The type of a constant, an operator call, a tuple or a projection, if it has one."""
+    """The type of a constant, an operator call, a tuple, a projection or a choice whose branches
+    agree, if it has one."""
     if isinstance(node, Constant):
         return node.checked_type
     operands = node.args if isinstance(node, Call) else children(node)
@@ -149,6 +161,8 @@ def _type_from_parts(node: Expr) -> Type | None:
         return None
     if isinstance(node, Tuple):
         return TupleType(types)
+    if isinstance(node, If | Match) and len(set(types[1:])) == 1:
+        return types[1]
     if isinstance(node, TupleGetItem) and isinstance(types[0], TupleType):
         return types[0].fields[node.index]
     if isinstance(node, Call) and isinstance(node.op, Op):

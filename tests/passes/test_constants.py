@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from pass_checks import assert_becomes, assert_same_results, count_nodes, program, run
+from pass_checks import apply, assert_becomes, assert_same_results, count_nodes, program, run
 
 import relaylite as relay
 from relaylite.ir.equality import assert_structural_equal
@@ -112,16 +112,38 @@ def computed(value):
 def test_each_dynamic_operator_becomes_static(name):
     x = relay.var("x", shape=X.shape)
     mod = relay.IRModule.from_expr(relay.Function([x], DYNAMIC[name](x, computed)))
-    body = assert_same_results(InferType()(mod), [DynamicToStatic()], [X])["main"].body
-    assert body.op.name == name
-    assert DynamicToStatic()(mod)["main"].ret_type.concrete_shape == run(mod, X)[0].shape
+    (expected,) = run(mod, X)
+    for source in (mod, InferType()(mod)):
+        static = DynamicToStatic()(source)
+        assert static["main"].body.op.name == name
+        assert static["main"].ret_type.concrete_shape == expected.shape
+        np.testing.assert_array_equal(run(static, X)[0], expected, strict=True)
+
+
+def test_a_result_type_stays_open_if_it_was_chosen_or_is_relied_on():
+    mod = program("""
+        def @chosen(%x: T) -> Tensor[(?), float32] { %x }
+        def @called(%x: T) { dyn.reshape(%x, shape_of(%x)) }
+        def @main(%x: T) { @called(%x) }""")
+    assert "dyn.reshape" not in count_nodes(apply(mod, DynamicToStatic())["called"])
+
+
+@pytest.mark.parametrize("choice", ["if (%c) { E } else { E }", "match ((E,)) { (%y,) => E }"])
+def test_branches_that_agree_on_a_static_size_pass_it_on(choice):
+    body = choice.replace("E", "dyn.reshape(%x, shape_of(%x))")
+    static = DynamicToStatic()(program(f"def @main(%x: T, %c: bool) {{ {body} }}"))
+    assert static["main"].ret_type.concrete_shape == (3,)
+    np.testing.assert_array_equal(run(static, X[0], True), [X[0]])
 
 
 def test_static_sizes_pass_through_lets_in_one_run():
     mod = program("""def @main(%x: Tensor[(2, 3), float32]) {
         let %s = shape_of(transpose(%x)); let %y = dyn.reshape(%x, %s);
         let %z = dyn.reshape(%x, shape_of(%y)); %z + (1f + 1f) }""")
-    counts = count_nodes(assert_same_results(mod, [DynamicToStatic()], [X])["main"])
+    static = DynamicToStatic()(mod)
+    assert static["main"].ret_type.concrete_shape == (3, 2)
+    np.testing.assert_array_equal(run(static, X), run(mod, X))
+    counts = count_nodes(static["main"])
     assert (counts["dyn.reshape"], counts["reshape"], counts["add"]) == (0, 2, 2)
 
 
