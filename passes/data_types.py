@@ -1,16 +1,9 @@
 """For the passes that change how functions are represented, and so the data types holding them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from relaylite.ir.expr import (
-    Constructor,
-    Pattern,
-    PatternConstructor,
-    PatternTuple,
-    PatternVar,
-    Var,
-)
-from relaylite.ir.traversal import Task, run
+from relaylite.ir.expr import Constructor, Pattern, PatternConstructor, PatternTuple, Var
+from relaylite.ir.traversal import rename_pattern
 from relaylite.ir.type_traversal import field_types, type_post_order
 from relaylite.ir.types import FuncType, GlobalTypeVar, Type, definition_of
 
@@ -36,18 +29,18 @@ def translate_pattern(
 ) -> Pattern:
     """A copy of a pattern for values of type `matched`, with other variables and constructors.
     `translate` is also told the type that the constructor builds there."""
+    built = _constructed_types(pattern, matched)
+    return rename_pattern(pattern, bind, lambda constructor: translate(constructor, next(built)))
 
-    def visit(old: Pattern, t: Type) -> Task[Pattern]:
-        if isinstance(old, PatternVar):
-            return PatternVar(bind(old.var))
-        if not isinstance(old, PatternConstructor | PatternTuple):
-            return old
-        types = t.parts if isinstance(old, PatternTuple) else field_types(old.constructor, t)
-        fields = []
-        for field, field_type in zip(old.patterns, types, strict=True):
-            fields.append((yield visit(field, field_type)))
-        if isinstance(old, PatternTuple):
-            return PatternTuple(fields)
-        return PatternConstructor(translate(old.constructor, t), fields)
 
-    return run(visit(pattern, matched))
+def _constructed_types(pattern: Pattern, matched: Type) -> Iterator[Type]:
+    """The type that each constructor builds, in the order of the pattern's text."""
+    pending = [(pattern, matched)]
+    while pending:
+        part, t = pending.pop()
+        if isinstance(part, PatternConstructor):
+            yield t
+            types = field_types(part.constructor, t)
+            pending += reversed(list(zip(part.patterns, types, strict=True)))
+        elif isinstance(part, PatternTuple):
+            pending += reversed(list(zip(part.patterns, t.parts, strict=True)))

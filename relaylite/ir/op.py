@@ -16,10 +16,9 @@ TypeRule = Callable[[Sequence[Type], Any], Type]
 #: (operand types with None for those not yet known, attrs) -> the types that those must have,
 #: with None wherever the rule cannot tell.
 OperandRule = Callable[[Sequence[Type | None], Any], Sequence[Type | None]]
-#: (call, gradient of its result) -> a contribution per operand, None where there is none.
-#: The operands are typed atoms, and `call` itself stands for the result already computed.
-GradientRule = Callable[[Call, Expr], Sequence[Expr | None]]
 
+#: The key of an operator's rule (call, gradient of its result) -> a contribution per operand, None
+#: where there is none. The operands are typed atoms, and `call` stands for the computed result.
 GRADIENT = "FPrimalGradient"
 STATEFUL = "TOpIsStateful"
 

@@ -228,20 +228,24 @@ def pattern_vars(pattern: Pattern) -> list[Var]:
     return found
 
 
-def rename_pattern(pattern: Pattern, rename: Callable[[Var], Var]) -> Pattern:
-    """A copy of `pattern` that binds `rename(var)` for each variable, left to right."""
+def rename_pattern(
+    pattern: Pattern,
+    rename: Callable[[Var], Var],
+    translate: Callable[[Constructor], Constructor] = lambda constructor: constructor,
+) -> Pattern:
+    """A copy of `pattern` with other variables and constructors. Both functions are called in
+    the order of the pattern's text."""
 
     def visit(old: Pattern) -> Task[Pattern]:
         if isinstance(old, PatternVar):
             return PatternVar(rename(old.var))
         if not isinstance(old, PatternConstructor | PatternTuple):
             return old
+        head = translate(old.constructor) if isinstance(old, PatternConstructor) else None
         fields = []
         for field in old.patterns:
             fields.append((yield visit(field)))
-        if isinstance(old, PatternTuple):
-            return PatternTuple(fields)
-        return PatternConstructor(old.constructor, fields)
+        return PatternTuple(fields) if head is None else PatternConstructor(head, fields)
 
     return run(visit(pattern))
 
