@@ -117,7 +117,7 @@ class Flattener:
                     self.words[slot] = word
                 else:
                     self._tensor(slot, as_tensor(value, declared, where), declared.dtype)
-            elif type(declared) in (TypeCall, GlobalTypeVar):
+            elif type(declared) is TypeCall or type(declared) is GlobalTypeVar:
                 self._constructed_value(slot, value, declared, where)
             elif declared is None and isinstance(value, NDArray):
                 self._tensor(slot, np.asarray(value), value.dtype)
