@@ -82,8 +82,9 @@ class _Text:
             raise self.tokens.fault
         self.stored = self._metadata()
         self.mod = IRModule() if known is None else known.clone()
-        self.types = TypeParser(self.tokens, {**(meta or {}), **self.stored})
-        self.exprs = ExprParser(self.types, numbered_in_order=self.version == OLD_VERSION)
+        entries, is_old = {**(meta or {}), **self.stored}, self.version == OLD_VERSION
+        self.types = TypeParser(self.tokens, entries, parentheses_group=is_old)
+        self.exprs = ExprParser(self.types, numbered_in_order=is_old)
         self.exprs.globals.update((var.name_hint, var) for var in self.mod.get_global_vars())
         for header, data in self.mod.type_definitions.items():
             for item in (header, *data.constructors):

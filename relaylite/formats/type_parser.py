@@ -29,11 +29,15 @@ MetaTable = Mapping[str, Sequence[Any]]
 
 
 class TypeParser:
-    """Reads types and type definitions at the cursor."""
+    """Reads types and type definitions at the cursor.
 
-    def __init__(self, tokens: Tokens, meta: MetaTable) -> None:
+    With `parentheses_group`, `(T)` is `T` and a one-tuple needs its comma, as in version 0.0.4.
+    """
+
+    def __init__(self, tokens: Tokens, meta: MetaTable, *, parentheses_group: bool) -> None:
         self.tokens = tokens
         self.meta = meta
+        self.parentheses_group = parentheses_group
         self.names: dict[str, Type] = {}
         #: By name, and by (type name, name).
         self.constructors: dict[str | tuple[str, str], Constructor] = {}
@@ -184,7 +188,9 @@ class TypeParser:
         tokens, first = self.tokens, self.tokens.at
         found: Type
         if tokens.accept("("):
-            return TupleType((yield from self._list(")")))
+            fields = yield from self._list(")")
+            is_group = self.parentheses_group and len(fields) == 1 and tokens.peek(-2) != ","
+            return fields[0] if is_group else TupleType(fields)
         if tokens.accept("fn"):
             return (yield from self._function())
         if tokens.accept("ref"):

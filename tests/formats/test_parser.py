@@ -295,3 +295,18 @@ def test_a_short_text_cannot_ask_for_a_huge_type():
     text = "def @main(%x: Tensor[(?), float32]) { split(%x, indices_or_sections=1000000000) }"
     with pytest.raises(DiagnosticError, match="2:39: .*at most 1000000 sections"):
         parse('#[version = "0.0.5"]\n' + text)
+
+
+@pytest.mark.parametrize(
+    "header, written, printed",
+    [
+        ("v0.0.4", "(fn (int32) -> int32)", "fn (int32) -> int32"),
+        ("v0.0.4", "((int32,))", "(int32,)"),
+        ('#[version = "0.0.5"]', "(int32)", "(int32,)"),
+    ],
+)
+def test_parentheses_round_one_type_group_only_in_the_old_grammar(header, written, printed):
+    assert (
+        str(parse_expr(f"{header} fn (%x: {written}) {{ %x }}").params[0].type_annotation)
+        == printed
+    )
