@@ -7,7 +7,7 @@ sharing do. What each kind of value consists of is in `structure.py`.
 import hashlib
 import itertools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -21,8 +21,10 @@ T = TypeVar("T")
 #: The way from the root to a value: None, or (the way to its parents, the last step, the parents).
 _Trail = tuple[Any, str | int, tuple[Any, Any]] | None
 
-ALPHA = Rules(globals_by_name=True, right_may_share=True)
-GRAPH = Rules(map_free_vars=True, keep_free_names=True, right_may_share=True)
+ALPHA = Rules(
+    globals_by_name=True, right_may_share=True, counts_empty_tuples=True, unwraps_attrs=True
+)
+GRAPH = replace(ALPHA, map_free_vars=True, keep_free_names=True)
 
 _SHOWN_LINES = 8
 

@@ -31,6 +31,7 @@ class Expr(Node):
 
     __slots__ = ("span", "origin", "known_type")
     __array_ufunc__ = None  # so that `array + expr` reaches our error message
+    virtual_device_ = None  # there is one device, so nothing is ever placed
 
     def __init__(self, span: Span | None = None, origin: Origin | None = None) -> None:
         self.span = span
@@ -273,10 +274,23 @@ class Function(Expr):
             return self.with_attrs({attr_key_or_dict: attr_value})
         return self.with_attrs(attr_key_or_dict)
 
-    set_attribute = with_attr
-
     def without_attr(self, attr_key: str) -> "Function":
         return self._relabelled(self.attrs.without(attr_key))
+
+    # Relay 0.6's ways to reach attributes.
+
+    set_attribute = with_attr
+
+    def get_attribute(self, name: str) -> Any:
+        return self.attrs.get(name)
+
+    def set_params(self, params: Mapping[Var, Any]) -> "Function":
+        """A copy that carries values for its parameters, as an attribute. Nothing is bound."""
+        values = {var: v if isinstance(v, Expr) else Constant(v) for var, v in params.items()}
+        return self.with_attr("__params__", values)
+
+    def get_params(self) -> Any:
+        return self.attrs.get("__params__", {})
 
     def _relabelled(self, attrs: DictAttrs) -> "Function":
         copy = Function(self.params, self.body, self.ret_type, self.type_params, attrs, self.span)

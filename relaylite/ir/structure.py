@@ -34,6 +34,10 @@ class Rules:
     globals_by_name: bool = False
     #: A node that the right side shares may be written out several times on the left.
     right_may_share: bool = False
+    #: Sharing an empty tuple differs from writing it twice, as with any other tuple.
+    counts_empty_tuples: bool = False
+    #: An attribute that is a scalar constant equals the plain number.
+    unwraps_attrs: bool = False
     #: One object met on both sides is equal outright, even if only one side binds it.
     trust_identity: bool = False
 
@@ -208,7 +212,14 @@ def _mapping(mapping: Mapping[Any, Any], names: Names) -> Form:
 @describe.register
 def _attrs(attrs: Attrs, names: Names) -> Form:
     keys = tuple(sorted(attrs.keys()))
-    return Form((attrs.type_key, keys), [(key, names.root(attrs[key])) for key in keys])
+    values = (attrs[key] for key in keys)
+    plain = map(_unwrapped, values) if names.rules.unwraps_attrs else values
+    return Form((attrs.type_key, keys), list(zip(keys, map(names.root, plain), strict=True)))
+
+
+def _unwrapped(value: Any) -> Any:
+    is_scalar = isinstance(value, ir.Constant) and not value.data.shape
+    return np.asarray(value.data).item() if is_scalar else value
 
 
 # Types
@@ -284,7 +295,8 @@ def _constructor(node: ir.Constructor, names: Names) -> Form:
 
 @describe.register
 def _tuple(node: ir.Tuple, names: Names) -> Form:
-    return Form(("Tuple",), [("fields", _Operands(node.fields))], is_graph_node=bool(node.fields))
+    is_graph_node = bool(node.fields) or names.rules.counts_empty_tuples
+    return Form(("Tuple",), [("fields", _Operands(node.fields))], is_graph_node)
 
 
 @describe.register

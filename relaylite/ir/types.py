@@ -125,7 +125,7 @@ class RefType(Type):
 
 
 class FuncType(Type):
-    """A function, polymorphic in `type_params`."""
+    """A function, polymorphic in `type_params`. A result of None stands for the empty tuple."""
 
     __slots__ = ("arg_types", "ret_type", "type_params", "type_constraints")
     arg_types: tuple[Type, ...]
@@ -136,12 +136,13 @@ class FuncType(Type):
     def __new__(
         cls,
         arg_types: Iterable[Type],
-        ret_type: Type,
+        ret_type: Type | None,
         type_params: Iterable["TypeVar"] | None = None,
         type_constraints: Iterable[Type] | None = None,
     ) -> Self:
         args, params = Items(arg_types), Items(type_params or ())
         constraints = Items(type_constraints or ())
+        ret_type = UNIT if ret_type is None else ret_type
         return cls._intern(
             (len(params), len(args)),
             (*params, *args, ret_type, *constraints),

@@ -176,3 +176,20 @@ def test_the_hash_is_the_same_in_another_process():
     environment = {**os.environ, "PYTHONHASHSEED": "random"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment)
     assert int(printed) == relay.structural_hash(relay.parse_expr(text))
+
+
+def test_only_the_older_equalities_mind_a_shared_empty_tuple():
+    unit = relay.Tuple([])
+    shared, repeated = relay.Tuple([unit, unit]), relay.Tuple([relay.Tuple([]), relay.Tuple([])])
+    assert first_difference(shared, repeated) is None
+    for equal in (alpha_equal, graph_equal):
+        assert equal(repeated, shared) and not equal(shared, repeated)
+
+
+def test_only_the_older_equalities_take_a_scalar_constant_for_a_number_in_attributes():
+    def marked(value):
+        return relay.Function([], relay.Tuple([])).with_attr("n", value)
+
+    assert alpha_equal(marked(5), marked(relay.const(5)))
+    assert not alpha_equal(marked(5), marked(relay.const(6)))
+    assert first_difference(marked(5), marked(relay.const(5))) is not None

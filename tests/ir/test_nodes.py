@@ -189,3 +189,18 @@ def test_a_tensor_is_filled_in_place():
     assert (target.numpy().tolist(), target.dtype) == ([1, 5], "int32")
     with pytest.raises(ValueError, match=r"expected shape \(2,\)"):
         target.copyfrom([1, 2, 3])
+
+
+def test_a_function_type_without_a_result_gives_the_empty_tuple():
+    assert relay.FuncType([F32], None) == relay.FuncType([F32], relay.TupleType([]))
+
+
+def test_parameter_values_travel_with_a_function():
+    x = relay.var("x", shape=(2,))
+    plain = relay.Function([x], x).set_attribute("name", "f")
+    assert not plain.get_params() and not plain.virtual_device_
+    carrying = plain.set_params({x: tensor.array(np.float32([1, 2]))})
+    loaded = relay.load_json(relay.save_json(carrying))
+    ((var, value),) = loaded.get_params().items()
+    assert var is loaded.params[0] and value.data.numpy().tolist() == [1, 2]
+    assert loaded.get_attribute("name") == "f"
