@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from relaylite.compat import eras
-from relaylite.testing.gradients import central_differences
+from relaylite.testing.gradients import differences
 
 __all__ = ["assert_allclose", "check_numerical_grads"]
 
@@ -48,7 +48,7 @@ def check_numerical_grads(
                 f"the gradient for input {key!r} has shape {claimed.shape}: "
                 f"expected {inputs[key].shape}"
             )
-        measured = central_differences(run, inputs[key], delta)
+        measured = differences(run, inputs[key], delta, -delta)
         allowed = atol * np.sqrt(claimed.size) + rtol * np.linalg.norm(claimed)
         if not np.linalg.norm(measured - claimed) <= allowed:
             raise AssertionError(

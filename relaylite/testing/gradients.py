@@ -43,7 +43,7 @@ def check_grad(
     target_devices: Iterable[tuple[Any, Any]] | None = None,
     executor_kind: str = "debug",
 ) -> None:
-    """Assert that the gradient of the sum of `func`'s result agrees with central differences.
+    """Assert that the gradient of the sum of `func`'s result agrees with finite differences.
 
     Without `inputs`, they are drawn with the given `mean` and deviation `scale`. Its default,
     `10 * eps`, keeps values small enough for float32 to show a step of `eps`. `test_inputs`
@@ -69,30 +69,49 @@ def check_grad(
         _, gradients = executor.evaluate(backward)(*values)
         run = partial(_seeded, executor.evaluate(forward), values, mode == "first_order")
         for at in positions:
+            claimed = np.asarray(gradients[at], "float64")
+            agrees = partial(np.isclose, claimed, atol=atol, rtol=rtol)
             np.testing.assert_allclose(
-                np.asarray(gradients[at], "float64"),
-                central_differences(run, values[at], eps),
+                claimed,
+                _slopes(run, values[at], eps, agrees),
                 atol=atol,
                 rtol=rtol,
                 err_msg=f"the gradient for %{forward.params[at].name_hint}",
             )
 
 
-def central_differences(run: Callable[[], Any], varied: Array, eps: float) -> Array:
-    """The slope of the sum of `run()` in each element of `varied`, an array that `run` reads."""
+def _slopes(
+    run: Callable[[], Any], varied: Array, eps: float, agrees: Callable[[Array], Any]
+) -> Array:
+    """Central differences, except where only a one-sided difference `agrees`.
+
+    Within `eps` of a kink, such as a near tie in `max`, only one side shows the true slope.
+    """
+    central = differences(run, varied, eps, -eps)
+    if agrees(central).all():
+        return central
+    estimates = [central, differences(run, varied, eps, 0), differences(run, varied, 0, -eps)]
+    return np.select([agrees(slopes) for slopes in estimates], estimates, central)
+
+
+def differences(run: Callable[[], Any], varied: Array, first: float, second: float) -> Array:
+    """The slope of the sum of `run()` between two steps from each element of `varied`.
+
+    `varied` is an array that `run` reads.
+    """
     slopes = np.zeros(varied.shape)
     if varied.dtype.kind != "f":
         return slopes
     for index in np.ndindex(varied.shape):
         centre = varied[index]
         points, outputs = [], []
-        for step in (eps, -eps):
+        for step in (first, second):
             varied[index] = float(centre) + step
             points.append(float(varied[index]))
             outputs.append(np.array(np.asarray(run()), "float64"))
         varied[index] = centre
         # The step that was really taken, which rounding makes differ from the one asked for.
-        width = points[0] - points[1] or 2 * eps
+        width = points[0] - points[1] or first - second
         slopes[index] = np.sum(outputs[0] - outputs[1]) / width
     return slopes
 

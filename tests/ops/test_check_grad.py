@@ -58,3 +58,18 @@ def test_a_function_without_parameters_has_no_gradients():
     shape = const(np.array([2, 3], "int32")) * const(1)
     derivative = infer_expr(gradient(infer_expr(Function([], ops.ones(shape, "float32")))))
     assert derivative.ret_type == TupleType([TensorType((ANY, ANY)), TupleType([])])
+
+
+NEAR_TIE = [np.array([1.0, 1.0 + 3e-7, 0.0])]
+
+
+def test_a_kink_within_the_step_is_no_failure():
+    x = var("x", shape=(3,), dtype="float64")
+    check_grad(Function([x], ops.max(x)), inputs=NEAR_TIE)
+
+
+def test_a_wrong_rule_fails_at_a_kink_too():
+    x = var("x", shape=(3,), dtype="float64")
+    wrong = ops.TempOpAttr("max", "FPrimalGradient", lambda call, dy: [call.args[0] * dy])
+    with wrong, pytest.raises(AssertionError, match="the gradient for %x"):
+        check_grad(Function([x], ops.max(x)), inputs=[NEAR_TIE[0] * 0.5])
