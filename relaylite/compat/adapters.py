@@ -15,7 +15,8 @@ from relaylite.ir.tensor import NDArray, array
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import Kind, TensorType, Type, TypeVar
 from relaylite.ops import nn
-from relaylite.runtime.deployment import Executable, GraphModule
+from relaylite.runtime.executable import Executable
+from relaylite.runtime.runners import GraphModule
 from relaylite.runtime.values import ADT, Closure, ConstructorValue, RefValue, tuple_object
 
 get_env_func = EnvFunc.get

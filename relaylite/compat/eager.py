@@ -11,6 +11,7 @@ from relaylite.compat.stand_ins import StandIn
 from relaylite.infer import infer_module
 from relaylite.ir import module
 from relaylite.ir.expr import Expr, Function, GlobalVar, as_expr
+from relaylite.ir.op import Op
 from relaylite.ir.renaming import fresh_binders
 from relaylite.ir.traversal import free_vars, post_order
 from relaylite.ir.types import GlobalTypeVar, TypeData
@@ -29,6 +30,12 @@ class IRModule(module.IRModule, StandIn):
     @property
     def entry_func(self) -> GlobalVar:
         return self.get_global_var("main") if "main" in self else GlobalVar("main")
+
+    @entry_func.setter
+    def entry_func(self, var: GlobalVar) -> None:
+        """The entry is always `main`, which becomes a call of `var`."""
+        if var.name_hint != "main":
+            self["main"] = var
 
     def __setitem__(self, key: str | GlobalVar | GlobalTypeVar, value: Expr | TypeData) -> None:
         if isinstance(key, GlobalTypeVar) or isinstance(value, TypeData):
@@ -114,8 +121,11 @@ def parse(*args: Any, **kwargs: Any) -> Any:
     return _eager(formats.parse(*args, **kwargs))
 
 
-def fromtext(*args: Any, **kwargs: Any) -> Any:
-    return _eager(formats.fromtext(*args, **kwargs))
+def fromtext(source: str, *args: Any, **kwargs: Any) -> Any:
+    # `str` gives a header to every expression but an operator, and 0.6 read them all back.
+    if eras.release() == "0.6" and (op := Op.find(source)):
+        return op
+    return _eager(formats.fromtext(source, *args, **kwargs))
 
 
 class Prelude(prelude.Prelude):

@@ -92,7 +92,7 @@ def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(dim if isinstance(dim, dims.SymbolicDim) else int(dim) for dim in in_tuple)
 
 
-def get_pad_tuple(padding: Any, kernel: Sequence[int]) -> tuple[int, int, int, int]:
+def get_pad_tuple(padding: Any, kernel: Sequence[int] = (1, 1)) -> tuple[int, int, int, int]:
     """Padding as (top, left, bottom, right), from one, two or four numbers, "VALID" or "SAME"."""
     match padding:
         case "VALID":

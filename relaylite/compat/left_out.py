@@ -57,6 +57,17 @@ LEFT_OUT = {
         "tvm.target": """codegen datatype generic_func override_native_generic_func x86 arm_cpu
             bifrost hexagon intel_graphics mali micro rasp rocm make_compilation_config""",
     },
+    "TVM's bindings to C++ and its private modules": {
+        "tvm tvm._ffi": "register_object",
+        "tvm.ir": "_ffi_api json_compact CallingConv",
+        "tvm.relay": "_analysis _base _expr _ffi_api _ir_pass _make _module _transform",
+        "tvm.relay.backend.interpreter": "Executor Interpreter",
+        "tvm.relay.backend.vm tvm.relay.vm": "VMExecutor",
+        "tvm.relay.expr": "TempExpr",
+        "tvm.relay.op": "_algorithm _make _reduce _tensor _tensor_grad _transform op_attrs",
+        "tvm.relay.op.nn tvm.relay.nn": "_make _nn",
+        "tvm.runtime": "_ffi_api object_generic ObjectGeneric",
+    },
     "tuning": {"tvm": "autotvm auto_scheduler meta_schedule"},
     "the importers of other frameworks' models": {
         "tvm.contrib": "download dlpack torch",
@@ -74,7 +85,10 @@ LEFT_OUT = {
         "tvm.relay": "dataflow_pattern",
         "tvm.relay.transform": "MergeComposite",
     },
-    "custom renderers of diagnostics": {"tvm.ir": "diagnostics", "tvm.parser": "SpanCheck"},
+    "custom renderers of diagnostics": {
+        "tvm.ir": "diagnostics",
+        "tvm.parser tvm.relay tvm.relay.parser": "SpanCheck",
+    },
     "the vision model zoo": {
         "tvm.relay.testing": """dcgan densenet dqn inception_v3 layers mobilenet resnet resnet_3d
             squeezenet synthetic vgg yolo_detection""",

@@ -12,8 +12,9 @@ Sources are imported when a name is first asked for, so an entry costs nothing u
 from relaylite.compat import relax_names
 
 _ADAPTERS = "relaylite.compat.adapters"
-_DEPLOYMENT = "relaylite.runtime.deployment"
+_EXECUTABLE = "relaylite.runtime.executable"
 _INERT = "relaylite.compat.inert"
+_RUNNERS = "relaylite.runtime.runners"
 _TARGETS = "relaylite.compat.targets"
 _DEVICES = f"{_TARGETS}: device context=device cpu cuda gpu=cuda opencl metal rocm vulkan"
 _ERROR = "relaylite.ir.errors: TVMError=RelayError"
@@ -24,7 +25,11 @@ _EXPRESSIONS = (
 _PASS_PLUMBING = (
     "relaylite.transform: Pass ModulePass PassContext PassInfo PrintIR Sequential module_pass"
 )
-_SAVED_WEIGHTS = "relaylite: save_param_dict load_param_dict"
+_PRINTING = "relaylite.formats: astext pretty_print=to_text"
+_SAVED_WEIGHTS = (
+    "relaylite.formats: save_param_dict load_param_dict save_param_dict_to_file=save_params "
+    "load_param_dict_from_file=load_params"
+)
 _TYPES = (
     "relaylite: Type TypeKind Kind=TypeKind FuncType GlobalTypeVar IncompleteType RefType "
     "RelayRefType=RefType TensorType TupleType TypeCall TypeRelation TypeConstraint=TypeRelation "
@@ -88,8 +93,11 @@ MODULES: dict[str, list[str]] = {
         *("tvm.relay.build_module", "tvm.relay.expr", "tvm.relay.feature", "tvm.relay.module"),
         "tvm.relay.ty",
         "tvm.relay.analysis: alpha_equal",
-        "relaylite.transform: function_pass module_pass",
+        "relaylite.transform: FunctionPass function_pass",
+        _PASS_PLUMBING,
+        _PRINTING,
     ],
+    "tvm.relay._parser": ["tvm.parser", "relaylite.ir.errors: ParseError=DiagnosticError"],
     "tvm.relay.adt": [
         "relaylite: Clause Constructor Match Pattern PatternConstructor PatternTuple PatternVar "
         "PatternWildcard TypeData"
@@ -98,9 +106,13 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.analysis.analysis": ["tvm.relay.analysis"],
     "tvm.relay.analysis.call_graph": ["relaylite.analysis: CallGraph"],
     "tvm.relay.analysis.feature": ["tvm.relay.feature"],
-    "tvm.relay.base": ["relaylite: Span SourceName", "relaylite.ir.node: RelayNode=Node"],
+    "tvm.relay.base": [
+        "relaylite: Span SourceName",
+        "relaylite.ir.node: RelayNode=Node",
+        _PRINTING,
+    ],
     "tvm.relay.build_module": [
-        f"{_DEPLOYMENT}: build",
+        f"{_EXECUTABLE}: build",
         "relaylite.transform: build_config=PassContext",
         "relaylite: bind_params_by_name create_executor",
     ],
@@ -135,8 +147,11 @@ MODULES: dict[str, list[str]] = {
     ],
     "tvm.relay.op.algorithm": ["relaylite.ops"],
     "tvm.relay.op.annotation": ["relaylite.ops.annotation"],
+    "tvm.relay.op.annotation.annotation": ["tvm.relay.op.annotation"],
     "tvm.relay.op.nn": ["relaylite.ops.nn"],
     "tvm.relay.op.nn.nn": ["tvm.relay.op.nn"],
+    "tvm.relay.op.nn.util": ["tvm.relay.op.nn.utils"],
+    "tvm.relay.op.nn.utils": [f"{_INERT}: get_pad_tuple2d=get_pad_tuple"],
     "tvm.relay.op.op": ["relaylite.ops", "relaylite: Op"],
     "tvm.relay.op.reduce": ["relaylite.ops"],
     "tvm.relay.op.reg": ["tvm.relay.op.op"],
@@ -144,15 +159,17 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.op.transform": ["relaylite.ops"],
     # Running
     "tvm.contrib": [],
-    "tvm.contrib.graph_executor": [f"{_DEPLOYMENT}: GraphModule", f"{_ADAPTERS}: create"],
+    "tvm.contrib.graph_executor": [f"{_RUNNERS}: GraphModule", f"{_ADAPTERS}: create"],
     "tvm.contrib.graph_runtime": ["tvm.contrib.graph_executor"],
     "tvm.relay.backend": [f"{_INERT}: Executor Runtime"],
+    "tvm.relay.backend.executor": ["tvm.relay.backend"],
     "tvm.relay.backend.interpreter": [
         "relaylite.runtime.values: Closure ConstructorValue RefValue",
         f"{_ADAPTERS}: TensorValue TupleValue Value",
     ],
+    "tvm.relay.backend.runtime": ["tvm.relay.backend"],
     "tvm.relay.backend.vm": [
-        f"{_DEPLOYMENT}: compile=compile_module VMCompiler",
+        f"{_EXECUTABLE}: compile=compile_module VMCompiler",
         *("tvm.runtime.vm", "tvm.relay.backend.vmobj"),
     ],
     "tvm.relay.backend.vmobj": ["tvm.runtime.container", f"{_ADAPTERS}: Tensor=TensorValue"],
@@ -161,7 +178,7 @@ MODULES: dict[str, list[str]] = {
         "relaylite.ir.reflection: convert",
         "relaylite.ir.tensor: Device TVMContext=Device NDArray",
         f"{_ADAPTERS}: Object",
-        f"{_DEPLOYMENT}: load_module",
+        f"{_EXECUTABLE}: load_module",
         f"{_INERT}: String const",
         f"{_TARGETS}: enabled",
         _DEVICES,
@@ -174,7 +191,7 @@ MODULES: dict[str, list[str]] = {
     ],
     "tvm.runtime.object": [f"{_ADAPTERS}: Object"],
     "tvm.runtime.params": [_SAVED_WEIGHTS],
-    "tvm.runtime.vm": [f"{_DEPLOYMENT}: Executable VirtualMachine"],
+    "tvm.runtime.vm": [f"{_EXECUTABLE}: Executable", f"{_RUNNERS}: VirtualMachine"],
     # Testing
     "tvm.relay.testing": [
         "relaylite.testing",
@@ -215,6 +232,7 @@ MODULES: dict[str, list[str]] = {
     "tvm.target": [
         f"{_TARGETS}: Target VirtualDevice create=Target current_target cuda=cuda_target",
     ],
+    "tvm.target.target": ["tvm.target"],
     "tvm.te": [f"{_INERT}: const size_var var=size_var"],
     "tvm.tir": ["tvm.tir.expr", f"{_INERT}: const"],
     "tvm.tir.expr": [

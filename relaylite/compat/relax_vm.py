@@ -3,10 +3,10 @@
 import sys
 from typing import Any
 
-from relaylite.runtime import deployment
+from relaylite.runtime import runners
 
 
-class VirtualMachine(deployment.VirtualMachine):
+class VirtualMachine(runners.VirtualMachine):
     """Relay's virtual machine or, given what `relax.build` returns, Relax's."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:

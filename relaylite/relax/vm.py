@@ -18,6 +18,7 @@ from relaylite.relax.modules import relax_function, relax_functions
 from relaylite.relax.types import AnyType, ShapeType, TupleType, Type, each
 from relaylite.runtime import ADT, create_executor
 from relaylite.runtime.executor import CompiledFunction
+from relaylite.runtime.timing import Timed
 
 if TYPE_CHECKING:
     from relaylite.runtime.vm.profile import Profile
@@ -118,7 +119,7 @@ def _result(value: Any, ty: Type) -> Task[Any]:
     return tuple(np.asarray(value).tolist()) if isinstance(ty, ShapeType) else value
 
 
-class VirtualMachine:
+class VirtualMachine(Timed):
     """`VirtualMachine(executable, device)[name](*arguments)` runs a function."""
 
     def __init__(

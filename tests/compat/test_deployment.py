@@ -126,3 +126,53 @@ def test_an_input_may_be_called_key_or_value():
     module = graph_executor.GraphModule(relay.build(value - key, "llvm", params={"key": W}))
     module.run(value=X)
     assert_array_equal(module.get_output(0).numpy(), X - W)
+
+
+@pytest.fixture
+def library():
+    return relay.build(mod=MOD, target="llvm", params={"w": W})
+
+
+def test_a_graph_describes_the_inputs_that_are_not_weights(library):
+    assert library["default"](tvm.cpu()).get_input_info() == ({"x": (2,)}, {"x": "float32"})
+
+
+def test_a_graph_sees_changes_to_an_input_that_it_did_not_copy(library):
+    graph, x = library["default"](tvm.cpu()), tvm.nd.empty((2,))
+    graph.set_input_zero_copy("x", x)
+    x.copyfrom(X)
+    graph.run()
+    assert_outputs(graph_outputs(graph))
+    graph.run(x=W)
+    assert_array_equal(graph_outputs(graph)[0].numpy(), [0, 0])
+    assert_array_equal(x.numpy(), X)
+
+
+def test_graphs_share_weights(library, tmp_path):
+    tvm.runtime.save_param_dict_to_file({"w": X}, tmp_path / "w.params")
+    first, second = library["default"](tvm.cpu()), relay.build(MOD)["default"](tvm.cpu())
+    second.share_params(first, (tmp_path / "w.params").read_bytes())
+    second.run(x=X)
+    assert_outputs(graph_outputs(second))
+    assert second.get_input("w") is first.get_input("w")
+
+
+def test_a_benchmark_runs_on_its_inputs_and_reports_each_round(vm, library):
+    graph = library["default"](tvm.cpu())
+    for timings in (
+        vm.benchmark(tvm.cpu(), W, x=X, number=1, repeat=3),
+        vm.module.time_evaluator("invoke", tvm.cpu(), number=2, repeat=3)("main"),
+        graph.benchmark(tvm.cpu(), repeat=3, end_to_end=True, x=X),
+        graph.module.time_evaluator("run", tvm.cpu(), repeat=3, min_repeat_ms=1)(),
+    ):
+        assert len(timings.results) == 3
+        assert 0 < timings.min <= timings.median <= timings.max
+        assert timings.mean == pytest.approx(np.mean(timings.results))
+    assert_outputs(vm.get_outputs())
+    assert_outputs(graph_outputs(graph))
+
+
+@pytest.mark.parametrize("options", [{"number": 0}, {"reapet": 2}])
+def test_timing_refuses_a_bad_option(vm, options):
+    with pytest.raises(tvm.TVMError, match="time_evaluator"):
+        vm.module.time_evaluator("invoke", tvm.cpu(), **options)

@@ -224,3 +224,14 @@ def test_results_answer_to_the_classes_of_0_6():
     assert isinstance(result, TupleValue) and isinstance(result, Value)
     assert isinstance(result[0], TensorValue) and not isinstance(result, TensorValue)
     assert result.fields[1].data.asnumpy().dtype == "int32"
+
+
+def test_an_old_module_takes_another_entry(eager_module):
+    eager_module["double"] = DOUBLE
+    eager_module.entry_func = eager_module.get_global_var("double")
+    assert relay.create_executor(mod=eager_module).evaluate()(2.0).numpy() == 4
+
+
+def test_0_6_reads_back_an_operator_as_str_gave_it(follow):
+    follow("0.6")
+    assert relay.fromtext(str(relay.op.get("nn.dense"))) is relay.op.get("nn.dense")

@@ -73,7 +73,10 @@ from tvm._ffi.base import py_str
 from tvm.contrib import graph_runtime, nvcc, util
 from tvm.relay import *
 from tvm.relay.dataflow_pattern import is_op, wildcard
+from tvm.relay import Sequential, SpanCheck, _make, pretty_print
+from tvm.relay.backend.interpreter import Interpreter
 from tvm.relay.frontend.common import infer_type
+from tvm.relay.op import _tensor_grad
 from tvm.relay.op import op as _op, register_alter_op_layout
 from tvm.relay.prelude import Prelude, StaticTensorArrayOps
 from tvm.relay.testing import inception_v3, mlp

@@ -1,191 +1,36 @@
-"""A module packaged to be saved, and two runners that hold their inputs between calls.
+"""Two runners of an `Executable`, which hold their inputs between calls.
 
-`VirtualMachine` and `GraphModule` are both faces on `create_executor("vm")`. An `Executable`
-holds the typed program, not bytecode, so a saved one outlives any change to the VM.
+`VirtualMachine` and `GraphModule` are both faces on `create_executor("vm")`.
 """
 
-import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from relaylite.formats import load_json, load_param_dict, read_text, save_json, write_atomically
-from relaylite.formats.files import PathLike
-from relaylite.infer import infer_module
-from relaylite.ir.binding import bind_params_by_name
-from relaylite.ir.dims import is_static
+from relaylite.formats import load_param_dict
+from relaylite.ir.dims import Shape, is_static
 from relaylite.ir.errors import ArgumentError, RelayError
-from relaylite.ir.expr import Constant, Expr
-from relaylite.ir.module import IRModule
 from relaylite.ir.tensor import NDArray, array, empty, require_cpu
 from relaylite.ir.types import TensorType, TupleType
+from relaylite.runtime.executable import Executable
 from relaylite.runtime.executor import create_executor
+from relaylite.runtime.timing import Timed, Timings, split_options
 from relaylite.runtime.values import ADT
 
-_VERSION_KEY, _VERSION = "relaylite_executable", 1
 
-
-class Executable:
-    """A typed module, with the weights that a `GraphModule` starts from.
-
-    It also serves as the library that goes with it: `lib` and `mod` are the object itself.
-    """
-
-    def __init__(self, mod: "IRModule | Executable", params: Mapping[str, Any] | None = None):
-        if isinstance(mod, Executable):
-            params = params or mod.params
-            mod = mod.ir_mod
-        self.ir_mod: IRModule = infer_module(mod)
-        self.params: dict[str, NDArray] = {key: array(item) for key, item in (params or {}).items()}
+class _Runner(Timed):
+    """A runner is its own `module`, whose functions are the runner's methods."""
 
     @property
-    def lib(self) -> Self:
+    def module(self) -> Self:
         return self
 
-    mod = module = lib
-
-    def get_lib(self) -> Self:
-        return self
-
-    def get_params(self) -> dict[str, NDArray]:
-        return self.params
-
-    def get_graph_json(self) -> str:
-        """A description of `main`'s inputs. Running the program does not need it."""
-        return json.dumps({_VERSION_KEY: _VERSION, "inputs": self.get_function_params("main")})
-
-    graph_json = property(get_graph_json)
-
-    @property
-    def globals(self) -> list[str]:
-        return [var.name_hint for var in self.ir_mod.get_global_vars()]
-
-    def get_function_params(self, func_name: str) -> list[str]:
-        return [param.name_hint for param in self.ir_mod[func_name].params]
-
-    def __iter__(self) -> Iterator[Any]:
-        """Unpacks as `graph, lib, params`."""
-        return iter((self.get_graph_json(), self, self.params))
-
-    def __getitem__(self, key: str | int) -> Any:
-        """`lib["default"](device)` makes a `GraphModule`."""
-        if isinstance(key, int):
-            return list(self)[key]
-        return lambda *devices: GraphModule(self, *devices)
-
-    def save(self) -> tuple[bytearray, Self]:
-        """The program as bytes for `load_exec`, and its library."""
-        weights = {name: Constant(value) for name, value in self.params.items()}
-        text = save_json({_VERSION_KEY: _VERSION, "module": self.ir_mod, "params": weights})
-        return bytearray(text.encode()), self
-
-    def export_library(self, file_name: PathLike, *args: object, **kwargs: object) -> None:
-        """Write the file that `load_module` reads. It is JSON, whatever its name."""
-        write_atomically(file_name, self.save()[0])
-
-    @staticmethod
-    def load_exec(bytecode: bytes | bytearray, lib: object = None) -> "Executable":
-        return _load(bytes(bytecode).decode(errors="replace"), "load_exec")
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
 
 
-def load_module(path: PathLike, fmt: str = "") -> Executable:
-    """Read what `Executable.export_library` wrote."""
-    return _load(read_text(path), str(path))
-
-
-def _load(text: str, place: str) -> Executable:
-    expected = f"{place}: expected an executable that relaylite saved in version {_VERSION}"
-    try:
-        saved = load_json(text)
-    except RelayError as error:
-        raise RelayError(f"{expected}: {error}") from None
-    match saved:
-        case {"module": IRModule() as mod, "params": {**weights}}:
-            tensors = {
-                str(key): item.data for key, item in weights.items() if isinstance(item, Constant)
-            }
-            if saved.get(_VERSION_KEY) == _VERSION and len(tensors) == len(weights):
-                return Executable(mod, tensors)
-    raise RelayError(expected)
-
-
-def _as_module(source: IRModule | Expr) -> IRModule:
-    return source if isinstance(source, IRModule) else IRModule.from_expr(source)
-
-
-def compile_module(
-    mod: IRModule | Expr,
-    target: object = None,
-    target_host: object = None,
-    params: Mapping[str, Any] | None = None,
-) -> Executable:
-    """An executable for a `VirtualMachine`. The parameters named in `params` become constants."""
-    require_cpu(target, target_host)
-    mod = _as_module(mod)
-    if params:
-        main = bind_params_by_name(mod["main"], params)
-        mod = mod.with_functions({mod.get_global_var("main"): main})
-    return Executable(mod)
-
-
-def build(
-    ir_mod: IRModule | Expr,
-    target: object = None,
-    target_host: object = None,
-    executor: object = None,
-    runtime: object = None,
-    workspace_memory_pools: object = None,
-    constant_memory_pools: object = None,
-    params: Mapping[str, Any] | None = None,
-    mod_name: str = "default",
-) -> Executable:
-    """An executable for a `GraphModule`, whose inputs named in `params` start with those values."""
-    require_cpu(target, target_host)
-    if isinstance(executor, Mapping):  # `params` once came fourth
-        params = executor
-    mod = _as_module(ir_mod)
-    names = {param.name_hint for param in mod["main"].params}
-    return Executable(mod, {key: item for key, item in (params or {}).items() if key in names})
-
-
-class VMCompiler:
-    """`compile_module`, in steps."""
-
-    def __init__(self) -> None:
-        self._params: dict[str, Any] = {}
-        self._executable: Executable | None = None
-
-    def set_params(self, params: Mapping[str, Any]) -> None:
-        self._params.update(params)
-
-    def get_params(self) -> dict[str, NDArray]:
-        return {name: array(value) for name, value in self._params.items()}
-
-    def lower(self, mod: IRModule, target: object = None, target_host: object = None) -> None:
-        self._executable = compile_module(mod, target, target_host, self._params)
-
-    def codegen(self) -> None:
-        """Nothing is left to do: the VM lowers a function when it is first called."""
-
-    def optimize(
-        self,
-        mod: IRModule,
-        target: object = None,
-        target_host: object = None,
-        params: Mapping[str, Any] | None = None,
-    ) -> tuple[IRModule, dict[str, NDArray]]:
-        """The typed module, with the parameters bound, and those parameters."""
-        self.set_params(params or {})
-        return compile_module(mod, target, target_host, self._params).ir_mod, self.get_params()
-
-    def get_exec(self) -> Executable:
-        if self._executable is None:
-            raise RelayError("VMCompiler: call lower before get_exec")
-        return self._executable
-
-
-class VirtualMachine:
+class VirtualMachine(_Runner):
     """Calls the functions of an executable. It keeps each function's inputs and the last result."""
 
     NAIVE_ALLOCATOR = 1
@@ -273,8 +118,17 @@ class VirtualMachine:
             raise RelayError("get_outputs: no function has been invoked")
         return list(self._result) if isinstance(self._result, ADT) else [self._result]
 
+    def benchmark(
+        self, device: object, *args: Any, func_name: str = "main", **kwargs: Any
+    ) -> Timings:
+        """Time a function. A keyword is an option of `time_evaluator`, or else an input."""
+        options, inputs = split_options(kwargs)
+        if args or inputs:
+            self.set_input(func_name, *args, **inputs)
+        return self.time_evaluator("invoke", device, **options)(func_name)
 
-class GraphModule:
+
+class GraphModule(_Runner):
     """Runs `main` on inputs that are set one at a time, and numbers the tensors of its result.
 
     An input of static shape is a tensor that starts as zeros; `set_input` copies into it.
@@ -291,7 +145,8 @@ class GraphModule:
             return
         params = module.ir_mod["main"].params
         # Weights are numbered last, so that input 0 is the data.
-        ranked = sorted(params, key=lambda param: param.name_hint in module.params)
+        self._weights = set(module.params)
+        ranked = sorted(params, key=lambda param: param.name_hint in self._weights)
         self._names = [param.name_hint for param in ranked]
         self._order = [ranked.index(param) for param in params]
         self._types = [param.checked_type for param in ranked]
@@ -312,6 +167,14 @@ class GraphModule:
         if key is not None:
             self._set(_position(self._names, key), value)
 
+    def set_input_zero_copy(
+        self, key: str | int | None = None, value: NDArray | None = None, **params: NDArray
+    ) -> None:
+        """Make the given tensors the inputs themselves, so that each run sees their changes."""
+        given: dict[Any, Any] = params if key is None else {**params, key: value}
+        for name, tensor in given.items():
+            self._inputs[_position(self._names, name)] = tensor
+
     def _set_named(self, values: Mapping[str, Any]) -> None:
         for at, name in enumerate(self._names):
             if name in values:
@@ -324,10 +187,15 @@ class GraphModule:
             name, wanted = self._names[at], self._types[at]
             raise ArgumentError(f"input {name}: expected {wanted}, got shape {shape}")
         else:
-            self._buffers[at].copyfrom(value)
+            self._inputs[at] = self._buffers[at].copyfrom(value)
 
     def load_params(self, params_bytes: bytes | bytearray) -> None:
         self._set_named(load_param_dict(params_bytes))
+
+    def share_params(self, other: "GraphModule", params_bytes: bytes | bytearray) -> None:
+        """Use `other`'s own tensors for the inputs that `params_bytes` names."""
+        for name in load_param_dict(params_bytes).keys() & self._names:
+            self.set_input_zero_copy(name, other.get_input(name))
 
     def run(self, /, **input_dict: Any) -> None:
         self._set_named(input_dict)
@@ -339,6 +207,16 @@ class GraphModule:
 
     def get_input_index(self, name: str) -> int:
         return self._names.index(name) if name in self._names else -1
+
+    def get_input_info(self) -> tuple[dict[str, Shape], dict[str, str]]:
+        """The shapes and the dtypes, by name, of the tensor inputs that are not weights."""
+        tensors = {
+            name: t
+            for name, t in zip(self._names, self._types, strict=True)
+            if isinstance(t, TensorType) and name not in self._weights
+        }
+        shapes = {name: t.shape for name, t in tensors.items()}
+        return shapes, {name: t.dtype for name, t in tensors.items()}
 
     def get_input(self, index: str | int, out: NDArray | None = None) -> Any:
         value = self._inputs.get(_position(self._names, index))
@@ -354,13 +232,11 @@ class GraphModule:
             raise ArgumentError(f"get_output: there are {len(self._outputs)} outputs, got {index}")
         return self._outputs[index] if out is None else out.copyfrom(self._outputs[index])
 
-    @property
-    def module(self) -> Self:
-        return self
-
-    def __getitem__(self, key: str) -> Any:
-        """A method, by name."""
-        return getattr(self, key)
+    def benchmark(self, device: object, func_name: str = "run", **kwargs: Any) -> Timings:
+        """Time `run`. A keyword is an option of `time_evaluator`, or else an input."""
+        options, inputs = split_options(kwargs)
+        self._set_named(inputs)
+        return self.time_evaluator(func_name, device, **options)()
 
 
 def _stored(value: Any) -> Any:
