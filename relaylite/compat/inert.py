@@ -13,6 +13,7 @@ import numpy as np
 
 from relaylite.compat.stand_ins import StandIn
 from relaylite.ir import dims
+from relaylite.ir.attrs import DictAttrs
 from relaylite.ir.dtypes import canonical_dtype, is_float
 from relaylite.ir.errors import ArgumentError
 
@@ -111,18 +112,14 @@ def get_pad_tuple(padding: Any, kernel: Sequence[int] = (1, 1)) -> tuple[int, in
 # Build options and the environment
 
 
-class Executor:
-    """A choice of executor or of runtime. Every choice means the VM."""
+class Executor(DictAttrs):
+    """A choice of executor or of runtime. Every choice means the VM.
+
+    It is a record, so that a module that has one as an attribute can be printed and saved.
+    """
 
     def __init__(self, name: str, options: Mapping[str, Any] | None = None) -> None:
-        self.name = name
-        self.options = dict(options or {})
-
-    def __contains__(self, key: str) -> bool:
-        return key in self.options
-
-    def __getitem__(self, key: str) -> Any:
-        return self.options[key]
+        super().__init__({**(options or {}), "name": name})
 
 
 Runtime = Executor

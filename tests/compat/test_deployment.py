@@ -176,3 +176,9 @@ def test_a_benchmark_runs_on_its_inputs_and_reports_each_round(vm, library):
 def test_timing_refuses_a_bad_option(vm, options):
     with pytest.raises(tvm.TVMError, match="time_evaluator"):
         vm.module.time_evaluator("invoke", tvm.cpu(), **options)
+
+
+def test_a_module_that_names_its_executor_can_be_saved():
+    mod = MOD.with_attr("executor", relay.backend.Executor("aot", {"link-params": True}))
+    for loaded in (relay.parse(mod.astext()), tvm.ir.load_json(tvm.ir.save_json(mod))):
+        assert loaded.attrs["executor"].name == "aot" and loaded.attrs["executor"]["link-params"]

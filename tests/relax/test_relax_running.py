@@ -206,3 +206,14 @@ def test_the_core_differentiates_a_lowered_recursive_function():
     mod["main"] = relaylite.transform.gradient(cube, mod)
     _, (dx,) = relaylite.create_executor(mod=mod).evaluate()(ROW)
     np.testing.assert_allclose(dx.numpy(), 3 * ROW**2)
+
+
+def test_time_evaluator_calls_a_function_on_its_arguments():
+    x = relax.Var("x", R.Tensor((3, 4), "float64"))
+    builder = relax.BlockBuilder()
+    with builder.function("main", [x]):
+        builder.emit_func_output(builder.emit(op.add(x, x)))
+    timed = relax.VirtualMachine(relax.build(builder.get())).time_evaluator("main", repeat=2)
+    assert len(timed(X).results) == 2
+    with pytest.raises(RelayError, match="expected 1 arguments"):
+        timed()
