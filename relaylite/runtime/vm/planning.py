@@ -282,7 +282,7 @@ def _product(call: Request) -> Fields | None:
         kernel = row_products.rows_by_transposed if right_transposed else row_products.rows_by_plain
         fields |= {
             at.KERNEL: kernel(dtype),
-            at.KERNEL_ROWS: row_products.most_rows(right_transposed),
+            at.KERNEL_ROWS: row_products.most_rows(right_transposed, k),
             at.PANEL_KERNEL: panels.many_rows(bool(right_transposed), dtype),
             at.ADD_KERNEL: _add_kernel(dtype),
         }

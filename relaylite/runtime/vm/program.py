@@ -10,8 +10,7 @@ from relaylite.ir.errors import ArgumentError
 from relaylite.ir.expr import Function
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import collector_paused
-from relaylite.ir.type_traversal import type_post_order
-from relaylite.ir.types import FuncType, TensorType, TupleType
+from relaylite.ir.types import FuncType
 from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.assembler import Bytecode
@@ -20,7 +19,7 @@ from relaylite.runtime.vm.fusion import fuse_chains
 from relaylite.runtime.vm.lowering import Lowering
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.profile import Profile, collect_times
-from relaylite.runtime.vm.results import ResultReader
+from relaylite.runtime.vm.results import ResultReader, is_simple, read_simple
 
 
 class Program:
@@ -40,8 +39,7 @@ class Program:
         self._constants = lowered.constants
         self._signature = function.checked_type
         self._places = [f"argument %{param.name_hint} of @{name}" for param in function.params]
-        parts = type_post_order(self._signature.ret_type)
-        self._may_return_much = not all(isinstance(t, TensorType | TupleType) for t in parts)
+        self._has_simple_result = is_simple(self._signature.ret_type)
         self._mod = mod
         self._name = name
         self._batching = batching
@@ -97,7 +95,9 @@ class Program:
             value = machine.run(
                 codes, block.address, count + 1, batching=self._batching, profiling=profiling
             )
-            read = ResultReader(machine, programs, self._name).read
-            if self._may_return_much:
-                read = collector_paused()(read)
-            return read(value, signature.ret_type, given), machine[at.PEAK_TENSOR_BYTES]
+            if self._has_simple_result and closure is None and not given:
+                result = read_simple(machine, value, signature.ret_type, self._name)
+            else:
+                reader = ResultReader(machine, programs, self._name)
+                result = reader.read(value, signature.ret_type, given)
+            return result, machine[at.PEAK_TENSOR_BYTES]

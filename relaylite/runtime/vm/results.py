@@ -5,6 +5,7 @@ from typing import Any
 from relaylite.infer.diagnostics import describe
 from relaylite.ir.errors import ExecutionError
 from relaylite.ir.tensor import NDArray
+from relaylite.ir.traversal import collector_paused
 from relaylite.ir.types import (
     FuncType,
     GlobalTypeVar,
@@ -23,6 +24,29 @@ from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.memory import load, load_all
 
 
+def is_simple(declared: Type, levels: int = 3) -> bool:
+    """Whether a type is tensors in a few levels of tuples, as a gradient's is."""
+    if isinstance(declared, TupleType) and levels:
+        return all(is_simple(field, levels - 1) for field in set(declared.fields))
+    return isinstance(declared, TensorType)
+
+
+def read_simple(machine: Machine, value: int, declared: Any, name: str) -> Any:
+    """A short cut for such a type: reading the result is much of a small call's cost."""
+    if type(declared) is TensorType:
+        return _tensor(machine, value, declared, name)
+    fields = zip(load_all(value, at.FIELDS, len(declared.fields)), declared.fields, strict=True)
+    return ADT(0, [read_simple(machine, field, part, name) for field, part in fields])
+
+
+def _tensor(machine: Machine, value: int, declared: TensorType, name: str) -> NDArray:
+    tensor = machine.take_tensor(value)
+    if tensor.shape != declared.shape and not shape_fits(tensor.shape, declared.shape):
+        expected, found = describe(declared), describe_value(tensor)
+        raise ExecutionError(f"the result of @{name}: expected {expected}, got {found}")
+    return tensor
+
+
 class ResultReader:
     """Reads values breadth first. A type of None marks what only a closure can see."""
 
@@ -31,6 +55,7 @@ class ResultReader:
         self._made: dict[tuple[int, int], Any] = {}
         self._unfilled: list[tuple[Any, int, Any]] = []
 
+    @collector_paused()
     def read(self, root: int, declared: Type, given: list[tuple[RefValue, int]]) -> Any:
         """The value at `root`. The references that were `given`, by address, are updated too."""
         for cell, address in given:
@@ -53,7 +78,7 @@ class ResultReader:
 
     def _value(self, value: int, declared: Type | None) -> Any:
         if type(declared) is TensorType:
-            return self._tensor(value, declared)
+            return _tensor(self._machine, value, declared, self._name)
         tag = at.TENSOR_TAG if value & 1 else load(value, at.TAG)
         if tag == at.TENSOR_TAG:
             return self._machine.take_tensor(value)
@@ -64,13 +89,6 @@ class ResultReader:
             self._made[key], types = self._blank(tag, declared)
             self._unfilled.append((self._made[key], value, types))
         return self._made[key]
-
-    def _tensor(self, value: int, declared: TensorType) -> NDArray:
-        tensor = self._machine.take_tensor(value)
-        if tensor.shape != declared.shape and not shape_fits(tensor.shape, declared.shape):
-            expected, found = describe(declared), describe_value(tensor)
-            raise ExecutionError(f"the result of @{self._name}: expected {expected}, got {found}")
-        return tensor
 
     def _reference(self, value: int, declared: Type | None) -> RefValue:
         is_new = (value, 0) not in self._made

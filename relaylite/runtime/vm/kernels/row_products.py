@@ -20,9 +20,11 @@ _STREAMS = 4
 _NEAR_BYTES = 20 << 10
 
 
-def most_rows(transposed: bool) -> int:
+def most_rows(transposed: bool, k: int) -> int:
     """Beyond this many rows, copying the weight into panels pays."""
-    return (64 if transposed else 24) if vector_bytes() == 64 else 9
+    if vector_bytes() < 64:
+        return 9
+    return (64 if k >= 256 else 18) if transposed else 24
 
 
 def _row_tiles(kernel: Kernel, most: int) -> Iterator[list[tuple[Value, Value]]]:
@@ -68,7 +70,7 @@ def _sums(vectors: list[Value]) -> Value:
 
 
 def _dot_products(
-    kernel: Kernel, dtype: str, tile: list[tuple[Value, Value]], first: Value
+    kernel: Kernel, dtype: str, tile: list[tuple[Value, Value]], first: Value, ahead: Value
 ) -> None:
     """Of each row of a tile with the weight's rows from `first` on."""
     _, _, weight, n, k, _ = kernel.arguments
@@ -78,11 +80,13 @@ def _dot_products(
     streams = [weight + (first + j).at_most(n - 1) * k * size for j in range(_STREAMS)]
     partials = [[Variable(kernel.constant(0, dtype, lanes)) for _ in streams] for _ in tile]
     for index, mask in kernel.strips(k, lanes, _skew(kernel, k, size)):
-        weights = [kernel.load(row + index * size, dtype, lanes, mask) for row in streams]
-        for (source, _), row_partials in zip(tile, partials, strict=True):
-            x = kernel.load(source + index * size, dtype, lanes, mask)
-            for w, partial in zip(weights, row_partials, strict=True):
-                partial.set(x.times_plus(w, partial.get()))
+        if len(tile) > 2:
+            kernel.prefetch(weight + ((first + ahead) * k + index) * size)
+        xs = [kernel.load(source + index * size, dtype, lanes, mask) for source, _ in tile]
+        for column, stream in enumerate(streams):
+            w = kernel.load(stream + index * size, dtype, lanes, mask)
+            for x, row_partials in zip(xs, partials, strict=True):
+                row_partials[column].set(x.times_plus(w, row_partials[column].get()))
     stored = kernel.first_lanes(n - first, _STREAMS)
     for (_, out), row_partials in zip(tile, partials, strict=True):
         kernel.store(out + first * size, _sums([p.get() for p in row_partials]), stored)
@@ -91,15 +95,19 @@ def _dot_products(
 @compiled
 def rows_by_transposed(kernel: Kernel, dtype: str) -> None:
     """For a weight stored as [n, k], as in `nn.dense`: tiles of dot products."""
-    _, rows, _, n, k, _ = kernel.arguments
+    _, rows, _, n, k, backwards = kernel.arguments
     # What is read again should be in the nearest cache: all the rows if they fit, else one tile.
     rows_fit = rows * k * item_bytes(dtype) <= _NEAR_BYTES
     span = rows_fit.choose(kernel.constant(_STREAMS), kernel.constant(8 * _STREAMS))
     with kernel.loop(n, span) as step:
         start = _in_direction(kernel, step, n, span)
+        tiles = Variable(kernel.constant(0))
         for tile in _row_tiles(kernel, 6 if vector_bytes() == 64 else 3):
+            # Each tile fetches its share of the next span, which the first would have to wait for.
+            ahead = backwards.astype("bool").choose(-span, span) + (tiles.get() & (_STREAMS - 1))
+            tiles.set(tiles.get() + 1)
             with kernel.loop((n - start).at_most(span), _STREAMS) as offset:
-                _dot_products(kernel, dtype, tile, start + offset)
+                _dot_products(kernel, dtype, tile, start + offset, ahead)
 
 
 def _one_row_by_plain(kernel: Kernel, dtype: str) -> None:

@@ -214,6 +214,11 @@ class Kernel:
         operands = [pointer, _I32(1), mask.llvm, self.constant(0, dtype, lanes).llvm]
         return Value(self, self.call(f"llvm.masked.load.{_suffix(kind)}.p0", kind, operands), dtype)
 
+    def prefetch(self, address: Value) -> None:
+        """Start bringing a line into the second cache. Any address is harmless."""
+        pointer = self.builder.inttoptr(address.llvm, ir.IntType(8).as_pointer())
+        self.call("llvm.prefetch.p0", ir.VoidType(), [pointer, _I32(0), _I32(2), _I32(1)])
+
     def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
         data = (value.astype("uint8") if value.dtype == "bool" else value).llvm
         pointer = self.builder.inttoptr(address.llvm, data.type.as_pointer())
