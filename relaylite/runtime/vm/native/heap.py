@@ -22,7 +22,7 @@ from relaylite.runtime.vm.native.primitives import (
 _LINE = 64
 _CHUNK_BYTES = _HUGE_PAGE = 2 << 20
 _MAX_CACHED_BYTES = 64 << 20
-_SMALL_OBJECT_WORDS = 2 * (at.OBJECT_CLASSES - 1)
+_SMALL_OBJECT_WORDS = at.OBJECT_CLASSES - 2
 # The words just before a block
 _RAW, _PREVIOUS, _NEXT, _CLASS = range(-4, 0)
 
@@ -135,6 +135,25 @@ def _carve(machine: int, cursor_field: int, size: int) -> int:
 
 
 @native
+def _push(machine: int, free_list: int, address: int) -> None:
+    """A free piece starts with the next two, so that `_pop` can fetch ahead."""
+    first = load(machine, free_list)
+    store(address, 0, first)
+    store(address, 1, load(first, 0) if first else 0)
+    store(machine, free_list, address)
+
+
+@native
+def _pop(machine: int, free_list: int) -> int:
+    address = load(machine, free_list)
+    if address:
+        store(machine, free_list, load(address, 0))
+        prefetch(load(address, 1))
+        prefetch(load(address, 1) + _LINE)
+    return address
+
+
+@native
 def new_buffer(machine: int, size: int) -> int:
     """`size` bytes that start on a cache line."""
     in_use = increase(machine, at.TENSOR_BYTES, size)
@@ -142,12 +161,8 @@ def new_buffer(machine: int, size: int) -> int:
     size_class = _size_class(size)
     if size > at.SMALL_BYTES:
         return _new_block(machine, size_class)
-    buffer = load(machine, at.FREE_BUFFERS + size_class)
-    if not buffer:
-        return _carve(machine, at.BUFFER_CURSOR, _class_bytes(size_class))
-    store(machine, at.FREE_BUFFERS + size_class, load(buffer, 0))
-    prefetch(load(buffer, 0))
-    return buffer
+    buffer = _pop(machine, at.FREE_BUFFERS + size_class)
+    return buffer or _carve(machine, at.BUFFER_CURSOR, _class_bytes(size_class))
 
 
 @native
@@ -157,14 +172,18 @@ def free_buffer(machine: int, buffer: int, size: int) -> None:
         detach(machine, buffer)
         adopt(machine, buffer)
     else:
-        free_list = at.FREE_BUFFERS + _size_class(size)
-        store(buffer, 0, load(machine, free_list))
-        store(machine, free_list, buffer)
+        _push(machine, at.FREE_BUFFERS + _size_class(size), buffer)
 
 
 @native
 def _first_field(tag: int) -> int:
     return at.OPERANDS if tag == at.TENSOR_TAG else at.FIELDS
+
+
+@native
+def _object_list(tag: int, pairs: int) -> int:
+    """Tensors are recycled apart from records, which would scatter them over a long tape."""
+    return at.FREE_OBJECTS + 2 * pairs + (tag == at.TENSOR_TAG)
 
 
 @native
@@ -174,12 +193,8 @@ def new_object(machine: int, tag: int, field_count: int) -> int:
     if 2 * pairs > _SMALL_OBJECT_WORDS:
         address = new_buffer(machine, 2 * pairs * at.WORD)
     else:
-        address = load(machine, at.FREE_OBJECTS + pairs)
-        if address:
-            store(machine, at.FREE_OBJECTS + pairs, load(address, 0))
-            prefetch(load(address, 0))
-        else:
-            address = _carve(machine, at.OBJECT_CURSOR, 2 * pairs * at.WORD)
+        address = _pop(machine, _object_list(tag, pairs))
+        address = address or _carve(machine, at.OBJECT_CURSOR, 2 * pairs * at.WORD)
     if address:
         store(address, at.REFERENCES, 1)
         store(address, at.FIELD_COUNT, field_count)
@@ -194,8 +209,7 @@ def free_object(machine: int, address: int) -> None:
     if 2 * pairs > _SMALL_OBJECT_WORDS:
         free_buffer(machine, address, 2 * pairs * at.WORD)
     else:
-        store(address, 0, load(machine, at.FREE_OBJECTS + pairs))
-        store(machine, at.FREE_OBJECTS + pairs, address)
+        _push(machine, _object_list(load(address, at.TAG), pairs), address)
 
 
 @native
