@@ -2,7 +2,8 @@
 
 Both start from the same weights, and train with a loss at every node, dropout, and Adagrad on just
 the embedding rows that a step uses. Without a file of binary trees, it generates as many trees and
-words as the Stanford Sentiment Treebank trains on.
+words as the Stanford Sentiment Treebank trains on. Our first epoch includes laying every tree out
+for the VM, which is done once.
 """
 
 import argparse
@@ -79,7 +80,7 @@ def main():
     run = start_run("treelstm", trees)
     peer, trainer = torch_epoch(run, trees), Trainer(run, trees)
     print(f"{len(trees)} trees\n{'epoch':6}{'ours s':>8}{'PyTorch s':>11}{'ratio':>7}")
-    for number in range(2):
+    for number in range(4):
         own, theirs = seconds(lambda n=number: list(trainer.epoch(n))), seconds(peer)
         print(f"{number + 1:<6}{own:8.2f}{theirs:11.2f}{theirs / own:7.2f}", flush=True)
 

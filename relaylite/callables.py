@@ -99,6 +99,11 @@ class Compiled:
             (param.type_annotation or OPEN, f"argument %{param.name_hint} of @{name}")
             for param in self._function.params
         ]
+        self._pack = None
+        if self._run._is_compiled_for_the_vm:
+            from relaylite.packing import packed  # It imports the VM.
+
+            self._pack = packed
         self._pickled: bytes | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -120,8 +125,11 @@ class Compiled:
             values = bind_arguments(self._function, args, kwargs)
         except ArgumentError as error:
             raise ArgumentError(f"@{self._name}: {error}") from None
-        inward = self._converter.inward
-        return [inward(value, *param) for value, param in zip(values, self._params, strict=True)]
+        converter, pack = self._converter, self._pack
+        return [
+            (pack and pack(value, declared, converter)) or converter.inward(value, declared, where)
+            for value, (declared, where) in zip(values, self._params, strict=True)
+        ]
 
     def __repr__(self) -> str:
         params = ", ".join(

@@ -98,11 +98,12 @@ def data_class(name: str) -> type[Data]:
 class Frozen:
     """A private copy of a plain value, which is converted for the VM only once. See `freeze`."""
 
-    __slots__ = ("_value", "_converted")
+    __slots__ = ("_value", "_converted", "_packed")
 
-    def __init__(self, value: Any) -> None:
-        self._value = _copy(value)
+    def __init__(self, value: Any, *, _is_private: bool = False) -> None:
+        self._value = value if _is_private else _copy(value)
         self._converted: tuple[object, Any] = None, None  # to which type, and the outcome
+        self._packed: Any = None  # the same, by the short cut in packing.py
 
     @property
     def value(self) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from relaylite.callables import compile, value_and_grad
-from relaylite.data import Frozen, freeze
+from relaylite.data import Frozen
 from relaylite.infer import infer_module
 from relaylite.ir.errors import RelayError
 from relaylite.ir.traversal import collector_paused
@@ -151,7 +151,9 @@ def _encode(
     run: Run, examples: Sequence[Example], words: dict[str, tuple[int, ...]]
 ) -> list[Frozen]:
     labels = {label: number for number, label in enumerate(run.labels)}
-    return [freeze(run.task.encode(example, words, labels)) for example in examples]
+    return [
+        Frozen(run.task.encode(example, words, labels), _is_private=True) for example in examples
+    ]
 
 
 def _fingerprint(examples: Sequence[Example]) -> str:

@@ -140,9 +140,13 @@ class CompiledFunction:
         self._signature = _signature(self._function)
         self._visible = Function([p for i, p in enumerate(params) if i not in fixed], entry)
         self._arity = -1 if fixed else len(params)
-        self._program = None
+        self._program: Program | ReferenceProgram | None = None
         if self._signature.is_ground:
             self._program = self._compile(self._function, self._mod)
+
+    @property
+    def _is_compiled_for_the_vm(self) -> bool:
+        return not isinstance(self._program, ReferenceProgram | None)
 
     @property
     def _function(self) -> Function:

@@ -227,8 +227,18 @@ def test_a_frozen_value_is_converted_once(evaluate, monkeypatch):
     assert evaluate(frozen, 1.0) == 7
     assert compile(TERMS)(frozen, 1.0) == 7  # another parse, whose types are other objects
     assert evaluate(frozen, 1.0) == 7
-    monkeypatch.setattr("relaylite.conversion.ConstructorValue", None)
+    frozen._value = None  # so a second conversion would fail
     assert evaluate(frozen, 2.0) == 25
+
+
+def test_frozen_values_share_and_nest_to_any_depth(evaluate):
+    shared, nested = [One()], One()
+    for _ in range(20):
+        shared = [Total(shared), Total(shared)]
+    for _ in range(2000):
+        nested = freeze(Total([One(), nested]))
+    assert evaluate(freeze(Total(shared)), 1.0) == evaluate(Total(shared), 1.0) == 2**20
+    assert evaluate(nested, 1.0) == 2001
 
 
 def test_long_lists_and_deep_trees():

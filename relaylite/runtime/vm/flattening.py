@@ -61,7 +61,8 @@ class CapturedClosure(Closure):
 
 
 @lru_cache(maxsize=4096)
-def _is_plain_data(adt: Type) -> bool:
+def is_plain_data(adt: Type) -> bool:
+    """Whether no value of the type can hold a reference or a function."""
     waiting, seen = [adt], set()
     while waiting:
         for part in type_post_order(waiting.pop()):
@@ -79,9 +80,8 @@ def _python_scalar(value: Any, declared: Type | None) -> int:
     if type(value) is int and declared is _INT32 and -(1 << 31) <= value < 1 << 31:
         return value << 32 | at.INT32_MARK
     if type(value) is float and declared is _FLOAT32 and abs(value) < 1e38:
-        return (
-            int.from_bytes(struct.pack("<f", value), "little", signed=True) << 32 | at.FLOAT32_MARK
-        )
+        bits = int.from_bytes(struct.pack("<f", value), "little", signed=True)
+        return bits << 32 | at.FLOAT32_MARK
     return 0
 
 
@@ -113,10 +113,7 @@ class Flattener:
         while waiting:
             value, declared, slot = waiting.pop()
             if type(declared) is TensorType:
-                if word := _python_scalar(value, declared):
-                    self.words[slot] = word
-                else:
-                    self._tensor(slot, as_tensor(value, declared, where), declared.dtype)
+                self._tensor_value(slot, value, declared, where)
             elif type(declared) is TypeCall or type(declared) is GlobalTypeVar:
                 self._constructed_value(slot, value, declared, where)
             elif declared is None and isinstance(value, NDArray):
@@ -133,6 +130,12 @@ class Flattener:
     def _point(self, slot: int, offset: int) -> None:
         self.words[slot] = offset
         self._relative.append(slot)
+
+    def _tensor_value(self, slot: int, value: Any, declared: TensorType, where: str) -> None:
+        if word := _python_scalar(value, declared):
+            self.words[slot] = word
+        else:
+            self._tensor(slot, as_tensor(value, declared, where), declared.dtype)
 
     def _tensor(self, slot: int, array: Array, dtype: str) -> None:
         if not array.shape and dtype in at.MARKS:
@@ -169,7 +172,7 @@ class Flattener:
         kept = value._flattened if isinstance(value, ADT) else None
         if (kept is None or kept[0] is not declared) and not self._plain_data:
             kept = None
-            if _is_plain_data(declared):
+            if is_plain_data(declared):
                 alone = Flattener(1, plain_data=True)  # so that it keeps no other argument alive
                 with collector_paused():
                     alone.add(0, value, declared, where)
@@ -179,12 +182,9 @@ class Flattener:
             self._owners.append(kept[1])
             self.words[slot] = kept[2]
             return
-        case = isinstance(value, ADT) and (
-            value.tag,
-            value.constructor,
-            len(value.fields),
-            id(declared),
-        )
+        case = None
+        if isinstance(value, ADT):
+            case = value.tag, value.constructor, len(value.fields), id(declared)
         if case not in self._cases:
             constructor = constructor_of(value, declared, where)
             self._cases[case] = constructor.tag, cached_field_types(constructor, declared)
