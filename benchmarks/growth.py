@@ -1,11 +1,11 @@
-"""How time and memory grow with the work. Each row is measured in a process of its own.
+"""How time and memory grow with the work.
 
-Memory is the rise in the process's peak resident size over the calls, once the function is
-compiled and its input converted. That needs Linux.
+Memory is the rise in the peak resident size of a new process over two calls, once the function is
+compiled. It includes laying the input out for the VM. Measuring it needs Linux.
 """
 
-import json
 import re
+import statistics
 import sys
 from pathlib import Path
 
@@ -51,24 +51,34 @@ ROWS = {
 }
 
 
-def measure(name):
+def print_memory(name):
     run = ROWS[name]()
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before = _status("VmRSS")
-    best = min(seconds(run) for _ in range(5))
-    print(json.dumps([best, _status("VmHWM") - before]))
+    run(), run()
+    print(_status("VmHWM") - before)
+
+
+def times(small, large):
+    """The seconds of each, and their ratio. They take turns, ten small runs to one large."""
+    small(), large()
+    rounds = [
+        (statistics.mean(seconds(small) for _ in range(10)), seconds(large)) for _ in range(9)
+    ]
+    ratio = statistics.median(long / short for short, long in rounds)
+    return *map(statistics.median, zip(*rounds, strict=True)), ratio
 
 
 def main():
     print(f"{'':36}{'ms':>9}{'MB added':>10}{'time ratio':>12}{'memory ratio':>14}")
     names = list(ROWS)
     for pair in zip(names[::2], names[1::2], strict=True):
-        small, large = (json.loads(in_new_process(__spec__.name, name)) for name in pair)
-        print(f"{pair[0]:36}{small[0] * 1e3:9.1f}{small[1] / 1e6:10.1f}")
-        ratios = f"{large[0] / small[0]:12.1f}{large[1] / small[1]:14.1f}"
-        print(f"{pair[1]:36}{large[0] * 1e3:9.1f}{large[1] / 1e6:10.1f}{ratios}", flush=True)
+        less, more = (int(in_new_process(__spec__.name, name)) for name in pair)
+        short, long, ratio = times(*(ROWS[name]() for name in pair))
+        print(f"{pair[0]:36}{short * 1e3:9.1f}{less / 1e6:10.1f}")
+        print(f"{pair[1]:36}{long * 1e3:9.1f}{more / 1e6:10.1f}{ratio:12.1f}{more / less:14.1f}")
 
 
 if __name__ == "__main__":
     use_one_thread()
-    measure(sys.argv[1]) if sys.argv[1:] else main()
+    print_memory(sys.argv[1]) if sys.argv[1:] else main()
