@@ -25,7 +25,7 @@ def seconds(run):
     return time.perf_counter() - started
 
 
-def race(ours, peer, rearrange=None, rounds=9):
+def race(ours, peer, rearrange=None, rounds=21):
     """The median seconds of each, and the median of the peer's time over ours.
 
     Each gives a list of arrays, and the two lists must agree before anything is timed.

@@ -70,24 +70,29 @@ def _sums(vectors: list[Value]) -> Value:
 
 
 def _dot_products(
-    kernel: Kernel, dtype: str, tile: list[tuple[Value, Value]], first: Value, ahead: Value
+    kernel: Kernel,
+    dtype: str,
+    tile: list[tuple[Value, Value]],
+    first: Value,
+    count: int,
+    ahead: Value | None = None,
 ) -> None:
-    """Of each row of a tile with the weight's rows from `first` on."""
+    """Of each row of a tile with `count` of the weight's rows, while prefetching the row `ahead`."""
     _, _, weight, n, k, _ = kernel.arguments
     size = item_bytes(dtype)
     lanes = vector_bytes() // size
     # Past the end, the last row is read again and its result is not stored.
-    streams = [weight + (first + j).at_most(n - 1) * k * size for j in range(_STREAMS)]
+    streams = [weight + (first + j).at_most(n - 1) * k * size for j in range(count)]
     partials = [[Variable(kernel.constant(0, dtype, lanes)) for _ in streams] for _ in tile]
     for index, mask in kernel.strips(k, lanes, _skew(kernel, k, size)):
-        if len(tile) > 2:
-            kernel.prefetch(weight + ((first + ahead) * k + index) * size)
+        if ahead is not None:
+            kernel.prefetch(weight + (ahead * k + index) * size)
         xs = [kernel.load(source + index * size, dtype, lanes, mask) for source, _ in tile]
         for column, stream in enumerate(streams):
             w = kernel.load(stream + index * size, dtype, lanes, mask)
             for x, row_partials in zip(xs, partials, strict=True):
                 row_partials[column].set(x.times_plus(w, row_partials[column].get()))
-    stored = kernel.first_lanes(n - first, _STREAMS)
+    stored = kernel.first_lanes(n - first, count)
     for (_, out), row_partials in zip(tile, partials, strict=True):
         kernel.store(out + first * size, _sums([p.get() for p in row_partials]), stored)
 
@@ -95,19 +100,27 @@ def _dot_products(
 @compiled
 def rows_by_transposed(kernel: Kernel, dtype: str) -> None:
     """For a weight stored as [n, k], as in `nn.dense`: tiles of dot products."""
-    _, rows, _, n, k, backwards = kernel.arguments
+    addresses, rows, _, n, k, backwards = kernel.arguments
+    with kernel.when(rows.compare("==", 1)):
+        # A recurrence's step. It has registers to spare for more of the weight at once.
+        count = min(2 * _STREAMS, vector_bytes() // item_bytes(dtype))
+        row = kernel.load(addresses, "int64"), kernel.load(addresses + 8, "int64")
+        with kernel.loop(n, count) as step:
+            _dot_products(kernel, dtype, [row], _in_direction(kernel, step, n, count), count)
     # What is read again should be in the nearest cache: all the rows if they fit, else one tile.
     rows_fit = rows * k * item_bytes(dtype) <= _NEAR_BYTES
     span = rows_fit.choose(kernel.constant(_STREAMS), kernel.constant(8 * _STREAMS))
-    with kernel.loop(n, span) as step:
+    with kernel.when(rows > 1), kernel.loop(n, span) as step:
         start = _in_direction(kernel, step, n, span)
         tiles = Variable(kernel.constant(0))
         for tile in _row_tiles(kernel, 6 if vector_bytes() == 64 else 3):
             # Each tile fetches its share of the next span, which the first would have to wait for.
-            ahead = backwards.astype("bool").choose(-span, span) + (tiles.get() & (_STREAMS - 1))
+            share = backwards.astype("bool").choose(-span, span) + (tiles.get() & (_STREAMS - 1))
             tiles.set(tiles.get() + 1)
             with kernel.loop((n - start).at_most(span), _STREAMS) as offset:
-                _dot_products(kernel, dtype, tile, start + offset, ahead)
+                first = start + offset
+                ahead = first + share if len(tile) > 2 else None
+                _dot_products(kernel, dtype, tile, first, _STREAMS, ahead)
 
 
 def _one_row_by_plain(kernel: Kernel, dtype: str) -> None:
