@@ -77,7 +77,7 @@ def _dot_products(
     count: int,
     ahead: Value | None = None,
 ) -> None:
-    """Of each row of a tile with `count` of the weight's rows, while prefetching the row `ahead`."""
+    """Of each row of a tile with `count` rows of the weight, whose row `ahead` is prefetched."""
     _, _, weight, n, k, _ = kernel.arguments
     size = item_bytes(dtype)
     lanes = vector_bytes() // size
