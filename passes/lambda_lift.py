@@ -55,6 +55,8 @@ class _Lifter:
         self.count = 0
         self.staying = {root, root.body} if root.attrs.get("Closure") else {root}
         self.names: dict[Expr, list[Var]] = defaultdict(list)
+        #: Closed polymorphic functions. To capture one would be to pass it at its polymorphic type.
+        self.generic: dict[Var, Expr] = {}
         for node in post_order(root):
             if isinstance(node, Let) and isinstance(node.value, Function):
                 self.names[node.value].append(node.var)
@@ -70,16 +72,20 @@ class _Lifter:
         self.count += 1
         var = GlobalVar(self.mod.unused_name(f"{self.name}_lambda{self.count}"))
         own_names = self.names.get(old, [])
-        captures = [free for free in free_vars(new) if free not in own_names]
+        used = [free for free in free_vars(new) if free not in own_names]
+        captures = [free for free in used if free not in self.generic]
         type_params = free_type_vars(Function(captures, new))
         is_closed = not (captures or type_params)
 
         def mention() -> Expr:
             return var if is_closed else Call(var, captures, None, type_params)
 
-        function = substitute(new, {name: mention() for name in own_names})
+        generic = {free: self.generic[free] for free in used if free in self.generic}
+        function = substitute(new, generic | {name: mention() for name in own_names})
         assert isinstance(function, Function)
         if not is_closed:
             function = Function(captures, function, old.known_type, type_params, {"Closure": 1})
+        elif new.type_params:
+            self.generic.update(dict.fromkeys(own_names, var))
         self.mod.define(var, function)
         return mention()
