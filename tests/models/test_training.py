@@ -5,6 +5,7 @@ import json
 import sys
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from relaylite.models import Node
 from relaylite.models.runs import load_run, save_run
 from relaylite.models.tasks import TABLE, TASKS
 from relaylite.models.training import Predictor, Trainer, start_run
+from relaylite.models.treebanks import parse_trees
 
 TREES = "(1 (1 good) (_ film))\n(0 (0 bad) (_ film))\n(0 (_ not) (1 good))\n(1 (_ not) (0 bad))\n"
 SENTENCES = ["the/DET can/NOUN rusts/VERB", "we/PRON can/AUX swim/VERB"]
@@ -144,6 +146,14 @@ def stored(tmp_path_factory):
     path = tmp_path_factory.mktemp("stored") / "small.run"
     save_run(small_run("bilstm", 3)[0], path)
     return path.read_bytes()
+
+
+def test_a_run_that_an_earlier_release_stored_predicts_and_resumes():
+    run = load_run(Path(__file__).parents[1] / "formats/stored/training-1.run")
+    examples = parse_trees(DATA["treelstm"], "trees")
+    assert (len(run.history), run.optimizer.steps) == (8, 40)
+    assert Predictor(run, examples[:4]).labels() == [["1"], ["0"], ["0"], ["1"]]
+    assert max(Trainer(run, examples).epoch(8)) < run.history[0].losses[0] / 10
 
 
 def test_damage_anywhere_is_noticed_or_harmless(stored, tmp_path):

@@ -202,3 +202,12 @@ def test_defunctionalization_refuses_and_leaves_the_module_alone(text, message, 
     with pytest.raises(RelayError, match=message):
         Defunctionalization(mod["main"], mod)
     assert (mod.functions_items(), mod.get_global_type_vars()) == before
+
+
+def test_a_lifted_function_does_not_capture_a_closed_polymorphic_one():
+    mod = program("""def @main(%n: int32) {
+      let %same = fn [A](%x: A) -> A { %x };
+      let %later = fn () { %same((%n, %same(1))).0 };
+      %later()
+    }""")
+    assert_same_results(mod, [LambdaLift(), PASSES["Defunctionalization"]], [4])
