@@ -352,6 +352,9 @@ class Checker:
             if header.definition is None:
                 message = f"its type {header.name_hint} is not defined in any module"
                 raise self.error(node, f"{constructor.name_hint}: {message}")
+            if not constructor._is_among(header.definition.constructors):
+                message = f"the type {header.name_hint} has no such constructor"
+                raise self.error(node, f"{constructor.name_hint}: {message}")
             params = definition_of(header).type_vars
             scheme = FuncType(constructor.inputs, TypeCall(header, params), params)
             constructor.known_type = self._constructors[constructor] = scheme

@@ -200,6 +200,11 @@ class Constructor(Expr):
         self.belong_to: Final = belong_to
         self.tag = -1
 
+    def _is_among(self, others: Iterable["Constructor"]) -> bool:
+        """Whether one of `others` builds the same values. The VM relies on tags and fields."""
+        own = self.name_hint, self.tag, self.inputs
+        return any(own == (other.name_hint, other.tag, other.inputs) for other in others)
+
 
 class Tuple(Expr):
     __slots__ = ("fields",)

@@ -1,5 +1,6 @@
 import pytest
 
+import relaylite as relay
 from relaylite.formats import parse
 from relaylite.infer import check_kind
 from relaylite.ir.errors import DiagnosticError, RelayError
@@ -77,3 +78,13 @@ def test_a_value_of_a_type_with_too_many_arguments_is_refused():
     box = mod.get_type("Box")[1]
     with pytest.raises(RelayError, match="type arguments: expected 1, got 2"):
         create_executor("reference", mod=mod).evaluate()(ConstructorValue(box.tag, [1], box))
+
+
+@pytest.mark.parametrize("name", ["Some", "Stray"])
+def test_a_constructor_that_its_type_does_not_list_is_refused(name):
+    mod = relay.parse('#[version = "0.0.5"] type Box { Some(int32), Empty }')
+    box, some, _ = mod.get_type("Box")
+    stray = relay.Constructor(name, [relay.TupleType([])], box)
+    stray.tag = some.tag
+    with pytest.raises(relay.DiagnosticError, match=f"{name}: the type Box has no such"):
+        relay.create_executor(mod=mod).evaluate(stray(relay.Tuple([])))
