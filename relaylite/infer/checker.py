@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relaylite.infer.diagnostics import Undetermined, counted, describe, locate, name_of
-from relaylite.infer.regular import escaped_variable, regularize
+from relaylite.infer.regular import can_be_a_value, escaped_variable, regularize
 from relaylite.infer.solver import Constraint, Mismatch, Solver
 from relaylite.ir.errors import DiagnosticError, OperandError, RelayError
 from relaylite.ir.expr import (
@@ -189,7 +189,7 @@ class Checker:
         elif isinstance(node, Constructor):
             found = self._constructor_type(node, node)
         elif isinstance(node, Op):
-            if node.num_inputs < 0:
+            if not can_be_a_value(node):
                 raise self.error(node, f"{node.name}: this operator can only be called directly")
             self._regularize()
         elif self.unit.trusts_known_types and len(self._in_scope) == len(self.free):

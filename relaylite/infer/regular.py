@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, Function, Var
 from relaylite.ir.op import Op
 from relaylite.ir.renaming import scoped_children, unique_binders
@@ -27,8 +28,17 @@ def _wrap_operators(root: Function) -> Function:
     return result
 
 
+def can_be_a_value(op: Op) -> bool:
+    """Whether a function can stand for `op`: it has a fixed arity, and needs no attribute."""
+    try:
+        op.make_attrs({})
+    except OperandError:
+        return False
+    return op.num_inputs >= 0
+
+
 def _as_function(value: Expr) -> Expr:
-    if not isinstance(value, Op) or value.num_inputs < 0:
+    if not isinstance(value, Op) or not can_be_a_value(value):
         return value
     params = [Var("x") for _ in range(value.num_inputs)]
     return Function(params, value.call(*params))

@@ -88,3 +88,8 @@ def test_a_constructor_that_its_type_does_not_list_is_refused(name):
     stray.tag = some.tag
     with pytest.raises(relay.DiagnosticError, match=f"{name}: the type Box has no such"):
         relay.create_executor(mod=mod).evaluate(stray(relay.Tuple([])))
+
+
+def test_an_operator_that_needs_an_attribute_is_no_value():
+    with pytest.raises(relay.DiagnosticError, match=r"f\.rly:1:.*split: .* only be called"):
+        relay.parse('#[version = "0.0.5"] def @main() { (split, sin) }', "f.rly")
