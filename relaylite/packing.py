@@ -46,11 +46,6 @@ class _Packer(Flattener):
         super().__init__(1)
         self._converter, self._depth = converter, depth
 
-    def layout_of(self, value: Any, declared: Type) -> Any:
-        self.add(0, value, declared, "")
-        block = self.finish()
-        return declared, block, int(block.words[0])
-
     def _tensor_value(self, slot: int, value: Any, declared: TensorType, where: str) -> None:
         plain = value.item() if isinstance(value, np.generic) else value
         super()._tensor_value(slot, plain, declared, where)

@@ -37,7 +37,7 @@ class ReductionBuilder(Protocol):
     ) -> Call: ...
 
 
-def _reduced_axes(rank: int, axis: Ints | None, exclude: bool) -> Ints:
+def reduced_axes(rank: int, axis: Ints | None, exclude: bool) -> Ints:
     if axis is None:
         return tuple(range(rank))
     named = shapes.axis_indices(axis, rank)
@@ -51,7 +51,7 @@ def _reduced_shape(shape: Shape, axes: Ints, keepdims: bool) -> Shape:
 
 
 def _reduced_type(data: TensorType, axis: Ints | None, keepdims: bool, exclude: bool) -> TensorType:
-    axes = _reduced_axes(len(data.shape), axis, exclude)
+    axes = reduced_axes(len(data.shape), axis, exclude)
     return TensorType(_reduced_shape(data.shape, axes, keepdims), data.dtype)
 
 
@@ -69,14 +69,14 @@ def _reduction(
     name: str, description: str, function: Callable[..., Any], derivative: _Derivative | None
 ) -> ReductionBuilder:
     def reference(x: Array, axis: Ints | None, keepdims: bool, exclude: bool) -> Any:
-        return function(x, axis=_reduced_axes(x.ndim, axis, exclude), keepdims=keepdims)
+        return function(x, axis=reduced_axes(x.ndim, axis, exclude), keepdims=keepdims)
 
     def gradient(
         dy: Expr, y: Expr, x: Expr, axis: Ints | None, keepdims: bool, exclude: bool
     ) -> Contributions:
         if derivative is None:
             return [None]
-        axes = _reduced_axes(rank_of(x), axis, exclude)
+        axes = reduced_axes(rank_of(x), axis, exclude)
         return [derivative(_aligned(dy, axes, keepdims), _aligned(y, axes, keepdims), x, axes)]
 
     op = defop(
@@ -239,7 +239,7 @@ def _arg_reduction(name: str, description: str, function: Callable[..., Any]) ->
     def reference(
         x: Array, axis: Ints | None, keepdims: bool, exclude: bool, select_last_index: bool
     ) -> Any:
-        axes = _reduced_axes(x.ndim, axis, exclude)
+        axes = reduced_axes(x.ndim, axis, exclude)
         count = _count(x, axes)
         if count == 0:
             raise OperandError(f"shape {shapes.show(x.shape)} has no element to choose")
@@ -299,7 +299,7 @@ def _variance_type(data: TensorType, centre: TensorType, unbiased: bool, **rest:
 def _variance(
     x: Array, centre: Array, axis: Ints | None, keepdims: bool, exclude: bool, unbiased: bool
 ) -> Any:
-    axes = _reduced_axes(x.ndim, axis, exclude)
+    axes = reduced_axes(x.ndim, axis, exclude)
     return total(np.square(as_real(x) - centre), axes, keepdims) / (_count(x, axes) - unbiased)
 
 
@@ -313,7 +313,7 @@ def _variance_gradient(
     exclude: bool,
     unbiased: bool,
 ) -> Contributions:
-    axes = _reduced_axes(rank_of(x), axis, exclude)
+    axes = reduced_axes(rank_of(x), axis, exclude)
     weight = scalar(2, x) * share_of_each(x, axes, fewer=unbiased)
     dx = _aligned(dy, axes, keepdims) * weight * (x - centre)
     return [dx, -ops.collapse_sum_like(dx, centre)]

@@ -49,17 +49,12 @@ Environment = dict[Expr, Any]
 
 
 class ReferenceProgram:
-    """A closed, inferred function, ready to call. `mod` has the inferred globals that it reaches.
-
-    `batching` is accepted so that this can stand in for the VM's `Program`; nothing is batched.
-    """
+    """A closed, inferred function, ready to call. `mod` has the typed globals that it reaches."""
 
     #: How many calls may be unfinished at once. Assign to it, on the class or on one program.
     max_depth = 1_500_000
 
-    def __init__(
-        self, mod: IRModule, function: Function, *, name: str = "main", batching: bool = True
-    ) -> None:
+    def __init__(self, mod: IRModule, function: Function, *, name: str = "main") -> None:
         self._sources = {var.name_hint: source for var, source in mod.functions_items()}
         self._globals: dict[str, _Function] = {}
         self._captures: dict[Expr, Sequence[Expr]] = {}

@@ -127,6 +127,12 @@ class Flattener:
             value._flattened = declared, block, block.address + offset
         return block
 
+    def layout_of(self, value: Any, declared: Type, where: str = "") -> tuple[Type, Block, int]:
+        """Lay out the one root, in the form that a value keeps: its type, block and address."""
+        self.add(0, value, declared, where)
+        block = self.finish()
+        return declared, block, int(block.words[0])
+
     def _point(self, slot: int, offset: int) -> None:
         self.words[slot] = offset
         self._relative.append(slot)
@@ -175,9 +181,7 @@ class Flattener:
             if is_plain_data(declared):
                 alone = Flattener(1, plain_data=True)  # so that it keeps no other argument alive
                 with collector_paused():
-                    alone.add(0, value, declared, where)
-                    block = alone.finish()
-                kept = declared, block, int(block.words[0])
+                    kept = alone.layout_of(value, declared, where)
         if kept is not None and kept[0] is declared:
             self._owners.append(kept[1])
             self.words[slot] = kept[2]

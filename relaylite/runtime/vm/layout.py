@@ -29,7 +29,7 @@ ADDEND = OPERANDS + 2  # what a product or a scatter adds its result to
 
 # A shape, dtype included, is represented by the one immortal all-zero tensor that has it. So
 # comparing shapes compares addresses, and a tensor is known to be zero if it is its own shape.
-BYTES, ELEMENTS, MARK, SHAPE_WORDS = range(OPERANDS, OPERANDS + 4)
+BYTES, ELEMENTS, MARK = range(OPERANDS, OPERANDS + 3)
 
 # A site is an operator with its attributes. It caches plans in a table hashed by operand shapes.
 SITE_SLOTS, SITE_PROBES = 16, 4

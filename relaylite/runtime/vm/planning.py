@@ -12,6 +12,7 @@ import numpy as np
 
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
+from relaylite.ops.reductions import reduced_axes
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import blas, formulas, loops, panels, row_products
 from relaylite.runtime.vm.kernels.simd import item_bytes
@@ -159,15 +160,12 @@ def _around(dims: Sequence[int], axes: Sequence[int]) -> Fields | None:
     return dict(zip((at.OUTER, at.MIDDLE, at.INNER), map(math.prod, parts), strict=True))
 
 
-def _reduced_axes(call: Request) -> list[int]:
+def _axes_of(call: Request) -> Sequence[int]:
     dims = call.operands[0].dims
     if call.op.name.startswith("collapse_sum"):
         aligned = (1,) * (len(dims) - len(call.result.dims)) + call.result.dims
         return [axis for axis, size in enumerate(aligned) if size == 1]
-    if call.attributes["axis"] is None:
-        return list(range(len(dims)))
-    listed = {axis % len(dims) for axis in call.attributes["axis"]}
-    return [axis for axis in range(len(dims)) if (axis in listed) != call.attributes["exclude"]]
+    return reduced_axes(len(dims), call.attributes["axis"], call.attributes["exclude"])
 
 
 def _reduction(call: Request) -> Fields | None:
@@ -175,7 +173,7 @@ def _reduction(call: Request) -> Fields | None:
     source = call.operands[0]
     if (source.dtype, source.size) == (call.result.dtype, call.result.size) and name[:3] != "arg":
         return _reshaped(call)
-    extents = _around(source.dims, _reduced_axes(call))
+    extents = _around(source.dims, _axes_of(call))
     if extents is None or source.dtype not in _FLOATS or not source.size:
         return None
     if extents[at.OUTER] * extents[at.INNER] != math.prod(call.result.dims):

@@ -2,7 +2,7 @@
 
 The native code looks a plan up by its operands' shapes, so no kernel ever sees a shape other
 than the one it was planned for, whatever the static types say. A miss comes here, where the
-operator's type rule checks the actual shapes. That is all the VM needs for `Any`.
+operator's type rule checks the actual shapes.
 """
 
 import math
@@ -18,6 +18,7 @@ from relaylite.ir.errors import ExecutionError, OperandError
 from relaylite.ir.op import Op
 from relaylite.ir.types import TensorType, TupleType, Type
 from relaylite.ops.registry import BUILT_IN, attributes
+from relaylite.runtime.arguments import shape_fits
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Block, Shape, immortal_tensor, intern_shape
@@ -25,14 +26,6 @@ from relaylite.runtime.vm.planning import PLANNERS, SHAPE_OPERAND, Fields, Reque
 
 #: A loop whose shapes keep changing gets no more plans than this, and then uses the reference.
 _MAX_PLANS = 4096
-
-
-def fits(shape: Shape, declared: Type | None) -> bool:
-    """Whether a tensor has the sizes that its static type promises."""
-    return not isinstance(declared, TensorType) or all(
-        not isinstance(size, int) or size == actual
-        for size, actual in zip(declared.shape, shape.dims, strict=True)
-    )
 
 
 class Site:
@@ -123,7 +116,7 @@ class OperatorSite(Site):
         """Refuse operands that do not fit. Gives the result's shape, if the types decide it."""
         actual = [TensorType(shape.dims, shape.dtype) for shape in operands]
         for shape, found, declared in zip(operands, actual, self._flat_types(), strict=True):
-            if not fits(shape, declared):
+            if isinstance(declared, TensorType) and not shape_fits(shape.dims, declared.shape):
                 raise OperandError(f"expected {declared}, got {found}")
         result = ops.result_type(self.op, self._regrouped(actual, TupleType), self.attrs)
         if self.field is not None and isinstance(result, TupleType):
