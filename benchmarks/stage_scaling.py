@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # which has the programs and the stages
 
-from deep_programs import CHAINS, STAGES, Subject
+from helpers.deep_programs import CHAINS, STAGES, Subject
 
 LIMIT = 15
 

@@ -1,34 +1,18 @@
 """The pass manager and the passes. Each pass is a plain function, wrapped under its Relay name."""
 
-from relaylite.passes.a_normal_form import ToANormalForm, ToANormalFormExpr, to_a_normal_form
-from relaylite.passes.accepted import AlterOpLayout, FuseOps, Legalize
-from relaylite.passes.basic_blocks import ToBasicBlockNormalForm, to_basic_block_normal_form
-from relaylite.passes.common_subexpr import EliminateCommonSubexpr, eliminate_common_subexpr
-from relaylite.passes.constants import (
-    DynamicToStatic,
-    FoldConstant,
-    FoldConstantExpr,
-    dynamic_to_static,
-    fold_constants,
-)
-from relaylite.passes.context import PassContext
-from relaylite.passes.cps import ToCPS, to_cps, un_cps
-from relaylite.passes.dead_code import DeadCodeElimination, eliminate_dead_code
-from relaylite.passes.defunctionalization import Defunctionalization, defunctionalize
-from relaylite.passes.eta_expansion import EtaExpand, eta_expand
-from relaylite.passes.gradient_pass import FirstOrderGradient, first_order_gradient
-from relaylite.passes.graph_form import ToGraphNormalForm, to_graph_normal_form
-from relaylite.passes.inference_operators import SimplifyInference, simplify_inference
-from relaylite.passes.inline import Inline, inline_globals
-from relaylite.passes.instruments import (
+from relaylite.passes.autodiff.gradient_pass import FirstOrderGradient, first_order_gradient
+from relaylite.passes.forms.a_normal import ToANormalForm, ToANormalFormExpr, to_a_normal_form
+from relaylite.passes.forms.basic_blocks import ToBasicBlockNormalForm, to_basic_block_normal_form
+from relaylite.passes.forms.cps import ToCPS, to_cps, un_cps
+from relaylite.passes.forms.graph import ToGraphNormalForm, to_graph_normal_form
+from relaylite.passes.framework.context import PassContext
+from relaylite.passes.framework.instruments import (
     PassInfo,
     PassInstrument,
     PassTimingInstrument,
     pass_instrument,
 )
-from relaylite.passes.lambda_lift import LambdaLift, lift_lambdas
-from relaylite.passes.lazy_init import LazyGradientInit, lazy_gradient_init
-from relaylite.passes.manager import (
+from relaylite.passes.framework.manager import (
     FunctionPass,
     InferType,
     ModulePass,
@@ -40,13 +24,33 @@ from relaylite.passes.manager import (
     pass_named,
     register_pass,
 )
-from relaylite.passes.partial_eval import PartialEvaluate, partial_evaluate
-from relaylite.passes.peephole import SimplifyExpr, simplify_expr
-from relaylite.passes.spans import AnnotateSpans
-from relaylite.passes.unused_functions import RemoveUnusedFunctions, remove_unused_functions
+from relaylite.passes.framework.spans import AnnotateSpans
+from relaylite.passes.functions.defunctionalization import Defunctionalization, defunctionalize
+from relaylite.passes.functions.eta_expansion import EtaExpand, eta_expand
+from relaylite.passes.functions.inline import Inline, inline_globals
+from relaylite.passes.functions.lambda_lift import LambdaLift, lift_lambdas
+from relaylite.passes.lazy.gradient_init import LazyGradientInit, lazy_gradient_init
+from relaylite.passes.partial.evaluator import PartialEvaluate, partial_evaluate
+from relaylite.passes.simplify.common_subexpr import (
+    EliminateCommonSubexpr,
+    eliminate_common_subexpr,
+)
+from relaylite.passes.simplify.constants import (
+    DynamicToStatic,
+    FoldConstant,
+    FoldConstantExpr,
+    dynamic_to_static,
+    fold_constants,
+)
+from relaylite.passes.simplify.dead_code import DeadCodeElimination, eliminate_dead_code
+from relaylite.passes.simplify.inference_operators import SimplifyInference, simplify_inference
+from relaylite.passes.simplify.peephole import SimplifyExpr, simplify_expr
+from relaylite.passes.simplify.unused_functions import (
+    RemoveUnusedFunctions,
+    remove_unused_functions,
+)
 
 __all__ = [
-    "AlterOpLayout",
     "AnnotateSpans",
     "DeadCodeElimination",
     "Defunctionalization",
@@ -57,12 +61,10 @@ __all__ = [
     "FoldConstant",
     "FoldConstantExpr",
     "FunctionPass",
-    "FuseOps",
     "InferType",
     "Inline",
     "LambdaLift",
     "LazyGradientInit",
-    "Legalize",
     "ModulePass",
     "PartialEvaluate",
     "Pass",

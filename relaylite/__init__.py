@@ -7,12 +7,11 @@
 import importlib as _importlib
 import typing as _typing
 
-from relaylite import _wiring, analysis, ops, testing, transform  # noqa: F401
+from relaylite import _moved, _wiring, analysis, ops, testing, transform  # noqa: F401
 from relaylite import ops as op
 from relaylite._version import __version__
-from relaylite.callables import compile, constructors, value_and_grad
-from relaylite.data import Data, freeze
-from relaylite.drawing import draw
+from relaylite.api.callables import compile, constructors, value_and_grad
+from relaylite.api.data import Data, freeze
 from relaylite.formats import (
     fromtext,
     load_json,
@@ -91,6 +90,7 @@ from relaylite.ir.types import Kind as TypeKind
 from relaylite.ops import annotation, nn
 from relaylite.prelude import Prelude
 from relaylite.runtime import ADT, ConstructorValue, RefValue, create_executor
+from relaylite.views.drawing import draw
 
 __all__ = [
     "ADT",
@@ -193,19 +193,21 @@ _builders = {
 globals().update(_builders)
 __all__ += _builders
 
+_moved.install()
+
 #: These load on first use, which keeps `import relaylite` quick.
-_ON_FIRST_USE = ("compat", "models", "relax", "to_sympy")
+_ON_FIRST_USE = ("models", "relax", "to_sympy")
 
 if _typing.TYPE_CHECKING:
-    from relaylite.formulas import to_sympy as to_sympy
     from relaylite.ops import *  # noqa: F403
+    from relaylite.views.formulas import to_sympy as to_sympy
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "to_sympy":
-        return _importlib.import_module(f"{__name__}.formulas").to_sympy
+        return _importlib.import_module(f"{__name__}.views.formulas").to_sympy
     return _importlib.import_module(f"{__name__}.{name}")
 
 

@@ -8,8 +8,8 @@ from relaylite.ir import hooks
 
 
 def _on_first_use(module: str, name: str) -> Callable[..., Any]:
-    def forward(*args: Any) -> Any:
-        return getattr(importlib.import_module(f"relaylite.{module}"), name)(*args)
+    def forward(*args: Any, **options: Any) -> Any:
+        return getattr(importlib.import_module(f"relaylite.{module}"), name)(*args, **options)
 
     return forward
 
@@ -21,4 +21,5 @@ hooks.load_json = _on_first_use("formats", "load_json")
 hooks.types_equal = _on_first_use("ir.equality", "structural_equal")
 hooks.infer_local = _on_first_use("infer", "infer_local")
 hooks.import_from_std = _on_first_use("prelude", "import_from_std")
-hooks.to_svg = _on_first_use("drawing", "notebook_svg")
+hooks.to_svg = _on_first_use("views.drawing", "notebook_svg")
+hooks.time_evaluator = _on_first_use("compat.timing", "time_evaluator")

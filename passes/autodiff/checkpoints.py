@@ -91,7 +91,7 @@ class _Isolator:
         return isolated
 
     def replace(self, old: Expr, new: Expr) -> Expr:
-        new.known_type = result = old.known_type
+        result = new.known_as(old.known_type).known_type
         if not _is_annotation(new):
             return new
         assert result is not None
@@ -99,14 +99,10 @@ class _Isolator:
         region, inner = self.region(body)
         if new.op is _STOP_FUSION or isinstance(body, ATOMS) or self.may_have_effect(region):
             return body
-        function = Function([], body, result, attrs={_MARK: 1})
-        function.known_type = FuncType([], result)
-        marked: Expr = Call(function, [])
-        marked.known_type = result
+        function = Function([], body, result, attrs={_MARK: 1}).known_as(FuncType([], result))
+        marked: Expr = Call(function, []).known_as(result)
         for kept in reversed(inner):
-            name = Var("kept")
-            marked = Let(name, kept, marked)
-            name.known_type, marked.known_type = kept.known_type, result
+            marked = Let(Var("kept").known_as(kept.known_type), kept, marked).known_as(result)
         self.checkpoints.add(marked)
         return marked
 

@@ -346,8 +346,8 @@ class Tracer:
         assert isinstance(call.op, Op)
         operands = [self.reify(arg) for arg in args]
         emitted = Call(call.op, operands, call.attrs, span=call.span)
-        emitted.origin, emitted.known_type = call.origin, call.known_type
-        atom = self.block.bind(emitted, var.name_hint)
+        emitted.origin = call.origin
+        atom = self.block.bind(emitted.known_as(call.known_type), var.name_hint)
         result = self._open(atom, type_of(call))
         given, outputs = tensors_in(_Compound(args)), tensors_in(result)
         if not self.varied.isdisjoint(given):

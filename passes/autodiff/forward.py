@@ -14,7 +14,7 @@ from functools import reduce
 
 from relaylite.infer import infer_local
 from relaylite.ir.dims import is_static
-from relaylite.ir.expr import Expr, Function, If, Tuple, TupleGetItem, Var, const
+from relaylite.ir.expr import Expr, Function, If, Tuple, TupleGetItem, Var, const, typed_var
 from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.traversal import rewrite
 from relaylite.ir.types import FuncType, RefType, TensorType, TupleType, Type, scalar_type
@@ -25,7 +25,7 @@ from relaylite.passes.autodiff.first_order import Tracer, tensors_in
 from relaylite.passes.autodiff.flow_graph import Operation
 from relaylite.passes.autodiff.forms import Leaf
 from relaylite.passes.autodiff.program import Program, type_of
-from relaylite.passes.autodiff.rules import Rule, Template, flatten, typed_var, unflatten, unshared
+from relaylite.passes.autodiff.rules import Rule, Template, flatten, unflatten, unshared
 from relaylite.passes.autodiff.sweep import Step, Tensor
 from relaylite.passes.autodiff.translation import Translation
 from relaylite.passes.autodiff.twins import Twins

@@ -20,7 +20,7 @@ from relaylite.ir.expr import (
     Match,
     Tuple,
     TupleGetItem,
-    Var,
+    typed_var,
 )
 from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.op import Op
@@ -32,19 +32,11 @@ from relaylite.passes.autodiff.forms import fields_of_type, fold, is_float_tenso
 from relaylite.passes.autodiff.program import type_of
 
 
-def typed_var(name: str, of: Type) -> Var:
-    var = Var(name, of)
-    var.known_type = of
-    return var
-
-
 def unshared(atom: Expr) -> Expr:
     """`atom` for one more use. Constants are nodes, and the output shares no node."""
     if not isinstance(atom, Constant):
         return atom
-    copy = Constant(atom.data, atom.span)
-    copy.known_type = atom.known_type
-    return copy
+    return Constant(atom.data, atom.span).known_as(atom.known_type)
 
 
 def flatten(whole: Expr | None, of: Type) -> list[tuple[Expr | None, Type]]:
@@ -115,8 +107,9 @@ class Rule:
         self.result = typed_var("y", self.result_type)
         self.dy = typed_var("dy", self.result_type)
         self.failure: RelayError | None = None
-        generic = Call(call.op, self.operands, call.attrs, call.type_args)
-        generic.known_type = self.result_type
+        generic = Call(call.op, self.operands, call.attrs, call.type_args).known_as(
+            self.result_type
+        )
         given: Sequence[Expr | None]
         try:
             given = self._over_result(differentiate(generic, self.dy), generic)

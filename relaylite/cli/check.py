@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
+from relaylite.api.sources import own_functions
 from relaylite.cli import programs
-from relaylite.sources import own_functions
 
 
 def add_parser(subparsers: Any) -> None:

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from relaylite.cli import programs
-from relaylite.drawing import draw
+from relaylite.views.drawing import draw
 
 
 def add_parser(subparsers: Any) -> None:

@@ -3,11 +3,11 @@
 import argparse
 from typing import Any
 
-from relaylite.callables import simplify_gradient
+from relaylite.api.callables import simplify_gradient
+from relaylite.api.sources import select
 from relaylite.cli import programs
 from relaylite.infer import infer_module
 from relaylite.passes.autodiff import gradient
-from relaylite.sources import select
 
 
 def add_parser(subparsers: Any) -> None:

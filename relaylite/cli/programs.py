@@ -6,6 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
+from relaylite.api.sources import parse_program
 from relaylite.formats import (
     astext,
     decode_text,
@@ -18,7 +19,6 @@ from relaylite.infer import infer_module
 from relaylite.ir.errors import DiagnosticError, RelayError
 from relaylite.ir.module import IRModule
 from relaylite.ir.span import Span
-from relaylite.sources import parse_program
 
 FILE_HELP = "a program, as text (.rly) or .json; - reads text from standard input"
 _SHOWN_COLUMNS = 100

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.callables import compile
+from relaylite.api.callables import compile
+from relaylite.api.data import Data, show
 from relaylite.cli import programs
-from relaylite.data import Data, show
 from relaylite.formats import load_param_dict, read_bytes, save_param_dict, write_atomically
 from relaylite.ir.errors import RelayError
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from relaylite.compat import eras
+from relaylite.compat.executable import Executable
+from relaylite.compat.runners import GraphModule
 from relaylite.compat.stand_ins import StandIn
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.dims import SymbolicDim, is_static
@@ -15,8 +17,6 @@ from relaylite.ir.tensor import NDArray, array
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import Kind, TensorType, Type, TypeVar
 from relaylite.ops import nn
-from relaylite.runtime.executable import Executable
-from relaylite.runtime.runners import GraphModule
 from relaylite.runtime.values import ADT, Closure, ConstructorValue, RefValue, tuple_object
 
 get_env_func = EnvFunc.get

@@ -9,11 +9,11 @@ from relaylite.passes import (
     Pass,
     PassContext,
     Sequential,
-    a_normal_form,
     eliminate_dead_code,
     partial_evaluate,
 )
 from relaylite.passes.autodiff import gradient
+from relaylite.passes.forms import a_normal
 from relaylite.testing.running import run_opt_pass
 
 __all__ = [
@@ -35,8 +35,8 @@ def dead_code_elimination(expr: Expr, inline_once: bool = False) -> Expr:
 
 def to_a_normal_form(expr: Expr, mod: IRModule | None = None) -> Expr:
     if isinstance(expr, Function):
-        return a_normal_form.to_a_normal_form(expr)
-    return a_normal_form.to_a_normal_form(Function([], expr)).body
+        return a_normal.to_a_normal_form(expr)
+    return a_normal.to_a_normal_form(Function([], expr)).body
 
 
 def OptimizeOnExpr(expr: Expr, passes: Pass | Iterable[Pass]) -> Expr:

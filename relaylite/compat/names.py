@@ -12,9 +12,9 @@ Sources are imported when a name is first asked for, so an entry costs nothing u
 from relaylite.compat import relax_names
 
 _ADAPTERS = "relaylite.compat.adapters"
-_EXECUTABLE = "relaylite.runtime.executable"
+_EXECUTABLE = "relaylite.compat.executable"
 _INERT = "relaylite.compat.inert"
-_RUNNERS = "relaylite.runtime.runners"
+_RUNNERS = "relaylite.compat.runners"
 _TARGETS = "relaylite.compat.targets"
 _DEVICES = f"{_TARGETS}: device context=device cpu cuda gpu=cuda opencl metal rocm vulkan"
 _ERROR = "relaylite.ir.errors: TVMError=RelayError"

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from relaylite.runtime import runners
+from relaylite.compat import runners
 
 
 class VirtualMachine(runners.VirtualMachine):

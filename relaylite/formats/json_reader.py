@@ -192,7 +192,7 @@ class _Reader:
             values["body"] = Tuple(())  # every part of it is null
         node = layout.kind(*values.values())
         if isinstance(node, Expr):
-            node.known_type = yield from self._field(fields, "_checked_type_", _TYPE)
+            node.known_as((yield from self._field(fields, "_checked_type_", _TYPE)))
             node.span = yield from self._field(fields, "span", _SPAN)
             if isinstance(node, Constructor):
                 node.tag = yield from self._field(fields, "tag", Slot(Form.INT, default="-1"))

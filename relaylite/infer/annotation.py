@@ -84,8 +84,8 @@ def annotate(checker: Checker) -> Expr:
         else:
             parts = [copies[part] for part in children(node)]
             copy = with_children(node, parts, [copies[var] for var in binders(node)])
-        copy.span, copy.origin, copy.known_type = node.span, node.origin, t
-        copies[node] = copy
+        copy.span, copy.origin = node.span, node.origin
+        copies[node] = copy.known_as(t)
     root: Expr = copies[checker.unit.root]
     return root
 

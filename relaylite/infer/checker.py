@@ -357,7 +357,7 @@ class Checker:
                 raise self.error(node, f"{constructor.name_hint}: {message}")
             params = definition_of(header).type_vars
             scheme = FuncType(constructor.inputs, TypeCall(header, params), params)
-            constructor.known_type = self._constructors[constructor] = scheme
+            self._constructors[constructor.known_as(scheme)] = scheme
         return self._constructors[constructor]
 
     def _contents(self, node: Expr, role: str, reference: Type) -> Type:

@@ -34,7 +34,7 @@ def infer_module(mod: IRModule, *, static_joins: bool = False) -> IRModule:
     variables = mod.get_global_vars()
     inference.infer([inference.unit_of(var) for var in variables])
     for var in variables:
-        var.known_type = inference.signatures[var.name_hint]
+        var.known_as(inference.signatures[var.name_hint])
     return mod.with_functions({var: inference.functions[var.name_hint] for var in variables})
 
 
@@ -64,7 +64,7 @@ def infer_local(expr: Expr, mod: IRModule | None = None) -> Type:
     inference.infer([unit])
     found = unit.root.known_type
     assert found is not None
-    expr.known_type = found
+    expr.known_as(found)
     return found
 
 
@@ -226,7 +226,7 @@ class _Inference:
                 self.signatures[unit.name] = unit.root.known_type
         for unit in group:
             for var in self._mentions[unit]:
-                var.known_type = self.signatures[var.name_hint]
+                var.known_as(self.signatures[var.name_hint])
 
 
 def _globals_in(unit: Unit) -> list[GlobalVar]:

@@ -58,8 +58,7 @@ class _Normalizer:
             parts.append((yield self.block(part, scope)))
         step = node
         if tuple(parts) != old_parts:
-            step = with_children(node, parts)
-            step.known_type = node.known_type
+            step = with_children(node, parts).known_as(node.known_type)
         block = self.blocks[self.scopes.home[node]]
         atom = self.atoms[node] = block.let(var, step) if var else block.bind(step)
         return atom

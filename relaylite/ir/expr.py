@@ -4,12 +4,16 @@ A program is a DAG of immutable nodes that compare by identity. A node with seve
 computed once, in the innermost scope that covers them all. `Let` names a value and orders
 effects; it is recursive when its value is a `Function`. Operands run left to right.
 
-`known_type` is a cache that inference fills, and no part of what a node means.
+Note [Known types]
+`known_type` caches what inference finds, and is no part of what a node means: dropping it costs
+only a new inference. `Expr.known_as` alone writes it. Inference calls that on the copies that it
+returns, and on the names that they share: globals and constructors. Other code calls it on a node
+that it has just built and whose type it knows, so that a rewrite need not infer the program again.
 """
 
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, Self
 
 import numpy as np
 
@@ -37,6 +41,11 @@ class Expr(Node):
         self.span = span
         self.origin = origin
         self.known_type: Type | None = None
+
+    def known_as(self, known: Type | None) -> Self:
+        """This node, holding its type. See Note [Known types]."""
+        self.known_type = known
+        return self
 
     @property
     def checked_type(self) -> Type:
@@ -154,9 +163,12 @@ class Var(Expr):
 
     def fresh(self) -> "Var":
         """A different variable with the same name and type."""
-        twin = Var(self.vid.name_hint, self.type_annotation, self.span)
-        twin.known_type = self.known_type
-        return twin
+        return Var(self.vid.name_hint, self.type_annotation, self.span).known_as(self.known_type)
+
+
+def typed_var(name: str, annotation: Type | None) -> Var:
+    """A new variable that holds the type it is annotated with, as if it had been inferred."""
+    return Var(name, annotation).known_as(annotation)
 
 
 class GlobalVar(Expr):
@@ -170,7 +182,7 @@ class GlobalVar(Expr):
     def __init__(self, name_hint: str, type_annot: Type | None = None) -> None:
         Expr.__init__(self)
         self.name_hint: Final = str(name_hint)
-        self.known_type = type_annot
+        self.known_as(type_annot)
         self.home: weakref.ref[IRModule] | None = None
 
 
@@ -182,6 +194,11 @@ class Constant(Expr):
     def __init__(self, data: Any, span: Span | None = None) -> None:
         Expr.__init__(self, span)
         self.data: Final = data if isinstance(data, NDArray) else array(data)
+
+    def known_as(self, known: Type | None) -> Self:
+        """This node, holding its type. See Note [Known types]."""
+        self.known_type = known
+        return self
 
     @property
     def checked_type(self) -> TensorType:
@@ -299,8 +316,7 @@ class Function(Expr):
 
     def _relabelled(self, attrs: DictAttrs) -> "Function":
         copy = Function(self.params, self.body, self.ret_type, self.type_params, attrs, self.span)
-        copy.known_type = self.known_type
-        return copy
+        return copy.known_as(self.known_type)
 
 
 class Let(Expr):

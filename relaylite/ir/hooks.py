@@ -23,3 +23,5 @@ load_json: Callable[[str], Any]
 types_equal: Callable[["Type", "Type"], bool]
 infer_local: Callable[["Expr"], "Type"]
 import_from_std: Callable[["IRModule", str], None]
+#: (runner, a function's name, options) -> a function that times it, for legacy scripts
+time_evaluator: Callable[..., Callable[..., Any]]

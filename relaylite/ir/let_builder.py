@@ -18,9 +18,7 @@ class LetBuilder:
 
     def bind(self, value: Expr, name: str = "x") -> Var:
         """Name `value` by a fresh variable, which holds the value's type if that is known."""
-        var = Var(name)
-        var.known_type = value.known_type
-        return self.let(var, value)
+        return self.let(Var(name).known_as(value.known_type), value)
 
     def atom(self, value: Expr, name: str = "x") -> Expr:
         """`value` itself if it is an atom, else a fresh variable bound to it."""
@@ -30,6 +28,5 @@ class LetBuilder:
         """The block: the bindings, then `result`."""
         block = result
         for var, value in reversed(self.bindings):
-            block = Let(var, value, block)
-            block.known_type = result.known_type
+            block = Let(var, value, block).known_as(result.known_type)
         return block

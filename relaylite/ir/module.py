@@ -200,7 +200,7 @@ class IRModule(Node):
             )
         else:
             function = self._as_function(key, value)
-            self.define(key, function).known_type = getattr(function, "known_type", None)
+            self.define(key, function).known_as(getattr(function, "known_type", None))
 
     def __contains__(self, key: str | GlobalVar | GlobalTypeVar) -> bool:
         return _name(key) in (self._types if isinstance(key, GlobalTypeVar) else self._functions)

@@ -89,8 +89,7 @@ class _Renamer:
             self.current.update(outer)
         copy = node
         if tuple(parts) != children(node) or new_binders != list(binders(node)):
-            copy = with_children(node, parts, new_binders)
-            copy.known_type = node.known_type
+            copy = with_children(node, parts, new_binders).known_as(node.known_type)
         self.copies[key] = copy
         return copy
 

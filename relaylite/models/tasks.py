@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from relaylite import ops
-from relaylite.data import Data
+from relaylite.api.data import Data
 from relaylite.ir.dims import ANY
 from relaylite.ir.expr import Call, Expr, If, TupleGetItem, const
 from relaylite.ir.module import IRModule

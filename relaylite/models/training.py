@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.callables import compile, value_and_grad
-from relaylite.data import Frozen
+from relaylite.api.callables import compile, value_and_grad
+from relaylite.api.data import Frozen
 from relaylite.infer import infer_module
 from relaylite.ir.errors import RelayError
 from relaylite.ir.traversal import collector_paused

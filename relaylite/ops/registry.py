@@ -177,10 +177,8 @@ def result_type(op: Op, operand_types: Sequence[Type], attrs: Attrs | None = Non
 
 def typed(call: Call) -> Call:
     """`call`, holding its type, for a gradient rule that needs the shape of what it has built."""
-    call.known_type = result_type(
-        cast(Op, call.op), [operand.checked_type for operand in call.args], call.attrs
-    )
-    return call
+    operands = [operand.checked_type for operand in call.args]
+    return call.known_as(result_type(cast(Op, call.op), operands, call.attrs))
 
 
 def evaluate(op: Op, operands: Sequence[Any], attrs: Attrs | None = None) -> Any:

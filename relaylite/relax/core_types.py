@@ -55,12 +55,6 @@ def from_core(result: core_types.Type) -> Type:
     return TupleType(map(from_core, result.parts))
 
 
-def typed_var(name: str, ty: core_types.Type) -> core.Var:
-    var = core.Var(name, ty)
-    var.known_type = ty
-    return var
-
-
 def typed(root: core.Expr) -> core.Expr:
     """`root`, with the type of each node filled in. Its variables must hold theirs."""
     for node in post_order(root):
@@ -68,9 +62,9 @@ def typed(root: core.Expr) -> core.Expr:
             continue
         if isinstance(node, core.Call) and isinstance(node.op, Op):
             operands = [operand.checked_type for operand in node.args]
-            node.known_type = ops.result_type(node.op, operands, node.attrs)
+            node.known_as(ops.result_type(node.op, operands, node.attrs))
         elif isinstance(node, core.Tuple):
-            node.known_type = core_types.TupleType(field.checked_type for field in node.fields)
+            node.known_as(core_types.TupleType(field.checked_type for field in node.fields))
         elif isinstance(node, core.TupleGetItem):
-            node.known_type = node.tuple_value.checked_type.parts[node.index]
+            node.known_as(node.tuple_value.checked_type.parts[node.index])
     return root

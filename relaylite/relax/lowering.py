@@ -23,6 +23,7 @@ from relaylite.ir import expr as core
 from relaylite.ir import types as core_types
 from relaylite.ir.dims import ANY, Dim, is_static
 from relaylite.ir.errors import OperandError, RelayError
+from relaylite.ir.expr import typed_var
 from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
@@ -30,7 +31,7 @@ from relaylite.ir.traversal import Task, collector_paused, run
 from relaylite.relax import expr
 from relaylite.relax.analysis import all_global_vars
 from relaylite.relax.block_builder import BlockBuilder
-from relaylite.relax.core_types import blurred, from_core, to_core, typed, typed_var
+from relaylite.relax.core_types import blurred, from_core, to_core, typed
 from relaylite.relax.modules import relax_function, relax_functions
 from relaylite.relax.op.registry import Operator, dims_of
 from relaylite.relax.size_check import check_sizes
@@ -97,14 +98,14 @@ class Lowering:
             own_name = name if list(signature) == declared else f"{name}.{others}"
             var = self._instances[name, signature] = core.GlobalVar(own_name)
             if result := to_core(function.ret_ty):  # Enough for it to call itself.
-                var.known_type = core_types.FuncType(signature, result)
+                var.known_as(core_types.FuncType(signature, result))
             flat: Any = BlockBuilder().normalize(function)
             try:
                 lowered = yield _FunctionLowering(self, name).function(flat, signature)
             except RelayError:
                 del self._instances[name, signature]
                 raise
-            var.known_type = _type_of(lowered)
+            var.known_as(_type_of(lowered))
             self.result.define(var, lowered)
         return self._instances[name, signature]
 
@@ -170,10 +171,9 @@ class _FunctionLowering:
     def binding(self, node: expr.Binding) -> Task[None]:
         var, value = node.var, node.value
         if isinstance(value, expr.Function):
-            own = core.Var(var.name)
-            own.known_type, self.values[var] = to_core(var.ty), own
+            own = self.values[var] = core.Var(var.name).known_as(to_core(var.ty))
             lowered = yield self.function(value, _signature(value, None, var.name))
-            own.known_type = _type_of(lowered)
+            own.known_as(_type_of(lowered))
             self.lets.let(own, lowered)
             return
         result = self.bind((yield self.expression(value)), var.name)
@@ -237,9 +237,7 @@ class _FunctionLowering:
             raise RelayError(
                 f"{self.name}: to call {node.op} recursively, declare its result's rank and dtype"
             )
-        call = core.Call(callee, args)
-        call.known_type = callee.known_type.ret_type
-        return call
+        return core.Call(callee, args).known_as(callee.known_type.ret_type)
 
     def conditional(self, node: expr.If) -> Task[core.Expr]:
         condition = yield self.expression(node.cond)
@@ -251,9 +249,7 @@ class _FunctionLowering:
                 f"{self.name}: the branches of an `if` must agree in rank and dtype, "
                 f"got {node.true_branch.ty} and {node.false_branch.ty}"
             )
-        choice = core.If(condition, when_true, when_false)
-        choice.known_type = shared or when_true.checked_type
-        return choice
+        return core.If(condition, when_true, when_false).known_as(shared or when_true.checked_type)
 
     # Sizes
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from relaylite.ir import hooks
 from relaylite.ir import types as core_types
 from relaylite.ir.errors import ArgumentError, RelayError
 from relaylite.ir.module import IRModule
@@ -18,7 +19,6 @@ from relaylite.relax.modules import relax_function, relax_functions
 from relaylite.relax.types import AnyType, ShapeType, TupleType, Type, each
 from relaylite.runtime import ADT, create_executor
 from relaylite.runtime.executor import CompiledFunction
-from relaylite.runtime.timing import Timed
 
 if TYPE_CHECKING:
     from relaylite.runtime.vm.profile import Profile
@@ -119,7 +119,7 @@ def _result(value: Any, ty: Type) -> Task[Any]:
     return tuple(np.asarray(value).tolist()) if isinstance(ty, ShapeType) else value
 
 
-class VirtualMachine(Timed):
+class VirtualMachine:
     """`VirtualMachine(executable, device)[name](*arguments)` runs a function."""
 
     def __init__(
@@ -162,3 +162,7 @@ class VirtualMachine(Timed):
         if func_name not in self._outputs:
             raise RelayError(f"{func_name} has no outputs yet: call invoke_stateful first")
         return self._outputs[func_name]
+
+    def time_evaluator(self, *args: Any, **options: Any) -> Callable[..., Any]:
+        """A function that times calls of the named function, as Relay's runners give."""
+        return hooks.time_evaluator(self, *args, **options)

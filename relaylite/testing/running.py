@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from relaylite.ir.expr import Expr, Function
 from relaylite.ir.module import IRModule
-from relaylite.passes.manager import InferType
+from relaylite.passes.framework.manager import InferType
 from relaylite.prelude import Prelude
 
 

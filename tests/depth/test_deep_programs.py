@@ -9,9 +9,9 @@ import sys
 from functools import cache
 
 import pytest
-from deep_programs import CHAINS, DIAMONDS, POINT, STAGES, Subject, evaluate
-from every_pass import PASSES
 from fuzzer.campaign import time_limit
+from helpers.deep_programs import CHAINS, DIAMONDS, POINT, STAGES, Subject, evaluate
+from helpers.every_pass import PASSES
 
 from relaylite.ir.equality import assert_structural_equal, structural_hash
 

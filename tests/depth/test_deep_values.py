@@ -5,8 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
-from deep_programs import differentiated
-from executor_kinds import KINDS
+from helpers.deep_programs import differentiated
+from helpers.executor_kinds import KINDS
 
 from relaylite.formats import parse
 from relaylite.prelude import Prelude

@@ -8,7 +8,7 @@ import pytest
 
 SCRIPT = """
 import gc, threading
-from deep_programs import CHAINS, Subject
+from helpers.deep_programs import CHAINS, Subject
 
 def build_and_drop():
     for name in ("plain lets", "operator calls", "ifs", "matches", "curried lambdas", "tuples"):

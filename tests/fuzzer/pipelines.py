@@ -3,7 +3,7 @@
 import contextlib
 import io
 
-from every_pass import PASSES
+from helpers.every_pass import PASSES
 
 from relaylite.infer import infer_module
 from relaylite.ir.type_traversal import rewrite_type

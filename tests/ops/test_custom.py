@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from derivatives import assert_close, direction, dot, runner, slope
-from executor_kinds import KINDS
+from helpers.derivatives import assert_close, direction, dot, runner, slope
+from helpers.executor_kinds import KINDS
 
 from relaylite import ops
 from relaylite.formats import astext, load_json, parse, save_json

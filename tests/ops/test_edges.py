@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from derivatives import runner
-from executor_kinds import KINDS
+from helpers.derivatives import runner
+from helpers.executor_kinds import KINDS
 
 from relaylite import ops
 from relaylite.ir.dims import ANY

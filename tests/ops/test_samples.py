@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from derivatives import assert_close, direction, dot, over, runner, slope
-from op_samples import SAMPLE_IDS, SAMPLES
+from helpers.derivatives import assert_close, direction, dot, over, runner, slope
+from helpers.op_samples import SAMPLE_IDS, SAMPLES
 
 from relaylite.infer import infer_expr
 from relaylite.ir.dims import ANY

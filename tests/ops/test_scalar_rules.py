@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import sympy
-from derivatives import runner
+from helpers.derivatives import runner
 
 from relaylite import ops
 from relaylite.ir.expr import Function, TupleGetItem, var

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from every_pass import PASSES
-from pass_checks import (
+from helpers.every_pass import PASSES
+from helpers.pass_checks import (
     apply,
     assert_same_results,
     program,

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from relax_programs import check_gradient, dataflow_module, listing, module_of, run
+from helpers.relax_programs import check_gradient, dataflow_module, listing, module_of, run
 
 import relaylite
 from relaylite import relax, transform

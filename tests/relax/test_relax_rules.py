@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from relax_programs import check_gradient, module_of, run, type_of
+from helpers.relax_programs import check_gradient, module_of, run, type_of
 
 from relaylite import Op, relax
 from relaylite.ir.equality import assert_structural_equal

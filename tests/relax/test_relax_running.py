@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from relax_programs import module_of, run, type_of
+from helpers.relax_programs import module_of, run, type_of
 
 import relaylite
 from relaylite import relax

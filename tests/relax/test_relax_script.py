@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from relax_programs import dataflow_module, listing, module_of
+from helpers.relax_programs import dataflow_module, listing, module_of
 
 from relaylite import IRModule, relax
 from relaylite.ir.equality import assert_structural_equal, structural_equal, structural_hash

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from relax_programs import dataflow_module, listing, run, to_numpy, type_of
+from helpers.relax_programs import dataflow_module, listing, run, to_numpy, type_of
 
 from relaylite import relax, transform
 from relaylite.ir.equality import assert_structural_equal

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from executor_kinds import KINDS
+from helpers.executor_kinds import KINDS
 
 from relaylite.formats import parse
 from relaylite.ir.errors import ArgumentError, DiagnosticError, ExecutionError, RelayError

@@ -353,8 +353,7 @@ def _define(
     def gradient(dy: Expr, y: Expr, a: Expr, b: Expr, **rest: Any) -> Sequence[Expr]:
         given = layouts(**rest)
         if dy.known_type is None:  # the rules read its shape
-            dy = ops.copy(dy)
-            dy.known_type = type_of(y)
+            dy = ops.copy(dy).known_as(type_of(y))
         a, b, dy = (
             x if layout == wanted else typed(ops.transpose(x, _order(layout, wanted)))
             for x, layout, wanted in zip((a, b, dy), given, standard, strict=True)

@@ -21,8 +21,9 @@ from relaylite.ir import expr as core
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.dims import ANY, Dim, Shape
 from relaylite.ir.errors import OperandError
+from relaylite.ir.expr import typed_var
 from relaylite.ir.op import Op
-from relaylite.relax.core_types import from_core, to_core, typed, typed_var
+from relaylite.relax.core_types import from_core, to_core, typed
 from relaylite.relax.errors import TypeMismatch
 from relaylite.relax.expr import Call, Expr, ShapeExpr
 from relaylite.relax.types import (

@@ -6,8 +6,8 @@ from typing import Any
 
 from relaylite.ir.errors import RelayError
 from relaylite.ir.module import IRModule
-from relaylite.passes.instruments import PassInfo
-from relaylite.passes.manager import ModulePass, module_pass
+from relaylite.passes.framework.instruments import PassInfo
+from relaylite.passes.framework.manager import ModulePass, module_pass
 from relaylite.relax.errors import InvalidArgument
 from relaylite.relax.expr import DataflowBlock, DataflowVar, Expr, Function, SeqExpr, Tuple, Var
 from relaylite.relax.modules import relax_function, with_functions

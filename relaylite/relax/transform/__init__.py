@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from relaylite.ir.module import IRModule
-from relaylite.passes.manager import ModulePass, module_pass
+from relaylite.passes.framework.manager import ModulePass, module_pass
 from relaylite.relax.analysis import remove_all_unused
 from relaylite.relax.block_builder import BlockBuilder
 from relaylite.relax.expr import Function

@@ -12,7 +12,7 @@ from relaylite.ir.errors import RelayError
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import GRADIENT, Op
 from relaylite.ir.traversal import Task, collector_paused, run
-from relaylite.passes.manager import ModulePass, module_pass
+from relaylite.passes.framework.manager import ModulePass, module_pass
 from relaylite.relax import op
 from relaylite.relax.block_builder import BlockBuilder
 from relaylite.relax.expr import (

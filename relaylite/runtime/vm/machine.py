@@ -19,11 +19,11 @@ from relaylite.ir.errors import ExecutionError, OperandError
 from relaylite.ir.tensor import NDArray
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import memory
-from relaylite.runtime.vm.assembler import Bytecode
 from relaylite.runtime.vm.code_cache import function_address
+from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.limits import limits
 from relaylite.runtime.vm.memory import Block, load, load_all, store
-from relaylite.runtime.vm.sites import Site
+from relaylite.runtime.vm.plans.sites import Site
 
 _logger = logging.getLogger("relaylite")
 _idle: list["Machine"] = []

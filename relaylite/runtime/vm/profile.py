@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.sites import Site
+from relaylite.runtime.vm.plans.sites import Site
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from relaylite.ir.traversal import collector_paused
 from relaylite.ir.types import FuncType
 from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.assembler import Bytecode
-from relaylite.runtime.vm.flattening import CapturedClosure, Flattener
-from relaylite.runtime.vm.fusion import fuse_chains
-from relaylite.runtime.vm.lowering import Lowering
+from relaylite.runtime.vm.boundary.flattening import CapturedClosure, Flattener
+from relaylite.runtime.vm.boundary.results import ResultReader, is_simple, read_simple
+from relaylite.runtime.vm.compiler.assembler import Bytecode
+from relaylite.runtime.vm.compiler.fusion import fuse_chains
+from relaylite.runtime.vm.compiler.lowering import Lowering
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.profile import Profile, collect_times
-from relaylite.runtime.vm.results import ResultReader, is_simple, read_simple
 
 
 class Program:

@@ -1,0 +1,1 @@
+"""What every pass stands on: the manager, its context and instruments, effects and rewriting."""

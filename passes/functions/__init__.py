@@ -1,0 +1,1 @@
+"""Passes that change how functions are written: inlining, lifting, expanding, defunctionalising."""

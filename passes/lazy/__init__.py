@@ -1,0 +1,1 @@
+"""LazyGradientInit, which makes tensors of zeros and ones only where their elements are needed."""

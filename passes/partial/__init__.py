@@ -1,0 +1,1 @@
+"""PartialEvaluate: runs now what can be run now, and emits the rest."""

@@ -1,0 +1,1 @@
+"""Passes that remove work: dead code, constants, common subexpressions and peepholes."""

@@ -1,0 +1,151 @@
+"""`compile` and `value_and_grad`: programs as Python functions over plain values."""
+
+import pickle
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from relaylite.api.conversion import OPEN, Converter
+from relaylite.api.data import Data, data_class
+from relaylite.api.sources import Entry, Source, as_module, select
+from relaylite.infer import infer_module
+from relaylite.infer.diagnostics import Undetermined, describe
+from relaylite.ir.errors import ArgumentError
+from relaylite.ir.module import IRModule
+from relaylite.passes.autodiff import gradient
+from relaylite.passes.autodiff.program import Selection
+from relaylite.passes.framework.context import PassContext
+from relaylite.passes.framework.manager import Sequential
+from relaylite.passes.lazy.gradient_init import LazyGradientInit
+from relaylite.passes.partial.evaluator import PartialEvaluate
+from relaylite.passes.simplify.dead_code import DeadCodeElimination
+from relaylite.passes.simplify.unused_functions import RemoveUnusedFunctions
+from relaylite.runtime import create_executor
+from relaylite.runtime.arguments import bind_arguments
+
+if TYPE_CHECKING:
+    from relaylite.runtime.vm import Profile
+
+__all__ = ["Compiled", "compile", "constructors", "value_and_grad"]
+
+#: How gradients are handed back: in a tuple, the only one by itself, or under the keys of `wrt`.
+_Packing = None | str | tuple[Any, ...]
+_ALONE = "alone"
+
+
+def compile(mod: Source, entry: Entry = "main", *, batching: bool = True) -> "Compiled":
+    """A function of a program, compiled once for the VM, that takes and gives plain Python.
+
+    `mod` is a module, a function, program text or a `Path`, and stays as it is. A tensor is a
+    NumPy array, a `List` a list, a tuple a tuple, and any other data type a `Data`. With
+    `batching` off, every matrix product runs by itself, in program order.
+    """
+    return Compiled(*select(mod, entry), batching)
+
+
+def value_and_grad(
+    mod: Source, entry: Entry = "main", wrt: Selection | None = None, *, batching: bool = True
+) -> "Compiled":
+    """As `compile`, but a call gives `(value, gradients)`.
+
+    `wrt` picks parameters by name, position or variable. For one of those, `gradients` is its
+    gradient; for a sequence, a tuple; for a dict keyed by names, such as the weights themselves, a
+    dict. By default it is a tuple over all parameters. A gradient has the form of its argument.
+
+    A tuple result is `(loss, extras)`: all of it is the value, and only `loss` is differentiated.
+    A loss that is no scalar counts as the sum of its elements.
+    """
+    packing: _Packing = None
+    if isinstance(wrt, Mapping):
+        wrt = packing = tuple(wrt)
+    elif isinstance(wrt, set | frozenset):
+        raise ArgumentError("wrt: expected parameters in some order, got a set")
+    elif wrt is not None and (isinstance(wrt, str) or not isinstance(wrt, Iterable)):
+        packing = _ALONE
+    private, name = select(mod, entry)
+    private.define(name, gradient(private[name], private, wrt=wrt))
+    return Compiled(simplify_gradient(private, name), name, batching, packing)
+
+
+def simplify_gradient(mod: IRModule, entry: str) -> IRModule:
+    """`mod` after the passes that tidy a gradient, whatever context the caller has set."""
+    prune = RemoveUnusedFunctions([entry])
+    passes = [prune, LazyGradientInit(), PartialEvaluate(), DeadCodeElimination(), prune]
+    with PassContext():
+        return Sequential(passes)(mod)
+
+
+def constructors(mod: Source, type_name: str) -> tuple[type[Data], ...]:
+    """A class for each constructor of a data type, in order, to build and match values with."""
+    _, *cases = as_module(mod).get_type(type_name)
+    return tuple(data_class(case.name_hint) for case in cases)
+
+
+class Compiled:
+    """What `compile` and `value_and_grad` return. It takes arguments by position or by name.
+
+    It can be called from several threads at once, and it pickles.
+    """
+
+    def __init__(self, mod: IRModule, name: str, batching: bool, packing: _Packing = None) -> None:
+        with suppress(Undetermined):  # then the arguments of each call settle the types
+            mod = infer_module(mod)
+        self._mod, self._name, self._batching, self._packing = mod, name, batching, packing
+        self._function = mod[name]
+        self._run = create_executor("vm", mod, batching=batching).evaluate(name)
+        self._converter = Converter(mod.type_definitions.values())
+        self._params = [
+            (param.type_annotation or OPEN, f"argument %{param.name_hint} of @{name}")
+            for param in self._function.params
+        ]
+        self._pack = None
+        if self._run._is_compiled_for_the_vm:
+            from relaylite.api.packing import packed  # It imports the VM.
+
+            self._pack = packed
+        self._pickled: bytes | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = self._converter.outward(self._run(*self._arguments(args, kwargs)))
+        if self._packing is None:
+            return result
+        value, gradients = result
+        if self._packing == _ALONE:
+            return value, gradients[0]
+        return value, dict(zip(self._packing, gradients, strict=True))
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
+        """Where the VM spends the time of one call, operator by operator. It prints as a table."""
+        profile: Profile = self._run.profile(*self._arguments(args, kwargs))
+        return profile
+
+    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        try:
+            values = bind_arguments(self._function, args, kwargs)
+        except ArgumentError as error:
+            raise ArgumentError(f"@{self._name}: {error}") from None
+        converter, pack = self._converter, self._pack
+        return [
+            (pack and pack(value, declared, converter)) or converter.inward(value, declared, where)
+            for value, (declared, where) in zip(values, self._params, strict=True)
+        ]
+
+    def __repr__(self) -> str:
+        params = ", ".join(
+            f"%{param.name_hint}: {describe(param.type_annotation or OPEN)}"
+            for param in self._function.params
+        )
+        result = describe(self._function.ret_type or OPEN)
+        return f"<compiled @{self._name}({params}) -> {result}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._pickled is None:
+            self._pickled = pickle.dumps((self._mod, self._name, self._batching, self._packing))
+        return _unpickle, (self._pickled,)
+
+
+@lru_cache(maxsize=8)
+def _unpickle(pickled: bytes) -> Compiled:
+    """A pool sends the function again with every task, and a worker should compile it once."""
+    return Compiled(*pickle.loads(pickled))

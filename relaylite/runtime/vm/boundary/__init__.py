@@ -1,0 +1,1 @@
+"""How arguments enter the VM's memory, and results leave it."""

@@ -1,0 +1,1 @@
+"""From a typed function to bytecode: lowering, then fusion, then assembly."""

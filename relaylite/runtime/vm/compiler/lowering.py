@@ -1,0 +1,373 @@
+"""Selects instructions for a typed function and for every global that it reaches.
+
+Whatever the types settle is settled here and costs nothing at run time: aliases, fields of known
+tuples, zeros, operators that change nothing, operands that only give a shape, and transposes that
+feed a product.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from relaylite.ir.anf import normalize_function
+from relaylite.ir.attrs import Attrs
+from relaylite.ir.dims import is_static
+from relaylite.ir.dtypes import RUNNABLE_DTYPES
+from relaylite.ir.expr import (
+    Call,
+    Constant,
+    Constructor,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    Match,
+    Pattern,
+    PatternConstructor,
+    PatternTuple,
+    PatternVar,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from relaylite.ir.module import IRModule
+from relaylite.ir.op import Op
+from relaylite.ir.traversal import ATOMS, Task, let_chain, run
+from relaylite.ir.types import UNIT, RefType, TensorType, TupleType, Type
+from relaylite.ops.registry import attributes
+from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm import opcodes as op
+from relaylite.runtime.vm.compiler.dynamic_types import dynamic_types, may_pass_for
+from relaylite.runtime.vm.compiler.expansions import expansion_of
+from relaylite.runtime.vm.compiler.hoisting import shrinking_first
+from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine, Temporary
+from relaylite.runtime.vm.memory import Block, as_immediate, immortal_tensor, intern_shape
+from relaylite.runtime.vm.plans.planning import (
+    IDENTITIES,
+    PLANNERS,
+    SHAPE_OPERAND,
+    UNCHANGED_BY_TYPE,
+)
+from relaylite.runtime.vm.plans.sites import OperatorSite
+
+#: A static type beyond this many elements is left to run time, where the memory limit applies.
+_MAX_STATIC_ELEMENTS = 1 << 28
+#: Adjacent projections of a tuple are one UNPACK, unless that would start by skipping this many.
+_MAX_UNPACKED = 8
+
+
+class Lowering:
+    """`routines` holds the entry and then the globals. The other fields own what code points to."""
+
+    def __init__(self, module: IRModule, function: Function, name: str) -> None:
+        self.routines = [Routine(name)]
+        self.sites: dict[Any, OperatorSite] = {}
+        self.constants: dict[Any, Block] = {}
+        self._module = module
+        self._statics: dict[Any, Routine] = {}
+        self._waiting = [(self.routines[0], function)]
+        self._operands: dict[Expr, Operand] = {}
+        self._tuples: dict[Operand, list[Operand]] = {}
+        self._transposes: dict[Operand, tuple[Operand, Type | None]] = {}
+        self._dynamic_types = dynamic_types([function, *module.functions.values()])
+        while self._waiting:
+            routine, function = self._waiting.pop()
+            self._name = routine.name
+            run(self._function(normalize_function(function), routine))
+
+    # Atoms
+
+    def _atom(self, atom: Expr, *, as_tensor: bool = False) -> Operand:
+        if isinstance(atom, Var):
+            return self._operands[atom]
+        if isinstance(atom, Constant):
+            return self._constant(atom, as_tensor)
+        key = atom.name_hint if isinstance(atom, GlobalVar) else atom
+        if key not in self._statics:
+            routine = self._statics[key] = Routine(key if isinstance(key, str) else self._name)
+            self.routines.append(routine)
+            if isinstance(atom, GlobalVar):
+                self._waiting.append((routine, self._module[atom]))
+            else:
+                assert isinstance(atom, Constructor)  # inference wraps an operator in a lambda
+                routine.params = [Temporary() for _ in atom.inputs]
+                made = self._record(atom.tag, list(routine.params), routine.body)
+                routine.body.instructions.append(Instruction(op.RETURN, [], [made]))
+        return self._statics[key]
+
+    def _constant(self, constant: Constant, as_tensor: bool) -> int:
+        data, array = constant.data, np.asarray(constant.data)
+        if not data.shape and data.dtype in at.MARKS and not as_tensor:
+            return as_immediate(array, data.dtype)
+        key = data if data.shape else (data.dtype, array.tobytes())
+        if key not in self.constants:
+            self.constants[key] = immortal_tensor(array if data.shape else array.copy())
+        return self.constants[key].address
+
+    def _bind(self, var: Var) -> Temporary:
+        temporary = self._operands[var] = Temporary()
+        return temporary
+
+    def _check(self, value: Operand, declared: Type | None, arm: Arm) -> None:
+        """See dynamic_types.py."""
+        if any(may_pass_for(dynamic, declared) for dynamic in self._dynamic_types):
+            site = self._site(Op.get("copy"), None, [declared], None)
+            _emit(arm, op.APPLY, [value], site, removable=False)
+
+    def _record(self, tag: int, fields: list[Operand], arm: Arm) -> Operand:
+        if fields:
+            return _emit(arm, op.RECORD, fields, tag)
+        if tag not in self.constants:
+            self.constants[tag] = Block([at.IMMORTAL, 0, tag])
+        return self.constants[tag].address
+
+    def _tuple(self, fields: list[Operand], arm: Arm) -> Operand:
+        result = self._record(at.TUPLE_TAG, fields, arm)
+        self._tuples[result] = fields
+        return result
+
+    def _field(self, record: Operand, index: int, arm: Arm) -> Operand:
+        if known := self._tuples.get(record):
+            return known[index]
+        last = arm.instructions[-1] if arm.instructions else None
+        if last is None or last.opcode != op.UNPACK or last.inputs[0] is not record:
+            if index >= _MAX_UNPACKED:
+                return _emit(arm, op.FIELD, [record], index)
+            last = Instruction(op.UNPACK, [], [record], removable=True)
+            arm.instructions.append(last)
+        last.outputs += [Temporary() for _ in range(len(last.outputs), index + 1)]
+        return last.outputs[index]
+
+    # Blocks and control flow
+
+    def _function(self, function: Function, routine: Routine) -> Task[None]:
+        routine.params = [self._bind(param) for param in function.params]
+        for param in function.params:
+            self._check(self._operands[param], param.known_type, routine.body)
+        yield self._block(function.body, routine.body, None)
+
+    def _block(self, block: Expr, arm: Arm, target: Temporary | None) -> Task[None]:
+        """Emit a block that leaves its value in `target`, or returns it if that is None."""
+        bindings, result = let_chain(block)
+        bindings, result = _without_final_aliases(shrinking_first(bindings), result)
+        for var, step in bindings:
+            ends_function = target is None and var is result and var is bindings[-1][0]
+            if isinstance(step, If | Match):
+                yield self._branch(step, arm, None if ends_function else self._bind(var))
+            elif isinstance(step, Function):
+                inner = Routine(self._name)
+                self._operands[var] = inner.itself
+                yield self._function(step, inner)
+                self._operands[var] = _emit(arm, op.RECORD, [], inner)
+                continue
+            elif isinstance(step, Call) and not isinstance(step.op, Op | Constructor):
+                inputs = [self._atom(atom) for atom in (*step.args, step.op)]
+                outputs = [] if ends_function else [self._bind(var)]
+                opcode = op.TAIL_CALL if ends_function else op.CALL
+                arm.instructions.append(Instruction(opcode, outputs, inputs))
+            else:
+                self._operands[var] = self._step(step, arm)
+                if not isinstance(step, Call | Constant):
+                    self._check(self._operands[var], var.known_type, arm)
+                continue
+            if ends_function:
+                return
+            self._check(self._operands[var], var.known_type, arm)
+        opcode, outputs = (op.RETURN, []) if target is None else (op.MOVE, [target])
+        arm.instructions.append(Instruction(opcode, outputs, [self._atom(result)]))
+
+    def _branch(self, step: If | Match, arm: Arm, target: Temporary | None) -> Task[None]:
+        if isinstance(step, If):
+            opcode, subject = op.UNLESS, self._atom(step.cond)
+            arms = [Arm(), Arm()]
+            yield self._block(step.true_branch, arms[0], target)
+            yield self._block(step.false_branch, arms[1], target)
+        else:
+            opcode, subject = op.UNLESS_TAG, self._atom(step.data)
+            arms = []
+            for clause in step.clauses:
+                arms.append(Arm())
+                self._destructure(clause.lhs, subject, arms[-1])
+                yield self._block(clause.rhs, arms[-1], target)
+                if not arms[-1].tests:
+                    break
+            else:
+                arms.append(Arm([Instruction(op.FAIL, [], [])]))
+        outputs = [] if target is None else [target]
+        arm.instructions.append(Instruction(opcode, outputs, [subject], arms=tuple(arms)))
+
+    def _destructure(self, pattern: Pattern, subject: Operand, arm: Arm) -> None:
+        waiting: list[tuple[Pattern, Operand, tuple[int, ...]]] = [(pattern, subject, ())]
+        while waiting:
+            pattern, value, path = waiting.pop()
+            if isinstance(pattern, PatternVar):
+                self._operands[pattern.var] = value
+                self._check(value, pattern.var.known_type, arm)
+            elif isinstance(pattern, PatternConstructor | PatternTuple):
+                if isinstance(pattern, PatternConstructor):
+                    arm.tests.append((path, pattern.constructor.tag))
+                fields = [Temporary() for _ in pattern.patterns]
+                arm.instructions.append(Instruction(op.UNPACK, fields, [value], removable=True))
+                for index, inner in enumerate(pattern.patterns):
+                    waiting.append((inner, fields[index], (*path, index)))
+
+    # Straight-line steps
+
+    def _step(self, step: Expr, arm: Arm) -> Operand:
+        if isinstance(step, Call):
+            return self._call(step, arm)
+        if isinstance(step, ATOMS):
+            return self._atom(step)
+        if isinstance(step, Tuple):
+            return self._tuple([self._atom(field) for field in step.fields], arm)
+        if isinstance(step, TupleGetItem):
+            return self._field(self._atom(step.tuple_value), step.index, arm)
+        if isinstance(step, RefCreate):
+            return _emit(arm, op.RECORD, [self._atom(step.value)], at.REF_TAG)
+        if isinstance(step, RefRead):
+            return _emit(arm, op.FIELD, [self._atom(step.ref)], 0)
+        if isinstance(step, RefWrite):
+            inputs = [self._atom(step.ref), self._atom(step.value)]
+            if isinstance(step.ref.known_type, RefType):
+                self._check(inputs[1], step.ref.known_type.value, arm)
+            arm.instructions.append(Instruction(op.WRITE, [], inputs))
+            return self._tuple([], arm)
+        raise TypeError(f"cannot lower a {type(step).__name__}")
+
+    def _call(self, call: Call, arm: Arm) -> Operand:
+        if isinstance(call.op, Constructor):
+            return self._record(call.op.tag, [self._atom(field) for field in call.args], arm)
+        if expansion := expansion_of(call):
+            return self._inlined(expansion, [self._atom(x, as_tensor=True) for x in call.args], arm)
+        assert isinstance(call.op, Op)
+        operator, name, result = call.op, call.op.name, call.known_type
+        types = [_type_of(atom) for atom in call.args]
+        if name in ("zeros", "zeros_like") and (zero := _static_zero(result)):
+            return zero
+        if name in IDENTITIES or (
+            name in UNCHANGED_BY_TYPE and result is types[0] and _static_zero(result)
+        ):
+            return self._atom(call.args[0])
+        opcode = op.APPLY
+        if types and all(isinstance(t, TensorType) and not t.shape for t in types):
+            opcode = op.SCALAR_OPCODES.get((name, cast(TensorType, types[0]).dtype), opcode)
+        inputs: list[Operand] = []
+        for position, (atom, declared) in enumerate(zip(call.args, types, strict=True)):
+            operand = self._atom(atom, as_tensor=opcode == op.APPLY)
+            if isinstance(declared, TupleType):
+                inputs += [self._field(operand, n, arm) for n in range(len(declared.fields))]
+            elif SHAPE_OPERAND.get(name) == position:
+                inputs.append(_static_zero(declared) or operand)
+            else:
+                inputs.append(operand)
+        if name == "add" and types[0] is types[1] and (zero := _static_zero(result)) in inputs:
+            return inputs[inputs[0] == zero]
+        attrs = call.attrs
+        if name in ("nn.dense", "nn.matmul") and any(x in self._transposes for x in inputs):
+            operator, attrs = Op.get("nn.matmul"), self._fold_transposes(call, inputs, types)
+        removable = _cannot_fail(call, types)
+
+        def apply(field: int | None = None) -> Temporary:
+            site = self._site(operator, attrs, types, field)
+            return _emit(arm, opcode, list(inputs), site, removable=removable)
+
+        if name == "split" and isinstance(result, TupleType):
+            return self._tuple([apply(field) for field in range(len(result.fields))], arm)
+        value = apply()
+        if name == "transpose" and _swaps_two_axes(call, types[0]):
+            self._transposes[value] = inputs[0], types[0]
+        return value
+
+    def _inlined(self, function: Function, operands: list[Operand], arm: Arm) -> Operand:
+        self._operands.update(zip(function.params, operands, strict=True))
+        bindings, result = let_chain(function.body)
+        for var, step in bindings:
+            self._operands[var] = self._step(step, arm)
+        return self._atom(result)
+
+    def _fold_transposes(
+        self, call: Call, inputs: list[Operand], types: list[Type | None]
+    ) -> Attrs | None:
+        """Point a product at the sources of its transposed operands, and give its attributes."""
+        assert isinstance(call.op, Op)
+        given = attributes(call.op, call.attrs)
+        flags = [given.get("transpose_a", False), given.get("transpose_b", True)]
+        for position in (0, 1):
+            while inputs[position] in self._transposes:
+                inputs[position], types[position] = self._transposes[inputs[position]]
+                flags[position] = not flags[position]
+        folded = {"out_dtype": given["out_dtype"], "transpose_a": flags[0], "transpose_b": flags[1]}
+        return Op.get("nn.matmul").make_attrs(folded)
+
+    def _site(
+        self, operator: Op, attrs: Attrs | None, types: Sequence[Type | None], field: int | None
+    ) -> OperatorSite:
+        key = operator, attrs, tuple(types), field
+        if key not in self.sites:
+            self.sites[key] = OperatorSite(*key)
+        return self.sites[key]
+
+
+def _emit(
+    arm: Arm, opcode: int, inputs: list[Operand], detail: Any, *, removable: bool = True
+) -> Temporary:
+    output = Temporary()
+    arm.instructions.append(Instruction(opcode, [output], inputs, detail, removable))
+    return output
+
+
+def _without_final_aliases(
+    bindings: list[tuple[Var, Expr]], result: Expr
+) -> tuple[list[tuple[Var, Expr]], Expr]:
+    """Drop what only renames the last step's value, so that a call there is a tail call."""
+    while len(bindings) > 1 and bindings[-1][0] is result:
+        step, before = bindings[-1][1], bindings[-2][0]
+        both_empty = isinstance(step, Tuple) and not step.fields and before.known_type is UNIT
+        if step is not before and not both_empty:
+            break
+        bindings.pop()
+        result = before
+    return bindings, result
+
+
+def _type_of(atom: Expr) -> Type | None:
+    return atom.checked_type if isinstance(atom, Constant) else atom.known_type
+
+
+def _static_zero(declared: Type | None) -> int:
+    """The zero tensor of a static tensor type, or 0."""
+    if not isinstance(declared, TensorType) or not is_static(declared.shape):
+        return 0
+    dims = declared.concrete_shape
+    if declared.dtype not in RUNNABLE_DTYPES or math.prod(dims) > _MAX_STATIC_ELEMENTS:
+        return 0
+    return intern_shape(dims, declared.dtype).address
+
+
+def _swaps_two_axes(call: Call, operand: Type | None) -> bool:
+    axes = call.attrs.axes if call.attrs else None
+    return (
+        isinstance(operand, TensorType)
+        and len(operand.shape) == 2
+        and not (axes and axes[0] % 2 == 0)
+    )
+
+
+def _cannot_fail(call: Call, types: Sequence[Type | None]) -> bool:
+    """Whether a call that nothing reads may be left out."""
+    assert isinstance(call.op, Op)
+    if call.op.is_stateful or call.op.name not in PLANNERS or call.op.name.startswith("take"):
+        return False
+    if len(types) == 1:
+        return call.op.name in ("transpose", "negative") or bool(_static_zero(types[0]))
+    return all(
+        isinstance(declared, TensorType)
+        and declared.dtype.startswith("float")
+        and is_static(declared.shape)
+        for declared in types
+    )

@@ -1,0 +1,1 @@
+"""Other ways to look at a program: as a drawing, and as a formula."""

@@ -1,0 +1,1 @@
+"""Programs, samples and checks that several tests share."""
