@@ -78,17 +78,16 @@ def write_atomically(path: PathLike, data: bytes | bytearray) -> None:
     try:
         if target.exists() and not target.is_file():
             raise RelayError(f"cannot write {path}: it is not a regular file")
-        with open(draft, "xb") as file:
-            try:
+        try:
+            with open(draft, "xb") as file:
                 if target.exists():
                     shutil.copymode(target, draft)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-                file.close()
-                os.replace(draft, target)
-            finally:
-                draft.unlink(missing_ok=True)
+            os.replace(draft, target)
+        finally:  # the draft is closed by now, or Windows could not delete it
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise RelayError(f"cannot write {path}: {error.strerror}") from error
 

@@ -6,7 +6,6 @@ machine to itself, so threads share nothing but immortal values.
 """
 
 import ctypes
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -18,38 +17,29 @@ import numpy as np
 from relaylite.ir.errors import ExecutionError, OperandError
 from relaylite.ir.tensor import NDArray
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm import memory
-from relaylite.runtime.vm.code_cache import function_address
+from relaylite.runtime.vm import memory, platform
+from relaylite.runtime.vm.code_cache import function_address, interpreter_source
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.limits import limits
 from relaylite.runtime.vm.memory import Block, load, load_all, store
 from relaylite.runtime.vm.plans.sites import Site
 
-_logger = logging.getLogger("relaylite")
 _idle: list["Machine"] = []
 #: Blocks that results took away and have finished with. The next call reuses them.
 _returned: deque[int] = deque()
 _MAX_RETURNED_BLOCKS, _MAX_RETURNED_BYTES = 32, 8 << 20
 
 
-def _native_source() -> tuple[str, str]:
-    _logger.warning("relaylite: compiling the VM; this happens once and takes about half a minute")
-    from relaylite.runtime.vm.native.loop import compile_entry
-
-    return compile_entry()
-
-
 @cache
 def _native_entry() -> Callable[[int, int, int, int, int], int]:
-    address = function_address("native.serve", _native_source)
+    address = function_address("native.serve", interpreter_source)
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)(address)
 
 
 class _TakenBlock:
     """A result's memory, taken out of the heap instead of being copied."""
 
-    _free = ctypes.CDLL(None).free
-    _free.argtypes, _free.restype = [ctypes.c_void_p], None
+    _free = platform.free
 
     def __init__(self, data: int, shape: memory.Shape, raw: int) -> None:
         self.__array_interface__ = {

@@ -1,8 +1,6 @@
 """Raw memory, C calls and bit tricks, as Numba intrinsics on 64-bit integers."""
 
 import inspect
-import mmap
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -11,10 +9,14 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from relaylite.runtime.vm.platform import HUGE_PAGE_ADVICE, bind_c_symbols, c_symbol
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _I8, _I32, _I64, _F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
 _POINTER = _I8.as_pointer()
+
+bind_c_symbols()  # Numba links each function as soon as it has compiled it
 
 
 def native(function: F) -> F:
@@ -98,33 +100,35 @@ def clear_bytes(builder: Any, target: Any, count: Any) -> None:
 
 @_primitive
 def malloc(builder: Any, count: Any) -> Any:
-    return builder.ptrtoint(_call_c(builder, "malloc", _POINTER, count), _I64)
+    return builder.ptrtoint(_call_c(builder, c_symbol("malloc"), _POINTER, count), _I64)
 
 
 @_primitive
 def realloc(builder: Any, address: Any, count: Any) -> Any:
     old = builder.inttoptr(address, _POINTER)
-    return builder.ptrtoint(_call_c(builder, "realloc", _POINTER, old, count), _I64)
+    return builder.ptrtoint(_call_c(builder, c_symbol("realloc"), _POINTER, old, count), _I64)
 
 
 @_primitive
 def free(builder: Any, address: Any) -> None:
-    _call_c(builder, "free", ir.VoidType(), builder.inttoptr(address, _POINTER))
+    _call_c(builder, c_symbol("free"), ir.VoidType(), builder.inttoptr(address, _POINTER))
 
 
 @_primitive
 def ask_for_huge_pages(builder: Any, address: Any, count: Any) -> None:
-    """Only a hint, and only Linux takes it."""
-    if sys.platform == "linux":
+    """Only a hint, which not every system takes."""
+    if HUGE_PAGE_ADVICE is not None:
         pointer = builder.inttoptr(address, _POINTER)
-        _call_c(builder, "madvise", _I32, pointer, count, _I32(mmap.MADV_HUGEPAGE))
+        _call_c(builder, c_symbol("madvise"), _I32, pointer, count, _I32(HUGE_PAGE_ADVICE))
 
 
 @_primitive
 def nanoseconds(builder: Any, scratch: Any) -> Any:
     """The time now. `scratch` is the address of two spare words."""
-    _call_c(builder, "timespec_get", _I32, builder.inttoptr(scratch, _POINTER), _I32(1))
-    seconds, rest = (builder.load(_at(builder, scratch, _I64(n), _I64)) for n in range(2))
+    _call_c(builder, c_symbol("timespec_get"), _I32, builder.inttoptr(scratch, _POINTER), _I32(1))
+    seconds = builder.load(_at(builder, scratch, _I64(0), _I64))
+    # The nanoseconds are a C long, of which only 32 bits exist everywhere.
+    rest = builder.zext(builder.load(_at(builder, scratch, _I64(2), _I32)), _I64)
     return builder.add(builder.mul(seconds, _I64(10**9)), rest)
 
 
