@@ -1,8 +1,20 @@
 """PartialEvaluate: runs what can be run now, and emits the rest as lets in evaluation order.
 
-It is an interpreter over partly known values (`partial_values`), which unfolds the calls that
-`unfolding` admits. There is no algebra, so no result changes. Unused operator calls are left for
-DeadCodeElimination.
+It is an interpreter over partly known values (`values`), which unfolds the calls that `unfolding`
+admits. In
+
+    let %r = ref(%x);
+    let %step = fn () { ref_write(%r, tanh(ref_read(%r))) };
+    let %a = %step(); let %b = %step();
+    (ref_read(%r), 1 + 2)
+
+`%x` is *unknown*, but `%r` is a known reference and `%step` a known closure. So each call is
+*unfolded*: its body is evaluated in place. Reads and writes go to the *store*, the evaluator's own
+table of what each reference holds. Only `tanh` needs the value of `%x`, so only it is *emitted*:
+
+    let %x1 = tanh(%x); let %x2 = tanh(%x1); (%x2, 3)
+
+There is no algebra, so no result changes. Unused operator calls are left for DeadCodeElimination.
 
 Note [The store]
 Unknown code cannot reach a reference that has not escaped, so its contents stay known across any

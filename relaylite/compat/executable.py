@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from relaylite.compat.runners import GraphModule, Runnable
 from relaylite.formats import load_json, read_text, save_json, write_atomically
 from relaylite.formats.files import PathLike
 from relaylite.infer import infer_module
@@ -19,7 +20,7 @@ from relaylite.ir.tensor import NDArray, array, require_cpu
 _VERSION_KEY, _VERSION = "relaylite_executable", 1
 
 
-class Executable:
+class Executable(Runnable):
     """A typed module, with the weights that a `GraphModule` starts from.
 
     It also serves as the library that goes with it: `lib` and `mod` are the object itself.
@@ -29,8 +30,8 @@ class Executable:
         if isinstance(mod, Executable):
             params = params or mod.params
             mod = mod.ir_mod
-        self.ir_mod: IRModule = infer_module(mod)
-        self.params: dict[str, NDArray] = {key: array(item) for key, item in (params or {}).items()}
+        self.ir_mod = infer_module(mod)
+        self.params = {key: array(item) for key, item in (params or {}).items()}
 
     @property
     def lib(self) -> Self:
@@ -54,17 +55,12 @@ class Executable:
     def globals(self) -> list[str]:
         return [var.name_hint for var in self.ir_mod.get_global_vars()]
 
-    def get_function_params(self, func_name: str) -> list[str]:
-        return [param.name_hint for param in self.ir_mod[func_name].params]
-
     def __iter__(self) -> Iterator[Any]:
         """Unpacks as `graph, lib, params`."""
         return iter((self.get_graph_json(), self, self.params))
 
     def __getitem__(self, key: str | int) -> Any:
         """`lib["default"](device)` makes a `GraphModule`."""
-        from relaylite.compat.runners import GraphModule  # which imports this module
-
         if isinstance(key, int):
             return list(self)[key]
         return lambda *devices: GraphModule(self, *devices)

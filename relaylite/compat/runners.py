@@ -8,15 +8,25 @@ from typing import Any, Self
 
 import numpy as np
 
-from relaylite.compat.executable import Executable
 from relaylite.compat.timing import Timings, split_options, time_evaluator
 from relaylite.formats import load_param_dict
 from relaylite.ir.dims import Shape, is_static
 from relaylite.ir.errors import ArgumentError, RelayError
+from relaylite.ir.module import IRModule
 from relaylite.ir.tensor import NDArray, array, empty, require_cpu
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.runtime.executor import create_executor
 from relaylite.runtime.values import ADT
+
+
+class Runnable:
+    """What a runner needs of an `Executable`: a typed module, and the weights to start from."""
+
+    ir_mod: IRModule
+    params: dict[str, NDArray]
+
+    def get_function_params(self, func_name: str) -> list[str]:
+        return [param.name_hint for param in self.ir_mod[func_name].params]
 
 
 class _Runner:
@@ -40,13 +50,13 @@ class VirtualMachine(_Runner):
 
     def __init__(
         self,
-        exe: Executable,
+        exe: Runnable,
         device: object = None,
         memory_cfg: object = None,
         *,
         ctx: object = None,
     ) -> None:
-        if not isinstance(exe, Executable):
+        if not isinstance(exe, Runnable):
             raise ArgumentError(f"VirtualMachine: expected an Executable, got {type(exe).__name__}")
         require_cpu(device, ctx)
         self._executable = exe
@@ -136,8 +146,8 @@ class GraphModule(_Runner):
     An input of static shape is a tensor that starts as zeros; `set_input` copies into it.
     """
 
-    def __init__(self, module: "Executable | GraphModule", *devices: object) -> None:
-        if not isinstance(module, Executable | GraphModule):
+    def __init__(self, module: "Runnable | GraphModule", *devices: object) -> None:
+        if not isinstance(module, Runnable | GraphModule):
             raise ArgumentError(
                 f"GraphModule: expected build's result, got {type(module).__name__}"
             )

@@ -12,7 +12,7 @@ and a function runs by being lowered to the core IR.
 """
 
 import relaylite.relax.structure  # noqa: F401
-from relaylite.relax import analysis, op, script, testing, training, transform
+from relaylite.relax import analysis, hooks, op, script, testing, training, transform
 from relaylite.relax.block_builder import BlockBuilder
 from relaylite.relax.expr import (
     BaseFunc,
@@ -36,9 +36,13 @@ from relaylite.relax.expr import (
     const,
 )
 from relaylite.relax.lowering import lower
+from relaylite.relax.script import printer
 from relaylite.relax.sizes import size_var
 from relaylite.relax.types import AnyType, FuncType, ShapeType, TensorType, TupleType, Type
 from relaylite.relax.vm import Executable, VirtualMachine, build
+
+hooks.to_script, hooks.from_source = printer.to_script, script.from_source
+hooks.shape_literal = ShapeExpr
 
 __all__ = [
     "AnyType",

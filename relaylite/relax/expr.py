@@ -19,9 +19,9 @@ from relaylite.ir.dtypes import canonical_dtype
 from relaylite.ir.module import ForeignFunction, IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import NDArray, array
-from relaylite.relax import types
+from relaylite.relax import hooks, types
 from relaylite.relax.errors import TypeMismatch
-from relaylite.relax.node import Node, late
+from relaylite.relax.node import Node
 from relaylite.relax.types import AnyType, FuncType, ShapeType, TensorType, TupleType, Type
 
 #: The attribute of an operator whose operand, once flattened, must be a variable.
@@ -315,13 +315,13 @@ class BaseFunc(Expr, ForeignFunction):
         return current if is_current else GlobalVar(name, self.ty)  # type: ignore[return-value]
 
     def module_script(self, module: IRModule, show_meta: bool) -> str:
-        return str(late("script.printer").to_script(module, show_meta))
+        return hooks.to_script(module, show_meta)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return late("script").from_source, (self.script(show_meta=True),)
+        return hooks.from_source, (self.script(show_meta=True),)
 
     def reduce_module(self, module: IRModule) -> tuple[Any, ...]:
-        return late("script").from_source, (self.module_script(module, show_meta=True),)
+        return hooks.from_source, (self.module_script(module, show_meta=True),)
 
 
 class PrimFunc(BaseFunc):

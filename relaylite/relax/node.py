@@ -1,14 +1,9 @@
 """What every node of Relax can do: print itself as a script, and compare by identity."""
 
-import importlib
 from typing import Any
 
 from relaylite.ir import node
-
-
-def late(module: str) -> Any:
-    """A module of this package that is built on the nodes, and so cannot be imported by them."""
-    return importlib.import_module(f"relaylite.relax.{module}")
+from relaylite.relax import hooks
 
 
 class Node(node.Node):
@@ -18,7 +13,7 @@ class Node(node.Node):
 
     def script(self, *, show_meta: bool = False, **_: Any) -> str:
         """The node as script text. With `show_meta`, it includes the values of large constants."""
-        return str(late("script.printer").to_script(self, show_meta))
+        return hooks.to_script(self, show_meta)
 
     def show(self, *_: Any, **options: Any) -> None:
         """Print `script()`."""

@@ -4,18 +4,16 @@ Types are interned: building one twice gives the same object, so `is` and `==` b
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 from weakref import WeakValueDictionary
 
 from relaylite.ir.dims import ANY, Dim, Shape
 from relaylite.ir.dtypes import canonical_dtype
 from relaylite.ir.traversal import Task, run
+from relaylite.relax import hooks
 from relaylite.relax.errors import TypeMismatch
-from relaylite.relax.node import Node, late
+from relaylite.relax.node import Node
 from relaylite.relax.sizes import Size, as_size, provably_differ, substitute
-
-if TYPE_CHECKING:
-    from relaylite.relax.expr import ShapeExpr
 
 UNKNOWN_RANK = -1
 
@@ -110,8 +108,9 @@ class TensorType(ShapedType):
         return cls._intern(**_extent(shape, ndim), dtype=optional_dtype(dtype))
 
     @property
-    def shape(self) -> "ShapeExpr | None":
-        return None if self.dims is None else late("expr").ShapeExpr(self.dims)
+    def shape(self) -> Any:
+        """The sizes as a `ShapeExpr`, or None."""
+        return None if self.dims is None else hooks.shape_literal(self.dims)
 
 
 class ShapeType(ShapedType):
