@@ -195,11 +195,6 @@ class Constant(Expr):
         Expr.__init__(self, span)
         self.data: Final = data if isinstance(data, NDArray) else array(data)
 
-    def known_as(self, known: Type | None) -> Self:
-        """This node, holding its type. See Note [Known types]."""
-        self.known_type = known
-        return self
-
     @property
     def checked_type(self) -> TensorType:
         return TensorType(self.data.shape, self.data.dtype)
