@@ -5,6 +5,7 @@ from the parsed arguments to the exit code. A user's mistake gives one message, 
 """
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -35,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if args.run is legacy.run:  # what a legacy program raises is for Python to report
         return int(args.run(args))
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        # What is redirected to a file must read back, whatever the system's own encoding is.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         code: int = args.run(args)
         sys.stdout.flush()

@@ -127,10 +127,10 @@ def test_the_common_layers_and_their_gradients_stay_native():
 
 NARROW = """
 import sys, pytest
-from relaylite.runtime.vm import code_cache
+from relaylite.runtime.vm import code_cache, platform
 from relaylite.runtime.vm.kernels import simd
-features = code_cache.cpu_features().replace("+avx512", "-avx512").replace("+avx10", "-avx10")
-simd.cpu_features = code_cache.cpu_features = lambda: features
+features = platform.cpu_features().replace("+avx512", "-avx512").replace("+avx10", "-avx10")
+simd.cpu_features = platform.cpu_features = lambda: features
 code_cache._fingerprint = lambda part, own=code_cache._fingerprint.__wrapped__: (
     own(part) if part == "kernels" else sys.argv[2]
 )
