@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from relaylite.runtime.vm import code_cache, platform
 
 APPLE = platform.Processor("arm64-apple-darwin", "apple-m1", "")
@@ -38,6 +40,7 @@ def compile_the_samples():
     print(*seen)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="llvmlite makes only ELF objects there")
 def test_the_interpreter_and_the_kernels_compile_for_apple_silicon():
     # A fresh process, because this one asks for no code that it has already loaded.
     script = f"""import runpy, sys; sys.path[:] = {sys.path!r}
