@@ -1,9 +1,9 @@
 """LazyGradientInit: tensors of zeros and ones are made only where their elements are needed.
 
-Most are resolved now: they are followed through lets, tuples, operators (`fills`) and references
+Most are resolved now: they are followed through lets, tuples, operators (`zeros_and_ones`) and references
 used in straight-line code. Where it depends on the run, after a branch or in a reference that
 branches and closures share, the tensor travels as a GradCell and arithmetic matches on it
-(`lazy_uses`). No cell crosses a call or enters a data type, so every function keeps its type.
+(`uses`). No cell crosses a call or enters a data type, so every function keeps its type.
 """
 
 from collections.abc import Sequence
@@ -91,7 +91,7 @@ def lazy_gradient_init(mod: IRModule) -> IRModule:
 
 
 def _is_maker(node: Expr) -> bool:
-    return isinstance(node, Op) and node.name in zeros_and_ones.MAKERS
+    return isinstance(node, Op) and node.facts.fill is not None
 
 
 class _Block(LetBuilder):
@@ -261,14 +261,14 @@ class _Rewriter:
 
     def operator(self, call: Call, args: Sequence[_Value]) -> _Value:
         assert isinstance(call.op, Op)
-        name, result = call.op.name, call.checked_type
-        if name not in zeros_and_ones.MAKERS and all(isinstance(arg, Expr) for arg in args):
+        op, result = call.op, call.checked_type
+        if not _is_maker(op) and all(isinstance(arg, Expr) for arg in args):
             return self.rebuilt(call, [call.op, *args])
         operands = [
             Operand(source.checked_type, fill.number if fill else None, self.like(arg))
             for source, arg, fill in zip(call.args, args, map(_fill_of, args), strict=True)
         ]
-        outcome = zeros_and_ones.simplify(name, operands, result)
+        outcome = zeros_and_ones.simplify(op, operands, result)
         if isinstance(outcome, Fill):
             return _Lazy(outcome, self.block)
         if isinstance(outcome, Same):
@@ -282,12 +282,12 @@ class _Rewriter:
             args = list(args)
             args[outcome.position] = const(fill.number, fill.type.dtype)
         elif (
-            name in zeros_and_ones.SHAPED_LIKE
+            zeros_and_ones.takes_second_shape(op)
             and operands[0].type is result
             and has_static_shape(result)
         ):
             return args[0]
-        elif name in zeros_and_ones.IDENTITIES:
+        elif op.facts.neutral:
             for position, arg in enumerate(args):
                 if isinstance(arg, _Lazy) and isinstance(arg.recipe, _Cell):
                     return self.dispatch(call, args, position, arg.recipe)

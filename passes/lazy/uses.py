@@ -25,7 +25,6 @@ from relaylite.ir.expr import (
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import children, let_chain
 from relaylite.ir.types import RefType
-from relaylite.passes.lazy.zeros_and_ones import IDENTITIES
 
 _MAX_WRITES = 4
 
@@ -107,4 +106,4 @@ class Uses:
 
 
 def _is_arithmetic(step: Expr) -> bool:
-    return isinstance(step, Call) and isinstance(step.op, Op) and step.op.name in IDENTITIES
+    return isinstance(step, Call) and isinstance(step.op, Op) and bool(step.op.facts.neutral)

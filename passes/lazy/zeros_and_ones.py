@@ -11,61 +11,11 @@ from typing import NamedTuple
 from relaylite import ops
 from relaylite.ir.dims import is_static
 from relaylite.ir.expr import Call, Expr, const
+from relaylite.ir.facts import Fails
+from relaylite.ir.op import Op
 from relaylite.ir.types import TensorType, Type
+from relaylite.ops.registry import OpPattern
 from relaylite.passes.framework.typed_nodes import has_static_shape
-
-#: The operators that make such a tensor, and its number.
-MAKERS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
-#: For each operator, the positions at which a number leaves the other operand unchanged.
-IDENTITIES = {
-    "add": (0, (0, 1)),
-    "subtract": (0, (1,)),
-    "multiply": (1, (0, 1)),
-    "divide": (1, (1,)),
-}
-#: These give their first operand the shape of their second.
-SHAPED_LIKE = frozenset({"broadcast_to_like", "collapse_sum_like", "reshape_like"})
-
-_REARRANGING = frozenset(
-    [
-        "broadcast_to",
-        "broadcast_to_like",
-        "cast",
-        "cast_like",
-        "contrib_reverse_reshape",
-        "copy",
-        "expand_dims",
-        "nn.batch_flatten",
-        "repeat",
-        "reshape",
-        "reshape_like",
-        "reverse",
-        "squeeze",
-        "stop_gradient",
-        "strided_slice",
-        "tile",
-        "transpose",
-    ]
-)
-_SUMMING = frozenset({"sum", "cumsum", "collapse_sum_like", "collapse_sum_to"})
-_PRODUCTS = frozenset({"multiply", "nn.dense", "nn.matmul", "nn.batch_matmul"})
-BROADCASTING = frozenset(
-    [
-        "add",
-        "subtract",
-        "multiply",
-        "divide",
-        "power",
-        "maximum",
-        "minimum",
-        "equal",
-        "not_equal",
-        "less",
-        "less_equal",
-        "greater",
-        "greater_equal",
-    ]
-)
 
 
 class Fill(NamedTuple):
@@ -103,31 +53,45 @@ class Scalar(NamedTuple):
     position: int
 
 
-def simplify(name: str, operands: Sequence[Operand], result: Type) -> Fill | Same | Scalar | None:
-    """How a call of the operator `name` can do without making zeros or ones."""
+def simplify(op: Op, operands: Sequence[Operand], result: Type) -> Fill | Same | Scalar | None:
+    """How a call of `op` can do without making zeros or ones."""
     if not isinstance(result, TensorType):
         return None
-    if name in MAKERS:
-        return _fill(MAKERS[name], result, operands[0] if operands else None)
+    facts = op.facts
+    if facts.fill is not None:
+        return _fill(facts.fill, result, operands[0] if operands else None)
     if all(operand.number is None for operand in operands):
         return None
     first, last = operands[0], operands[-1]
     certain = all(has_static_shape(t) for t in (result, *(operand.type for operand in operands)))
     if first.number is not None:
-        if certain and (name in _REARRANGING or (name in _SUMMING and first.number == 0)):
+        if certain and facts.keeps_fills:
             return Fill(first.number, result)
-        spreads = name == "broadcast_to_like" and _is_scalar(first.type)
-        if name in SHAPED_LIKE and (spreads or _same_shape(first, last)):
+        spreads = facts.converts and _is_scalar(first.type)
+        if takes_second_shape(op) and (spreads or _same_shape(first, last)):
             return _fill(first.number, result, last)
-    if certain and name in _PRODUCTS and 0 in (first.number, last.number):
-        return Fill(0, result)
-    return _simplify_binary(name, operands, result, certain) if name in BROADCASTING else None
+    if certain and facts.fails == Fails.NEVER:
+        for group in facts.linear:
+            if len(group) == 1 and operands[group[0]].number == 0:
+                return Fill(0, result)
+    return _simplify_binary(op, operands, result, certain) if is_binary(op) else None
+
+
+def takes_second_shape(op: Op) -> bool:
+    """Whether an operator gives its first operand the shape of its second."""
+    is_cast = op.get_attr("TOpPattern") == OpPattern.ELEMWISE
+    return op.facts.shape_only == (1,) and op.facts.idle_on_same_type and not is_cast
+
+
+def is_binary(op: Op) -> bool:
+    """Whether an operator is elementwise, and broadcasts two operands."""
+    return op.facts.formula is not None and op.num_inputs == 2
 
 
 def _simplify_binary(
-    name: str, operands: Sequence[Operand], result: TensorType, certain: bool
+    op: Op, operands: Sequence[Operand], result: TensorType, certain: bool
 ) -> Fill | Same | Scalar | None:
-    identity, positions = IDENTITIES.get(name, (None, ()))
+    identity, positions = op.facts.neutral or (None, ())
     fallback = None
     for position, (fill, other) in enumerate((operands, operands[::-1])):
         if fill.number is None:
@@ -141,7 +105,7 @@ def _simplify_binary(
             if other.number is None or covered:
                 return Same(1 - position)
             return Fill(other.number, result)
-        if covered and name == "multiply" and fill.number == 0:
+        if covered and (position,) in op.facts.linear and fill.number == 0:
             return _fill(0, result, other)
         if covered:
             fallback = Scalar(position)
@@ -169,6 +133,8 @@ def _is_scalar(t: Type) -> bool:
 def copies_shape(call: Call) -> bool:
     """Whether an operator call's result has all of the shape of its second operand."""
     ranges = call.attrs.items() if call.attrs else ()  # reshape_like can copy a part of it
-    return str(call.op) in SHAPED_LIKE and all(
-        bound == (0 if name.endswith("begin") else None) for name, bound in ranges
+    return (
+        isinstance(call.op, Op)
+        and takes_second_shape(call.op)
+        and all(bound == (0 if name.endswith("begin") else None) for name, bound in ranges)
     )

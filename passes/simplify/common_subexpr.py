@@ -10,22 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.ir.dtypes import is_float
 from relaylite.ir.equality import structural_equal, structural_hash
 from relaylite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.scopes import Scope, Scopes
-from relaylite.ops.registry import BUILT_IN, OpPattern
+from relaylite.ops.registry import BUILT_IN, may_fail
 from relaylite.passes.framework.effects import Settled
 from relaylite.passes.framework.instruments import PassInfo
 from relaylite.passes.framework.manager import BuiltInFunctionPass, FunctionPass, register_pass
 from relaylite.passes.framework.rewriting import Rewriter, rewrite_functions
-from relaylite.passes.framework.typed_nodes import has_static_shape
 
 Skip = Callable[[Expr], object]
-
-_PARTIAL_ON_INTEGERS = frozenset({"divide", "mod", "floor_divide", "floor_mod", "power"})
 
 
 @register_pass
@@ -95,12 +91,5 @@ def _attributes(node: Expr) -> dict[str, Any]:
 def _may_fail(node: Expr) -> bool:
     if not isinstance(node, Call):
         return False
-    op, result = node.op, node.known_type
-    assert isinstance(op, Op)
-    return not (
-        op.name in BUILT_IN
-        and op.get_attr("TOpPattern") in (OpPattern.ELEMWISE, OpPattern.BROADCAST)
-        and all(has_static_shape(arg.known_type) for arg in node.args)
-        and has_static_shape(result)
-        and (is_float(result.dtype) or op.name not in _PARTIAL_ON_INTEGERS)
-    )
+    assert isinstance(node.op, Op)
+    return may_fail(node.op, [arg.known_type for arg in node.args])

@@ -1,7 +1,5 @@
 """FoldConstant and DynamicToStatic: compute what depends only on constants and static shapes."""
 
-import math
-
 import numpy as np
 
 from relaylite.infer import infer_expr, infer_module
@@ -12,7 +10,6 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import NDArray
 from relaylite.ir.traversal import children, collector_paused, free_vars, substitute, with_children
-from relaylite.ops.shapes import type_of
 from relaylite.passes.framework.effects import EffectGraph, ModuleEffects, Settled
 from relaylite.passes.framework.instruments import PassInfo
 from relaylite.passes.framework.manager import BuiltInFunctionPass, FunctionPass, register_pass
@@ -96,13 +93,12 @@ class _Folder(Rewriter):
         return None if drops_effect else whole[index]
 
     def computed(self, op: Op, call: Call) -> Expr | None:
-        if op.name in ("shape_of", "ndarray_size"):
-            data = call.args[0]
+        if op.facts.shape_only == (0,) and len(call.args) == 1 and op.facts.fill is None:
+            data = call.args[0]  # which the call only measures
             if has_static_shape(data.known_type) and data not in self.pinned:
-                shape = data.known_type.concrete_shape
-                size = shape if op.name == "shape_of" else math.prod(shape)
-                dtype = type_of(call).dtype
-                return self.adopt(placed(Constant(np.array(size).astype(dtype)), call))
+                blank = np.broadcast_to(False, data.known_type.concrete_shape)
+                if (measure := fold_call(op, [blank], call.attrs)) is not None:
+                    return self.adopt(placed(Constant(measure), call))
         if any(_array_in(arg) is None for arg in call.args):
             return None
         static = self.made_static(call) or call

@@ -42,15 +42,15 @@ def _reshape(data: Expr, result: TensorType) -> Expr:
     return ops.reshape(data, result.concrete_shape, allowzero=0 in result.concrete_shape)
 
 
-#: For each operator that borrows a type: the operand that lends it, and the call without that.
-_BORROWERS: dict[str, tuple[int, Callable[[Sequence[Expr], TensorType], Expr]]] = {
-    "zeros_like": (0, lambda args, t: ops.zeros(t.concrete_shape, t.dtype)),
-    "ones_like": (0, lambda args, t: ops.ones(t.concrete_shape, t.dtype)),
-    "full_like": (0, lambda args, t: ops.full(args[1], t.concrete_shape, t.dtype)),
-    "reshape_like": (1, lambda args, t: _reshape(args[0], t)),
-    "broadcast_to_like": (1, lambda args, t: ops.broadcast_to(args[0], t.concrete_shape)),
-    "collapse_sum_like": (1, lambda args, t: ops.collapse_sum_to(args[0], t.concrete_shape)),
-    "cast_like": (1, lambda args, t: ops.cast(args[0], t.dtype)),
+#: For each operator that borrows a type, the call that spells it out.
+_SPELLED_OUT: dict[str, Callable[[Sequence[Expr], TensorType], Expr]] = {
+    "zeros_like": lambda args, t: ops.zeros(t.concrete_shape, t.dtype),
+    "ones_like": lambda args, t: ops.ones(t.concrete_shape, t.dtype),
+    "full_like": lambda args, t: ops.full(args[1], t.concrete_shape, t.dtype),
+    "reshape_like": lambda args, t: _reshape(args[0], t),
+    "broadcast_to_like": lambda args, t: ops.broadcast_to(args[0], t.concrete_shape),
+    "collapse_sum_like": lambda args, t: ops.collapse_sum_to(args[0], t.concrete_shape),
+    "cast_like": lambda args, t: ops.cast(args[0], t.dtype),
 }
 
 
@@ -59,19 +59,21 @@ class _Simplifier(Rewriter):
         while isinstance(node, Call) and isinstance(node.op, Op):
             if not has_static_shape(node.known_type):
                 break
-            simpler = self.step(node.op.name, node, node.known_type)
+            simpler = self.step(node.op, node, node.known_type)
             if simpler is None:
                 break
             node = simpler if simpler.known_type else self.adopt(placed(simpler, node))
         return node
 
-    def step(self, name: str, call: Call, result: TensorType) -> Expr | None:
-        if name in _BORROWERS:
-            lender, build = _BORROWERS[name]
-            return None if call.args[lender] in self.pinned else build(call.args, result)
+    def step(self, op: Op, call: Call, result: TensorType) -> Expr | None:
+        name = op.name
+        if name in _SPELLED_OUT:
+            (lender,) = op.facts.shape_only
+            is_pinned = call.args[lender] in self.pinned
+            return None if is_pinned else _SPELLED_OUT[name](call.args, result)
         # A scalar exponent may be taken as a root, which differs at -0 and at -infinity.
-        if name in zeros_and_ones.BROADCASTING and name != "power":
-            return next(self.without_fills(name, call, result), None)
+        if zeros_and_ones.is_binary(op) and name != "power":
+            return next(self.without_fills(op, call, result), None)
         inner = call.args[0] if call.args else None
         if name == "cast" and inner is not None and inner.known_type is result:
             return inner
@@ -88,7 +90,7 @@ class _Simplifier(Rewriter):
             return ops.cast(data, result.dtype)
         return None
 
-    def without_fills(self, name: str, call: Call, result: TensorType) -> Iterator[Expr]:
+    def without_fills(self, op: Op, call: Call, result: TensorType) -> Iterator[Expr]:
         """The call without an operand that does nothing, or with a scalar for one that repeats."""
         for position, (fill, other) in enumerate((call.args, call.args[::-1])):
             if type_of(other).shape != result.shape or not has_static_shape(fill.known_type):
@@ -96,7 +98,7 @@ class _Simplifier(Rewriter):
             scalar = _repeated_scalar(fill)
             if scalar is None:
                 continue
-            if isinstance(scalar, Constant) and _is_identity(name, position, scalar):
+            if isinstance(scalar, Constant) and _is_identity(op, position, scalar):
                 yield other
             elif scalar is not fill:
                 operands = (other, scalar) if position else (scalar, other)
@@ -119,17 +121,17 @@ def _is_exact(source: str, target: str) -> bool:
 def _repeated_scalar(node: Expr) -> Expr | None:
     """A scalar that equals every element of `node`."""
     name, dtype = operator_name(node), type_of(node).dtype
-    if name in ("zeros", "ones"):
-        return const(zeros_and_ones.MAKERS[name], dtype)
+    if name and isinstance(node, Call) and not node.args and Op.get(name).facts.fill is not None:
+        return const(Op.get(name).facts.fill, dtype)
     if isinstance(node, Call) and name == "full":
         return node.args[0] if node.args[0].known_type is TensorType((), dtype) else None
     return node if isinstance(node, Constant) and not node.data.shape else None
 
 
-def _is_identity(name: str, position: int, scalar: Constant) -> bool:
-    identity, positions = zeros_and_ones.IDENTITIES.get(name, (None, ()))
+def _is_identity(op: Op, position: int, scalar: Constant) -> bool:
+    identity, positions = op.facts.neutral or (None, ())
     value = np.asarray(scalar.data)
     if position not in positions or value != identity:
         return False
     # Among floats only -0 can be added, and only +0 subtracted, without changing a zero's sign.
-    return not is_float(scalar.data.dtype) or bool(np.signbit(value)) == (name == "add")
+    return not is_float(scalar.data.dtype) or bool(np.signbit(value)) == (op.name == "add")

@@ -16,7 +16,6 @@ Folded = Array | tuple[Array, ...]
 MAX_GROWTH = 65_536
 #: The most elements in a constant that repeats one number. Executors keep such tensors lazy.
 MAX_FILL = 64
-_FILLS = frozenset({"zeros", "zeros_like", "ones", "ones_like", "full", "full_like"})
 
 
 def fold_call(op: Op, operands: Sequence[Folded], attrs: Attrs | None) -> Folded | None:
@@ -26,7 +25,8 @@ def fold_call(op: Op, operands: Sequence[Folded], attrs: Attrs | None) -> Folded
     try:
         size = _size(ops.result_type(op, [_type_of(operand) for operand in operands], attrs))
         given = sum(map(element_count, operands))
-        if size > (MAX_FILL if op.name in _FILLS else max(MAX_GROWTH, given)):
+        is_fill = op.facts.fill is not None or "fill_value" in (x.name for x in op.arguments)
+        if size > (MAX_FILL if is_fill else max(MAX_GROWTH, given)):
             return None
         result: Folded = ops.evaluate(op, operands, attrs)
     except Exception:

@@ -9,23 +9,6 @@ from relaylite.ir.expr import Call, Constant, Expr
 from relaylite.ir.op import Op
 from relaylite.ops.registry import attributes
 
-#: For each `dyn.` operator, the attribute that takes the place of each such operand.
-_ATTRIBUTES = {
-    "dyn.broadcast_to": {1: "shape"},
-    "dyn.expand_dims": {1: "axis"},
-    "dyn.full": {1: "shape"},
-    "dyn.nn.pad": {1: "pad_width"},
-    "dyn.one_hot": {3: "depth"},
-    "dyn.ones": {0: "shape"},
-    "dyn.reshape": {1: "newshape"},
-    "dyn.squeeze": {1: "axis"},
-    "dyn.strided_slice": {1: "begin", 2: "end", 3: "strides"},
-    "dyn.tile": {1: "reps"},
-    "dyn.topk": {1: "k"},
-    "dyn.zeros": {0: "shape"},
-}
-_SINGLE_NUMBERS = frozenset({"dyn.expand_dims", "dyn.one_hot", "dyn.topk"})
-
 
 def static_form(call: Call, value_of: Callable[[Expr], Expr]) -> Call | None:
     """A call that does the same with those operands as attributes, if `value_of` makes constants
@@ -35,15 +18,15 @@ def static_form(call: Call, value_of: Callable[[Expr], Expr]) -> Call | None:
         return None
     if op.name in ("arange", "collapse_sum_to"):
         return _rebuilt(op.name, call, [value_of(arg) for arg in call.args])
-    if op.name not in _ATTRIBUTES:
+    if not (op.facts.sizing and op.name.startswith("dyn.")):
         return None
-    positions, given = _ATTRIBUTES[op.name], attributes(op, call.attrs)
-    for position, name in positions.items():
+    positions, given = op.facts.sizing, attributes(op, call.attrs)
+    for position in positions:
         value = value_of(call.args[position])
         if not isinstance(value, Constant):
             return None
         numbers = np.asarray(value.data)
-        given[name] = numbers.item() if op.name in _SINGLE_NUMBERS else np.atleast_1d(numbers)
+        given[op.arguments[position].name] = numbers.item() if numbers.size == 1 else numbers
     operands = [arg for position, arg in enumerate(call.args) if position not in positions]
     return Op.get(op.name.removeprefix("dyn.")).call(*operands, **given)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from relaylite.ir.attrs import Attrs, Schema
 from relaylite.ir.errors import OperandError, RelayError
 from relaylite.ir.expr import Call, Expr
+from relaylite.ir.facts import Facts
 from relaylite.ir.types import Type
 
 #: (operand types, attrs) -> result type. Raises OperandError to refuse.
@@ -52,6 +53,7 @@ class Op(Expr):
         "type_rule",
         "operand_rule",
         "reference",
+        "facts",
         "_attributes",
     )
     op_type = None
@@ -70,6 +72,7 @@ class Op(Expr):
         self.type_rule: TypeRule | None = None
         self.operand_rule: OperandRule | None = None
         self.reference: Callable[..., Any] | None = None
+        self.facts = Facts()
         self._attributes: dict[str, tuple[int, Any]] = {}
         _registry[name] = self
 

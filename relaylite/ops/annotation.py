@@ -1,5 +1,6 @@
 """Operators that return their operand, a tensor or a tuple, and tell a pass something about it."""
 
+from relaylite.ir.facts import Movement
 from relaylite.ops.registry import OpPattern, defop
 from relaylite.ops.unary import UnaryBuilder, unary_builder
 
@@ -16,6 +17,7 @@ def _identity(name: str, description: str, *, passes_gradient: bool = True) -> U
         type_rule=lambda data: data,
         reference=lambda x: x,
         gradient=(lambda dy, y, x: [dy]) if passes_gradient else None,
+        movement=Movement.IDENTITY,
     )
     return unary_builder(op)
 

@@ -4,7 +4,7 @@ Integers wrap on overflow, and `divide` and `mod` truncate toward zero as in C.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,14 +12,17 @@ import numpy as np
 import relaylite.ops as ops
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
+from relaylite.ir.facts import Fails
 from relaylite.ir.op import NAMED_TYPE_RULES
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, Type
 from relaylite.ops.registry import Contributions, OpPattern, defop, named_after
 from relaylite.ops.shapes import broadcast_shapes, same_dtype, scalar
+from relaylite.ops.terms import Term, apply, choose
 from relaylite.ops.unary import bits_type
 
 _Function = Callable[[Array, Array], Any]
+_Formula = Callable[[Term, Term], Term]
 #: (dy, y, a, b) -> (da, db), each still of the result's shape
 _Derivatives = Callable[[Expr, Expr, Expr, Expr], tuple[Expr, Expr]]
 
@@ -62,10 +65,14 @@ def _binary(
     name: str,
     description: str,
     function: _Function,
+    formula: _Formula | str,
     derivatives: _Derivatives | None = None,
     level: int = 4,
     type_rule: Callable[[TensorType, TensorType], TensorType] = _broadcast_type,
+    **facts: Any,
 ) -> BinaryBuilder:
+    """Define an operator of two operands. `formula` may be the name of a primitive."""
+
     def reference(a: Array, b: Array) -> Any:
         if a.dtype == bool:  # NumPy refuses some arithmetic on bools
             return function(a.astype(np.int8), b.astype(np.int8))
@@ -86,6 +93,8 @@ def _binary(
         type_rule=type_rule,
         reference=reference,
         gradient=gradient if derivatives else None,
+        formula=partial(apply, formula) if isinstance(formula, str) else formula,
+        **facts,
     )
 
     def build(lhs: Expr, rhs: Expr) -> Call:
@@ -134,64 +143,104 @@ def _extremum_derivatives(dy: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Ex
     return where(equal(a, y), share, zero), where(equal(b, y), share, zero)
 
 
-add = _binary("add", "The sum.", np.add, lambda dy, y, a, b: (dy, dy), level=1)
+add = _binary(
+    "add",
+    "The sum.",
+    np.add,
+    "+",
+    lambda dy, y, a, b: (dy, dy),
+    level=1,
+    linear="lhs+rhs",
+    neutral=(0, (0, 1)),
+    commutative=True,
+)
 subtract = _binary(
-    "subtract", "The difference.", np.subtract, lambda dy, y, a, b: (dy, -dy), level=1
+    "subtract",
+    "The difference.",
+    np.subtract,
+    "-",
+    lambda dy, y, a, b: (dy, -dy),
+    level=1,
+    linear="lhs+rhs",
+    neutral=(0, (1,)),
 )
 multiply = _binary(
-    "multiply", "The product.", np.multiply, lambda dy, y, a, b: (dy * b, dy * a), level=1
+    "multiply",
+    "The product.",
+    np.multiply,
+    "*",
+    lambda dy, y, a, b: (dy * b, dy * a),
+    level=1,
+    linear="lhs rhs",
+    neutral=(1, (0, 1)),
+    commutative=True,
 )
-divide = _binary(
+
+_division = partial(_binary, level=1, fails=Fails.ON_INTEGERS)
+divide = _division(
     "divide",
     "The quotient; of integers, rounded toward zero.",
     _dividing(_divide),
+    "/",
     lambda dy, y, a, b: (dy / b, -(dy * y / b)),
-    level=1,
+    neutral=(1, (1,)),
 )
-mod = _binary(
+mod = _division(
     "mod",
     "The remainder, with the sign of the dividend.",
     _dividing(np.fmod),
+    "fmod",
     _remainder_derivatives,
-    level=1,
 )
-floor_divide = _binary(
-    "floor_divide", "The quotient, rounded down.", _dividing(np.floor_divide), level=1
+floor_divide = _division(
+    "floor_divide", "The quotient, rounded down.", _dividing(np.floor_divide), "floor_divide"
 )
-floor_mod = _binary(
+floor_mod = _division(
     "floor_mod",
     "The remainder, with the sign of the divisor.",
     _dividing(np.mod),
+    "floor_mod",
     _remainder_derivatives,
-    level=1,
 )
-power = _binary("power", "The left to the power of the right.", _power, _power_derivatives)
-maximum = _binary("maximum", "The larger.", np.maximum, _extremum_derivatives)
-minimum = _binary("minimum", "The smaller.", np.minimum, _extremum_derivatives)
-
-
-def _comparison(name: str, symbol: str, function: _Function) -> BinaryBuilder:
-    return _binary(name, f"Whether lhs {symbol} rhs.", function, type_rule=_comparison_type)
-
-
-equal = _comparison("equal", "==", np.equal)
-not_equal = _comparison("not_equal", "!=", np.not_equal)
-less = _comparison("less", "<", np.less)
-less_equal = _comparison("less_equal", "<=", np.less_equal)
-greater = _comparison("greater", ">", np.greater)
-greater_equal = _comparison("greater_equal", ">=", np.greater_equal)
-
-logical_and = _binary("logical_and", "Whether both are true.", np.logical_and)
-logical_or = _binary("logical_or", "Whether either is true.", np.logical_or)
-logical_xor = _binary("logical_xor", "Whether just one is true.", np.logical_xor)
-
-bitwise_and = _binary("bitwise_and", "The bits set in both.", np.bitwise_and, type_rule=_bits_type)
-bitwise_or = _binary("bitwise_or", "The bits set in either.", np.bitwise_or, type_rule=_bits_type)
-bitwise_xor = _binary("bitwise_xor", "The bits that differ.", np.bitwise_xor, type_rule=_bits_type)
-left_shift = _binary("left_shift", "Shift bits left.", np.left_shift, type_rule=_bits_type)
-right_shift = _binary(
-    "right_shift", "Shift bits right, keeping the sign.", np.right_shift, type_rule=_bits_type
+power = _division(
+    "power", "The left to the power of the right.", _power, "pow", _power_derivatives, level=4
 )
+
+_extremum = partial(_binary, derivatives=_extremum_derivatives, commutative=True)
+maximum = _extremum("maximum", "The larger.", np.maximum, "maximum")
+minimum = _extremum("minimum", "The smaller.", np.minimum, "minimum")
+
+
+def _comparison(name: str, symbol: str, **facts: Any) -> BinaryBuilder:
+    description = f"Whether lhs {symbol} rhs."
+    return _binary(name, description, getattr(np, name), symbol, None, 4, _comparison_type, **facts)
+
+
+equal = _comparison("equal", "==", commutative=True)
+not_equal = _comparison("not_equal", "!=", commutative=True)
+less = _comparison("less", "<")
+less_equal = _comparison("less_equal", "<=")
+greater = _comparison("greater", ">")
+greater_equal = _comparison("greater_equal", ">=")
+
+
+def _logical(name: str, description: str, symbol: str) -> BinaryBuilder:
+    def formula(a: Term, b: Term) -> Term:
+        return apply(symbol, a.astype("bool"), b.astype("bool"))
+
+    return _binary(name, description, getattr(np, name), formula)
+
+
+logical_and = _logical("logical_and", "Whether both are true.", "&")
+logical_or = _logical("logical_or", "Whether either is true.", "|")
+logical_xor = _logical("logical_xor", "Whether just one is true.", "^")
+
+_on_bits = partial(_binary, type_rule=_bits_type)
+bitwise_and = _on_bits("bitwise_and", "The bits set in both.", np.bitwise_and, "&")
+bitwise_or = _on_bits("bitwise_or", "The bits set in either.", np.bitwise_or, "|")
+bitwise_xor = _on_bits("bitwise_xor", "The bits that differ.", np.bitwise_xor, "^")
+left_shift = _on_bits("left_shift", "Shift bits left.", np.left_shift, "<<")
+right_shift = _on_bits("right_shift", "Shift bits right, keeping the sign.", np.right_shift, ">>")
 
 
 def where(condition: Expr, x: Expr, y: Expr) -> Call:
@@ -221,4 +270,5 @@ _WHERE = defop(
     type_rule=_where_type,
     reference=np.where,
     gradient=_where_gradient,
+    formula=choose,
 )

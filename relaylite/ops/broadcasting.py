@@ -46,6 +46,8 @@ defop(
     type_rule=lambda data, shape, dtype: _broadcast_type(data, shapes.given_shape(shape)),
     reference=lambda x, shape, dtype: _broadcast(x, shape),
     gradient=lambda dy, y, x, **_: [collapse_sum_like(dy, x)],
+    converts=True,
+    idle_on_same_type=True,
 )
 defop(
     "dyn.broadcast_to",
@@ -57,6 +59,7 @@ defop(
     type_rule=lambda data, sizes, **_: _broadcast_type(data, shapes.dynamic_shape(sizes)),
     reference=lambda x, sizes, **_: _broadcast(x, tuple(with_room(sizes_in(sizes), x.dtype))),
     gradient=lambda dy, y, x, sizes, **_: [collapse_sum_like(dy, x), None],
+    sizing="shape",
 )
 _BROADCAST_TO_LIKE = defop(
     "broadcast_to_like",
@@ -67,6 +70,9 @@ _BROADCAST_TO_LIKE = defop(
     type_rule=lambda data, like: _broadcast_type(data, like.shape),
     reference=lambda x, like: _broadcast(x, like.shape),
     gradient=lambda dy, y, x, like: [collapse_sum_like(dy, x), None],
+    shape_only="broadcast_type",
+    converts=True,
+    idle_on_same_type=True,
 )
 
 
@@ -106,6 +112,9 @@ _COLLAPSE_SUM_LIKE = defop(
     type_rule=lambda data, like: _collapsed_type(data, like.shape),
     reference=lambda x, like: _collapse(x, like.shape),
     gradient=lambda dy, y, x, like: [broadcast_to_like(dy, x), None],
+    shape_only="collapse_type",
+    linear="data",
+    idle_on_same_type=True,
 )
 _COLLAPSE_SUM_TO = defop(
     "collapse_sum_to",
@@ -119,4 +128,7 @@ _COLLAPSE_SUM_TO = defop(
     ),
     reference=lambda x, sizes, **_: _collapse(x, sizes_in(sizes)),
     gradient=lambda dy, y, x, sizes, **_: [broadcast_to_like(dy, x), None],
+    sizing="shape",
+    linear="data",
+    idle_on_same_type=True,
 )

@@ -40,7 +40,7 @@ def ones(shape: Any, dtype: Any = "float32") -> Call:
     return shaped_call("ones", shape=shape, dtype=dtype)
 
 
-def _define_filled(name: str, make: Any) -> None:
+def _define_filled(name: str, make: Any, fill: int) -> None:
     defop(
         name,
         f"A tensor of {name}.",
@@ -51,6 +51,7 @@ def _define_filled(name: str, make: Any) -> None:
         type_rule=lambda shape, dtype: TensorType(shapes.given_shape(shape), dtype or "float32"),
         reference=lambda shape, dtype: make(shape, dtype or "float32"),
         gradient=None,
+        fill=fill,
     )
     defop(
         f"dyn.{name}",
@@ -65,13 +66,18 @@ def _define_filled(name: str, make: Any) -> None:
             with_room(sizes_in(sizes), dtype or "float32"), dtype or "float32"
         ),
         gradient=None,
+        sizing="shape",
     )
 
 
-_define_filled("zeros", np.zeros)
-_define_filled("ones", np.ones)
-zeros_like = unary("zeros_like", "Zeros of the operand's type.", np.zeros_like, None)
-ones_like = unary("ones_like", "Ones of the operand's type.", np.ones_like, None)
+_define_filled("zeros", np.zeros, 0)
+_define_filled("ones", np.ones, 1)
+zeros_like = unary(
+    "zeros_like", "Zeros of the operand's type.", np.zeros_like, None, shape_only="data", fill=0
+)
+ones_like = unary(
+    "ones_like", "Ones of the operand's type.", np.ones_like, None, shape_only="data", fill=1
+)
 
 
 def full(fill_value: Expr, shape: Any = (), dtype: Any = "") -> Call:
@@ -103,6 +109,7 @@ defop(
     type_rule=_full_type,
     reference=lambda fill, shape, dtype: np.full(shape, fill),
     gradient=lambda dy, y, fill, **_: [total_for(dy, fill)],
+    converts=True,
 )
 defop(
     "dyn.full",
@@ -115,6 +122,7 @@ defop(
     ),
     reference=lambda fill, sizes, **_: np.full(with_room(sizes_in(sizes), fill.dtype), fill),
     gradient=lambda dy, y, fill, sizes, **_: [total_for(dy, fill), None],
+    sizing="shape",
 )
 _FULL_LIKE = defop(
     "full_like",
@@ -124,6 +132,8 @@ _FULL_LIKE = defop(
     type_rule=lambda data, fill: _full_type(fill, data.shape, data.dtype),
     reference=lambda data, fill: np.full(data.shape, fill),
     gradient=lambda dy, y, data, fill: [None, total_for(dy, fill)],
+    shape_only="data",
+    converts=True,
 )
 
 
@@ -188,6 +198,7 @@ _ARANGE = defop(
     type_rule=_arange_type,
     reference=_arange,
     gradient=_arange_gradient,
+    sizing="start stop step",
 )
 
 
@@ -224,6 +235,16 @@ def _one_hot(indices: Array, on: Array, off: Array, *, depth: int, axis: int, dt
     return np.where(hot, on.astype(dtype or on.dtype), off.astype(dtype or on.dtype))
 
 
+def _one_hot_expansion(
+    indices: Expr, on: Expr, off: Expr, *, depth: int, axis: int, dtype: str
+) -> Expr | None:
+    if axis not in (-1, shapes.rank_of(indices)):
+        return None
+    classes = const(np.arange(depth), "int64")
+    hot = ops.equal(ops.expand_dims(ops.cast(indices, "int64"), -1), classes)
+    return ops.where(hot, *(ops.cast(x, dtype) if dtype else x for x in (on, off)))
+
+
 def _one_hot_gradient(
     dy: Expr, y: Expr, indices: Expr, on: Expr, off: Expr, *size: Expr, depth: int, **rest: Any
 ) -> Contributions:
@@ -254,6 +275,7 @@ _ONE_HOT = defop(
     type_rule=_one_hot_type,
     reference=_one_hot,
     gradient=_one_hot_gradient,
+    expansion=_one_hot_expansion,
 )
 _DYN_ONE_HOT = defop(
     "dyn.one_hot",
@@ -266,6 +288,7 @@ _DYN_ONE_HOT = defop(
         indices, on, off, depth=size.item(), **rest
     ),
     gradient=_one_hot_gradient,
+    sizing="depth",
 )
 
 
@@ -289,6 +312,7 @@ _SHAPE_OF = defop(
     type_rule=lambda data, dtype: TensorType((len(data.shape),), dtype or "int32"),
     reference=lambda data, dtype: data.shape,
     gradient=None,
+    shape_only="data",
 )
 _NDARRAY_SIZE = defop(
     "ndarray_size",
@@ -299,4 +323,5 @@ _NDARRAY_SIZE = defop(
     type_rule=lambda data, dtype: TensorType((), dtype or "int32"),
     reference=lambda data, dtype: data.size,
     gradient=None,
+    shape_only="data",
 )

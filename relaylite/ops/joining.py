@@ -11,6 +11,7 @@ from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import ANY, Dim, Shape, is_static
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, Tuple, TupleGetItem, TupleWrapper, as_expr
+from relaylite.ir.facts import Movement
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import fields, shapes
@@ -70,6 +71,7 @@ _CONCATENATE = defop(
     type_rule=_concatenate_type,
     reference=np.concatenate,
     gradient=_concatenate_gradient,
+    movement=Movement.COPY,
 )
 
 
@@ -91,6 +93,8 @@ _SPLIT_LIKE = defop(
     type_rule=_split_like_type,
     reference=_split_like,
     gradient=lambda dy, y, x, parts, axis: [concatenate(dy, axis), None],
+    shape_only="shapes_like",
+    movement=Movement.STRIDED,
 )
 
 
@@ -139,6 +143,7 @@ _SPLIT = defop(
     type_rule=_split_type,
     reference=np.split,
     gradient=lambda dy, y, x, indices_or_sections, axis: [concatenate(dy, axis)],
+    movement=Movement.STRIDED,
 )
 
 
@@ -171,6 +176,7 @@ _STACK = defop(
     type_rule=_stack_type,
     reference=np.stack,
     gradient=_stack_gradient,
+    movement=Movement.COPY,
 )
 
 
@@ -203,6 +209,7 @@ _REPEAT = defop(
     type_rule=_repeat_type,
     reference=np.repeat,
     gradient=_repeat_gradient,
+    movement=Movement.COPY,
 )
 
 
@@ -251,6 +258,7 @@ _TILE = defop(
     type_rule=_tile_type,
     reference=np.tile,
     gradient=_tile_gradient,
+    movement=Movement.COPY,
 )
 _DYN_TILE = defop(
     "dyn.tile",
@@ -261,4 +269,5 @@ _DYN_TILE = defop(
     type_rule=lambda data, counts, reps: _tile_type(data, shapes.dynamic_shape(counts)),
     reference=_dyn_tile,
     gradient=_dyn_tile_gradient,
+    sizing="reps",
 )

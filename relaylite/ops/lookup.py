@@ -15,6 +15,7 @@ import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
+from relaylite.ir.facts import Fails
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -140,6 +141,8 @@ _TAKE = defop(
     type_rule=_take_type,
     reference=_take,
     gradient=lambda dy, y, x, indices, **rest: [take_backward(dy, x, indices, **rest), None],
+    fails=Fails.ON_VALUES,
+    linear="data",
 )
 _TAKE_BACKWARD = defop(
     "take_backward",
@@ -151,4 +154,8 @@ _TAKE_BACKWARD = defop(
     type_rule=_take_backward_type,
     reference=_take_backward,
     gradient=lambda dz, z, dy, x, indices, **rest: [take(dz, indices, **rest), None, None],
+    shape_only="data",
+    fails=Fails.ON_VALUES,
+    linear="dy",
+    accumulates=True,
 )

@@ -66,7 +66,11 @@ def _aligned(reduced: Expr, axes: Ints, keepdims: bool) -> Expr:
 
 
 def _reduction(
-    name: str, description: str, function: Callable[..., Any], derivative: _Derivative | None
+    name: str,
+    description: str,
+    function: Callable[..., Any],
+    derivative: _Derivative | None,
+    **facts: Any,
 ) -> ReductionBuilder:
     def reference(x: Array, axis: Ints | None, keepdims: bool, exclude: bool) -> Any:
         return function(x, axis=reduced_axes(x.ndim, axis, exclude), keepdims=keepdims)
@@ -89,6 +93,7 @@ def _reduction(
         type_rule=_reduced_type,
         reference=reference,
         gradient=gradient if derivative else None,
+        **facts,
     )
 
     def build(data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> Call:
@@ -189,7 +194,9 @@ def _logsumexp_derivative(dy: Expr, y: Expr, x: Expr, axes: Ints) -> Expr:
     return dy * (weights / ops.sum(weights, axes, keepdims=True))
 
 
-sum = _reduction("sum", "The sum.", total, lambda dy, y, x, axes: ops.broadcast_to_like(dy, x))
+sum = _reduction(
+    "sum", "The sum.", total, lambda dy, y, x, axes: ops.broadcast_to_like(dy, x), linear="data"
+)
 mean = _reduction(
     "mean",
     "The mean.",
@@ -376,4 +383,5 @@ _CUMSUM = defop(
     type_rule=_cumsum_type,
     reference=_cumsum,
     gradient=_cumsum_gradient,
+    linear="data",
 )

@@ -23,6 +23,7 @@ from relaylite.ir.dims import is_static
 from relaylite.ir.dtypes import RUNNABLE_DTYPES, is_float
 from relaylite.ir.errors import OperandError, RelayError
 from relaylite.ir.expr import Call, Expr, as_expr
+from relaylite.ir.facts import Facts, Fails, Movement
 from relaylite.ir.op import GRADIENT, STATEFUL, Op
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import TensorType, TupleType, Type
@@ -67,12 +68,13 @@ def defop(
     schema: Schema | None = None,
     operand_rule: Callable[..., Sequence[Type | None]] | None = None,
     stateful: bool = False,
+    **facts: Any,
 ) -> Op:
     """Register a built-in operator.
 
     `operands` lists their names. One in parentheses is a tuple of tensors, and its type reaches
     the type rule as a list; one in brackets is a tensor or nested tuples of them. A `gradient` of
-    None says that nothing flows back to any operand.
+    None says that nothing flows back to any operand. `facts` are the fields of `Facts`.
     """
     op = BUILT_IN[name] = Op(name, description)
     for operand in operands.split():
@@ -82,6 +84,7 @@ def defop(
     op.schema = schema
     op.attrs_type_key = schema.type_key if schema else ""
     op.reference = reference
+    op.facts = _facts([argument.name for argument in op.arguments], **facts)
     op.type_rule = lambda types, attrs: type_rule(*_unpacked(op, types), **attributes(op, attrs))
     if operand_rule is not None:
         op.operand_rule = lambda types, attrs: operand_rule(
@@ -101,6 +104,45 @@ def defop(
     op.set_attr(_PATTERN, pattern, _BUILT_IN_LEVEL)
     op.set_attr(STATEFUL, stateful, _BUILT_IN_LEVEL)
     return op
+
+
+def _facts(
+    names: list[str], shape_only: str = "", sizing: str = "", linear: str = "", **rest: Any
+) -> Facts:
+    """The facts given to `defop`, with positions for names, and with those that they imply."""
+
+    def positions(listed: list[str]) -> tuple[int, ...]:
+        return tuple(map(names.index, listed))
+
+    unread, sizes = positions(shape_only.split()), positions(sizing.split())
+    groups = tuple(positions(group.split("+")) for group in linear.split())
+    movement = rest.get("movement", Movement.NONE)
+    if movement or rest.get("converts"):
+        groups = (tuple(n for n in range(len(names)) if n not in unread + sizes),)
+    implied: dict[str, Any] = {
+        "fails": Fails.ON_VALUES if sizes else Fails.NEVER,
+        "idle_on_same_type": movement >= Movement.RESHAPE,
+    }
+    return Facts(shape_only=unread, sizing=sizes, linear=groups, **(implied | rest))
+
+
+def may_fail(op: Op, operand_types: Sequence[Type | None]) -> bool:
+    """Whether a well-typed call can raise, other than for lack of memory."""
+    tensors = [
+        part
+        for known in operand_types
+        for part in (known.fields if isinstance(known, TupleType) else [known])
+    ]
+    if op.facts.fails == Fails.ON_VALUES:
+        return True
+    # With one operand, these have no sizes to disagree, and no element to miss.
+    suits_any_size = len(tensors) == 1 and op.facts.formula is not None
+    return not all(
+        isinstance(known, TensorType)
+        and (suits_any_size or (is_static(known.shape) and all(known.shape)))
+        and (op.facts.fails == Fails.NEVER or is_float(known.dtype))
+        for known in tensors
+    )
 
 
 def named_after(op: Op, builder: _Builder) -> _Builder:
@@ -151,11 +193,10 @@ def _retyped(contributions: Contributions, call: Call) -> Contributions:
 
 
 def _is_like(dx: Expr, x: Expr) -> bool:
-    shaped_by_second = ("collapse_sum_like", "broadcast_to_like", "reshape_like", "take_backward")
     return (
         isinstance(dx, Call)
         and isinstance(dx.op, Op)
-        and dx.op.name in shaped_by_second
+        and dx.op.facts.shape_only == (1,)
         and dx.args[1] is x
     )
 

@@ -8,6 +8,7 @@ from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import ANY, Dim, Shape, is_static
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
+from relaylite.ir.facts import Movement
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -110,6 +111,7 @@ _RESHAPE = defop(
     type_rule=lambda data, **rest: TensorType(_reshaped(data.shape, **rest), data.dtype),
     reference=lambda x, **rest: x.reshape(_reshaped(x.shape, **rest)),
     gradient=reshape_gradient,
+    movement=Movement.RESHAPE,
 )
 _REVERSE_RESHAPE = defop(
     "contrib_reverse_reshape",
@@ -120,6 +122,7 @@ _REVERSE_RESHAPE = defop(
     type_rule=lambda data, **rest: TensorType(_reverse_reshaped(data.shape, **rest), data.dtype),
     reference=lambda x, **rest: x.reshape(_reverse_reshaped(x.shape, **rest)),
     gradient=reshape_gradient,
+    movement=Movement.RESHAPE,
 )
 _DYN_RESHAPE = defop(
     "dyn.reshape",
@@ -132,6 +135,7 @@ _DYN_RESHAPE = defop(
         _reshaped(x.shape, shapes.integers_in(sizes), allowzero)
     ),
     gradient=reshape_gradient,
+    sizing="newshape",
 )
 
 
@@ -176,6 +180,8 @@ _RESHAPE_LIKE = defop(
     ),
     reference=lambda x, like, **ranges: x.reshape(_reshaped_like(x.shape, like.shape, **ranges)),
     gradient=reshape_gradient,
+    shape_only="shape_like",
+    movement=Movement.RESHAPE,
 )
 
 
@@ -204,6 +210,7 @@ _EXPAND_DIMS = defop(
     type_rule=lambda data, **rest: TensorType(_expanded(data.shape, **rest), data.dtype),
     reference=lambda x, **rest: x.reshape(_expanded(x.shape, **rest)),
     gradient=reshape_gradient,
+    movement=Movement.RESHAPE,
 )
 
 
@@ -221,6 +228,7 @@ _DYN_EXPAND_DIMS = defop(
     type_rule=_dyn_expanded_type,
     reference=lambda x, axis, num_newaxis: x.reshape(_expanded(x.shape, axis.item(), num_newaxis)),
     gradient=reshape_gradient,
+    sizing="axis",
 )
 
 
@@ -252,6 +260,7 @@ _SQUEEZE = defop(
     type_rule=lambda data, axis: TensorType(_squeezed(data.shape, axis), data.dtype),
     reference=lambda x, axis: x.reshape(_squeezed(x.shape, axis)),
     gradient=reshape_gradient,
+    movement=Movement.RESHAPE,
 )
 
 
@@ -269,6 +278,7 @@ _DYN_SQUEEZE = defop(
     type_rule=_dyn_squeezed_type,
     reference=lambda x, axes: x.reshape(_squeezed(x.shape, shapes.integers_in(axes))),
     gradient=reshape_gradient,
+    sizing="axis",
 )
 
 
@@ -307,4 +317,5 @@ _TRANSPOSE = defop(
     type_rule=_transpose_type,
     reference=_transpose,
     gradient=_transpose_gradient,
+    movement=Movement.STRIDED,
 )

@@ -13,6 +13,7 @@ import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
+from relaylite.ir.facts import Fails
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
@@ -62,6 +63,8 @@ _GATHER = defop(
         ops.take_backward(dy, x, gather(positions(x), axis, indices)),
         None,
     ],
+    fails=Fails.ON_VALUES,
+    linear="data",
 )
 
 
@@ -109,6 +112,8 @@ _GATHER_ND = defop(
         ops.take_backward(dy, x, gather_nd(positions(x), indices, **rest)),
         None,
     ],
+    fails=Fails.ON_VALUES,
+    linear="data",
 )
 
 
@@ -216,6 +221,7 @@ def _define_scatter(
         type_rule=type_rule,
         reference=reference,
         gradient=gradient,
+        fails=Fails.ON_VALUES,
     )
 
 

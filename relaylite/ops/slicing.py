@@ -11,6 +11,7 @@ from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import ANY, Dim, Shape
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, const
+from relaylite.ir.facts import Movement
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -153,6 +154,7 @@ _STRIDED_SLICE = defop(
     type_rule=_strided_slice_type,
     reference=lambda x, **bounds: x[_slices(x.ndim, **bounds)],
     gradient=_strided_slice_gradient,
+    movement=Movement.STRIDED,
 )
 _DYN_STRIDED_SLICE = defop(
     "dyn.strided_slice",
@@ -163,6 +165,7 @@ _DYN_STRIDED_SLICE = defop(
     type_rule=_dyn_strided_slice_type,
     reference=_dyn_strided_slice,
     gradient=_dyn_strided_slice_gradient,
+    sizing="begin end strides",
 )
 
 
@@ -187,6 +190,23 @@ def _strided_set(x: Array, v: Array, begin: Array, end: Array, strides: Array) -
     return result
 
 
+def _strided_set_expansion(x: Expr, part: Expr, *bounds: Any) -> Expr | None:
+    """A part that is one stretch of one axis, as in the gradient of most slices."""
+    dims, sizes = shapes.type_of(x).concrete_shape, shapes.type_of(part).concrete_shape
+    if any(len(bound) != len(dims) for bound in bounds) or set(bounds[2]) != {1}:
+        return None
+    spans = [range(dim)[start:stop] for dim, start, stop, _ in zip(dims, *bounds, strict=True)]
+    cut = [axis for axis, dim in enumerate(dims) if len(spans[axis]) != dim]
+    if len(cut) != 1 or tuple(map(len, spans)) != sizes:
+        return None
+    (axis,), pieces = cut, [part]
+    if spans[axis].start > 0:
+        pieces.insert(0, strided_slice(x, [0], [spans[axis].start], axes=cut))
+    if spans[axis].stop < dims[axis]:
+        pieces.append(strided_slice(x, [spans[axis].stop], [dims[axis]], axes=cut))
+    return ops.concatenate(pieces, axis)
+
+
 def _strided_set_gradient(dy: Expr, y: Expr, x: Expr, v: Expr, *bounds: Expr) -> Contributions:
     dx = _STRIDED_SET.call(dy, ops.zeros_like(v), *bounds)
     return [dx, ops.reshape_like(_DYN_STRIDED_SLICE.call(dy, *bounds), v), None, None, None]
@@ -200,6 +220,9 @@ _STRIDED_SET = defop(
     type_rule=_strided_set_type,
     reference=_strided_set,
     gradient=_strided_set_gradient,
+    sizing="begin end strides",
+    linear="data+v",
+    expansion=_strided_set_expansion,
 )
 
 
@@ -235,6 +258,8 @@ _SLICE_LIKE = defop(
     ),
     reference=lambda x, like, axes: x[tuple(map(slice, _corner(x.shape, like.shape, axes)))],
     gradient=_slice_like_gradient,
+    shape_only="shape_like",
+    movement=Movement.STRIDED,
 )
 
 
@@ -252,6 +277,7 @@ _REVERSE = defop(
     type_rule=shapes.same_type_along,
     reference=np.flip,
     gradient=lambda dy, y, x, axis: [reverse(dy, axis)],
+    movement=Movement.STRIDED,
 )
 
 

@@ -150,4 +150,5 @@ _DYN_TOPK = defop(
     type_rule=_dyn_topk_type,
     reference=lambda x, count, k, **rest: _topk(x, count.item(), **rest),
     gradient=_topk_gradient,
+    sizing="k",
 )

@@ -5,6 +5,7 @@ On integers, a real function such as `exp` is computed in float64 and truncated.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,12 +15,14 @@ from relaylite.ir.attrs import REQUIRED, Schema
 from relaylite.ir.dtypes import is_float
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
+from relaylite.ir.facts import Movement
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields
 from relaylite.ops.registry import Contributions, OpPattern, defop, named_after
 from relaylite.ops.shapes import same_type, scalar, type_of
+from relaylite.ops.terms import Term, apply
 
 #: (dy, y, x) -> dx
 _Derivative = Callable[[Expr, Expr, Expr], Expr]
@@ -36,6 +39,7 @@ def unary(
     derivative: _Derivative | None,
     level: int = 3,
     type_rule: Callable[[TensorType], TensorType] = same_type,
+    **facts: Any,
 ) -> UnaryBuilder:
     """Define an elementwise operator without attributes, and return its builder."""
     op = defop(
@@ -47,6 +51,7 @@ def unary(
         type_rule=type_rule,
         reference=reference,
         gradient=(lambda dy, y, x: [derivative(dy, y, x)]) if derivative else None,
+        **facts,
     )
     return unary_builder(op)
 
@@ -66,9 +71,22 @@ def as_real(x: Array) -> Array:
 
 
 def _real(
-    name: str, description: str, function: Callable[[Array], Any], derivative: _Derivative
+    name: str,
+    description: str,
+    function: Callable[[Array], Any],
+    derivative: _Derivative,
+    formula: Callable[[Term], Term] | None = None,
 ) -> UnaryBuilder:
-    return unary(name, description, lambda x: function(as_real(x)), derivative, level=1)
+    """Define a real function. Without a formula, it is the C library's of the same name."""
+    on_reals = formula or partial(apply, name)
+    return unary(
+        name,
+        description,
+        lambda x: function(as_real(x)),
+        derivative,
+        level=1,
+        formula=lambda x: on_reals(x.as_real()),
+    )
 
 
 def _one(x: Expr) -> Expr:
@@ -102,12 +120,14 @@ rsqrt = _real(
     "One over the square root.",
     lambda x: 1 / np.sqrt(x),
     lambda dy, y, x: dy * scalar(-0.5, x) * y / x,
+    lambda x: 1 / apply("sqrt", x),
 )
 sigmoid = _real(
     "sigmoid",
     "The logistic function, 1 / (1 + exp(-x)).",
     lambda x: 1 / (1 + np.exp(-x)),
     lambda dy, y, x: dy * (y * (_one(x) - y)),
+    lambda x: 1 / (1 + apply("exp", -x)),
 )
 erf = _real(
     "erf",
@@ -143,8 +163,14 @@ atanh = _real(
 )
 
 
-def _on_floats(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
-    return lambda x: function(x) if x.dtype.kind == "f" else x
+def _rounding(name: str, description: str, function: Callable[[Array], Any]) -> UnaryBuilder:
+    return unary(
+        name,
+        description,
+        lambda x: function(x) if x.dtype.kind == "f" else x,
+        None,
+        formula=lambda x: apply(name, x) if x.is_float else x,
+    )
 
 
 def _round_half_away(x: Array) -> Any:
@@ -152,21 +178,33 @@ def _round_half_away(x: Array) -> Any:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-floor = unary("floor", "Round down.", _on_floats(np.floor), None)
-ceil = unary("ceil", "Round up.", _on_floats(np.ceil), None)
-trunc = unary("trunc", "Round toward zero.", _on_floats(np.trunc), None)
-round = unary("round", "Round, with halves away from zero.", _on_floats(_round_half_away), None)
-sign = unary("sign", "-1, 0 or 1.", lambda x: x if x.dtype == bool else np.sign(x), None)
+floor = _rounding("floor", "Round down.", np.floor)
+ceil = _rounding("ceil", "Round up.", np.ceil)
+trunc = _rounding("trunc", "Round toward zero.", np.trunc)
+round = _rounding("round", "Round, with halves away from zero.", _round_half_away)
+sign = unary(
+    "sign",
+    "-1, 0 or 1.",
+    lambda x: x if x.dtype == bool else np.sign(x),
+    None,
+    formula=partial(apply, "sign"),
+)
 negative = unary(
-    "negative", "Minus the operand.", lambda x: x if x.dtype == bool else -x, lambda dy, y, x: -dy
+    "negative",
+    "Minus the operand.",
+    lambda x: x if x.dtype == bool else -x,
+    lambda dy, y, x: -dy,
+    formula=lambda x: -x,
+    linear="data",
 )
 abs = unary(
     "abs",
     "The absolute value.",
     np.abs,
     lambda dy, y, x: ops.where(x < scalar(0, x), -dy, dy),
+    formula=partial(apply, "abs"),
 )
-copy = unary("copy", "The operand itself.", np.copy, lambda dy, y, x: dy)
+copy = unary("copy", "The operand itself.", np.copy, lambda dy, y, x: dy, movement=Movement.RESHAPE)
 
 
 def bits_type(data: TensorType) -> TensorType:
@@ -175,15 +213,37 @@ def bits_type(data: TensorType) -> TensorType:
     return data
 
 
-def _bool_type(data: TensorType) -> TensorType:
-    return TensorType(data.shape, "bool")
+def _test(name: str, what: str, formula: Callable[[Term], Term]) -> UnaryBuilder:
+    return unary(
+        name,
+        f"Whether it is {what}.",
+        getattr(np, name),
+        None,
+        type_rule=lambda data: TensorType(data.shape, "bool"),
+        formula=lambda x: formula(x.as_real()),
+    )
 
 
-logical_not = unary("logical_not", "Whether it is zero or false.", np.logical_not, None, level=4)
-bitwise_not = unary("bitwise_not", "Flip every bit.", np.invert, None, 4, bits_type)
-isnan = unary("isnan", "Whether it is NaN.", np.isnan, None, type_rule=_bool_type)
-isinf = unary("isinf", "Whether it is infinite.", np.isinf, None, type_rule=_bool_type)
-isfinite = unary("isfinite", "Whether it is finite.", np.isfinite, None, type_rule=_bool_type)
+isnan = _test("isnan", "NaN", lambda x: x.differs(x))
+isinf = _test("isinf", "infinite", lambda x: apply("abs", x).equals(math.inf))
+isfinite = _test("isfinite", "finite", lambda x: apply("abs", x) < math.inf)
+logical_not = unary(
+    "logical_not",
+    "Whether it is zero or false.",
+    np.logical_not,
+    None,
+    level=4,
+    formula=lambda x: x.astype("bool") ^ True,
+)
+bitwise_not = unary(
+    "bitwise_not",
+    "Flip every bit.",
+    np.invert,
+    None,
+    4,
+    bits_type,
+    formula=lambda x: x ^ (True if x.dtype == "bool" else -1),
+)
 
 
 def clip(a: Expr, a_min: float, a_max: float) -> Call:
@@ -191,11 +251,20 @@ def clip(a: Expr, a_min: float, a_max: float) -> Call:
     return _CLIP.call(a, a_min=fields.literal(a_min), a_max=fields.literal(a_max))
 
 
+def _representable(bound: float, dtype: Any) -> float:
+    if np.dtype(dtype).kind not in "iu":
+        return bool(bound) if dtype == "bool" else bound
+    return int(min(max(bound, np.iinfo(dtype).min), np.iinfo(dtype).max))
+
+
 def _clip(x: Array, *, a_min: float, a_max: float) -> Any:
-    if x.dtype.kind in "iu":
-        limits = np.iinfo(x.dtype)
-        a_min, a_max = (int(min(max(bound, limits.min), limits.max)) for bound in (a_min, a_max))
-    return np.minimum(np.maximum(x, x.dtype.type(a_min)), x.dtype.type(a_max))
+    low, high = (x.dtype.type(_representable(bound, x.dtype)) for bound in (a_min, a_max))
+    return np.minimum(np.maximum(x, low), high)
+
+
+def _clip_formula(x: Term, *, a_min: float, a_max: float) -> Term:
+    low, high = (_representable(bound, x.dtype) for bound in (a_min, a_max))
+    return apply("minimum", apply("maximum", x, low), high)
 
 
 def _clip_gradient(dy: Expr, y: Expr, x: Expr, **_: float) -> Contributions:
@@ -212,6 +281,10 @@ _CLIP = defop(
     type_rule=same_type,
     reference=_clip,
     gradient=_clip_gradient,
+    formula=_clip_formula,
+    expansion=lambda x, a_min, a_max: ops.minimum(
+        ops.maximum(x, scalar(a_min, x)), scalar(a_max, x)
+    ),
 )
 
 
@@ -236,6 +309,8 @@ _CAST = defop(
     type_rule=_cast_type,
     reference=lambda x, dtype: x,  # evaluate converts every result to its typed dtype
     gradient=lambda dy, y, x, dtype: [cast(dy, type_of(x).dtype)],
+    converts=True,
+    idle_on_same_type=True,
 )
 
 
@@ -253,4 +328,7 @@ _CAST_LIKE = defop(
     type_rule=lambda data, like: TensorType(data.shape, like.dtype),
     reference=lambda x, like: x.astype(like.dtype, copy=False),
     gradient=lambda dy, y, x, like: [cast(dy, type_of(x).dtype), None],
+    shape_only="dtype_like",
+    converts=True,
+    idle_on_same_type=True,
 )

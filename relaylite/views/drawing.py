@@ -39,6 +39,7 @@ from relaylite.ir.expr import (
     TupleGetItem,
     Var,
 )
+from relaylite.ir.facts import Facts
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, Task, children, let_chain, pattern_vars, post_order, run
@@ -51,12 +52,6 @@ _PICTURES = ("svg", "png", "pdf")
 _MOST_NODES_SHOWN = 500
 _LONGEST_LINE = 48
 _MOST_WIRED_PARAMETERS = 3
-_COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "equal", "not_equal")
-#: The operand of which an operator reads only the shape or the dtype.
-_SHAPED_LIKE = {
-    **dict.fromkeys(["zeros_like", "ones_like", "full_like"], 0),
-    **dict.fromkeys(["collapse_sum_like", "broadcast_to_like", "reshape_like", "cast_like"], 1),
-}
 _EFFECTS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 
 _VARIABLE = 'fillcolor="#dbeafe" style="filled,rounded"'
@@ -205,6 +200,7 @@ class _Graph:
 
     def _step(self, step: Expr) -> str:
         operands, attributes = [self._aliases.get(x, x) for x in children(step)], ""
+        facts = operands[0].facts if operands and isinstance(operands[0], Op) else Facts()
         if isinstance(step, Call) and isinstance(operands[0], Var):
             name, style = "call", _CALL
         elif isinstance(step, Call):
@@ -221,10 +217,10 @@ class _Graph:
             shown = ("·" if n in wired else _atom_text(x) for n, x in enumerate(operands))
             title = f"{name}({', '.join(shown)})"
         node = self._node(title, step.known_type, style, note=attributes)
-        if name in _SHAPED_LIKE and _SHAPED_LIKE[name] in wired:
-            wired.remove(_SHAPED_LIKE[name])
-            self._edge(self._atom(operands[_SHAPED_LIKE[name]]), node, _SHAPE_ONLY)
-        is_ordered = len(wired) > 1 and name not in _COMMUTATIVE
+        for n in set(facts.shape_only).intersection(wired):
+            wired.remove(n)
+            self._edge(self._atom(operands[n]), node, _SHAPE_ONLY)
+        is_ordered = len(wired) > 1 and not facts.commutative
         for n in wired:
             role = ("fn" if n == 0 else n - 1) if name == "call" else n
             self._edge(self._atom(operands[n]), node, f'label=" {role}"' if is_ordered else "")

@@ -1,11 +1,12 @@
 """The operators, on NumPy arrays of SymPy expressions.
 
-An operator that only moves elements is run, by its NumPy reference, on their positions. The others
-that have a formula have a rule here.
+An operator that only moves elements is run, by its NumPy reference, on their positions. An
+elementwise one gives its scalar formula. Products and sums have a rule here.
 """
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,62 +14,56 @@ import sympy
 
 from relaylite.ir.errors import OperandError, RelayError
 from relaylite.ir.expr import Call
+from relaylite.ir.facts import Movement
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
+from relaylite.ops import terms
 from relaylite.ops.registry import attributes, evaluate
+from relaylite.ops.shapes import type_of
 
 
 def _truncated(x: Any) -> Any:
     return sympy.sign(x) * sympy.floor(abs(x))
 
 
-_SAME_NAME = (
-    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp log sqrt erf sign floor"
-)
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(sympy, name) for name in _SAME_NAME.split()},
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "power": operator.pow,
-    "negative": operator.neg,
+#: The primitives of `ops.terms` that SymPy has under another name, or not at all.
+_PRIMITIVES: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "neg": operator.neg,
+    "pow": operator.pow,
     "abs": abs,
     "ceil": sympy.ceiling,
     "trunc": _truncated,
     "round": lambda x: _truncated(x + sympy.sign(x) / 2),
     "floor_divide": lambda x, y: sympy.floor(x / y),
     "floor_mod": sympy.Mod,
-    "mod": lambda x, y: x - y * _truncated(x / y),
+    "fmod": lambda x, y: x - y * _truncated(x / y),
     "maximum": sympy.Max,
     "minimum": sympy.Min,
     "log2": lambda x: sympy.log(x, 2),
     "log10": lambda x: sympy.log(x, 10),
-    "rsqrt": lambda x: 1 / sympy.sqrt(x),
-    "sigmoid": lambda x: 1 / (1 + sympy.exp(-x)),
-    "nn.relu": lambda x: sympy.Max(x, 0),
-    "nn.leaky_relu": lambda x, alpha: sympy.Piecewise((x, x > 0), (_number(alpha) * x, True)),
-    "clip": lambda x, a_min, a_max: sympy.Min(sympy.Max(x, _number(a_min)), _number(a_max)),
-    "equal": sympy.Eq,
-    "not_equal": sympy.Ne,
-    "less": sympy.Lt,
-    "less_equal": sympy.Le,
-    "greater": sympy.Gt,
-    "greater_equal": sympy.Ge,
-    "logical_and": sympy.And,
-    "logical_or": sympy.Or,
-    "logical_xor": sympy.Xor,
-    "logical_not": sympy.Not,
-    "where": lambda holds, x, y: sympy.Piecewise((x, _converted(holds, "bool")), (y, True)),
+    "choose": lambda holds, x, y: sympy.Piecewise((x, holds), (y, True)),
+    **{relation: partial(sympy.Rel, rop=relation) for relation in terms.RELATIONS},
 }
-_UNCHANGED = ("copy", "stop_gradient", "annotation.checkpoint", "annotation.stop_fusion")
-_MOVING = (
-    *("reshape", "reshape_like", "squeeze", "expand_dims", "transpose", "nn.batch_flatten"),
-    *("broadcast_to", "broadcast_to_like", "full", "tile", "repeat", "reverse"),
-    *("concatenate", "stack", "split", "split_like", "strided_slice", "slice_like"),
-)
-_FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
+_CONNECTIVES = {"&": sympy.And, "|": sympy.Or, "^": sympy.Xor}
+
+
+def _primitive(term: terms.Term, operands: list[Any]) -> Any:
+    name = term.primitive
+    if name == "constant":
+        return _number(np.dtype(term.dtype).type(term.value))
+    if name == "astype":
+        return _converted(operands[0], term.dtype)
+    if name in _CONNECTIVES and term.dtype == "bool":
+        return _CONNECTIVES[name](*operands)
+    if (rule := _PRIMITIVES.get(name) or getattr(sympy, name, None)) is None:
+        raise OperandError("this operator has no formula")
+    is_rounded = name in ("/", "pow") and not term.is_float
+    return _converted(rule(*operands), term.dtype) if is_rounded else rule(*operands)
 
 
 def exact(values: Array) -> Array:
@@ -113,25 +108,26 @@ def apply_operator(op: Op, operands: list[Any], call: Call | None) -> Any:
 
 def _apply(op: Op, operands: list[Any], call: Call) -> Any:
     name, options, result = op.name, attributes(op, call.attrs), call.checked_type
-    if name in _UNCHANGED:
+    if op.facts.movement == Movement.IDENTITY:
         return operands[0]
-    if name in _MOVING:
+    if op.facts.movement:
         return _moved(op, operands, call)
     if not isinstance(result, TensorType):
         raise OperandError("this operator has no formula")
     x = operands[0] if operands else None
-    if name in _ELEMENTWISE:
-        values = _each(lambda *elements: _ELEMENTWISE[name](*elements, **options), *operands)
-        is_rounded = name in ("divide", "power") and not result.dtype.startswith("float")
-        return _each(lambda y: _converted(y, result.dtype), values) if is_rounded else values
-    if name in _FILLS:
+    if op.facts.formula is not None:
+        leaves = [terms.operand(n, type_of(arg).dtype) for n, arg in enumerate(call.args)]
+        term = terms.term_of(op, leaves, result.dtype, options)
+        return _each(lambda *elements: terms.interpret(term, elements, _primitive), *operands)
+    if op.facts.fill is not None:
         shape = result.concrete_shape if x is None else x.shape
-        return exact(np.full(shape, _FILLS[name], result.dtype))
+        return exact(np.full(shape, op.facts.fill, result.dtype))
+    if op.facts.converts:
+        blanks = [np.zeros(operand.shape) for operand in operands]
+        source = operands[op.facts.linear[0][0]]
+        converted = _each(lambda y: _converted(y, result.dtype), source)
+        return np.broadcast_to(converted, evaluate(op, blanks, call.attrs).shape)
     assert x is not None
-    if name in ("cast", "cast_like"):
-        return _each(lambda y: _converted(y, result.dtype), x)
-    if name == "full_like":
-        return np.broadcast_to(operands[1], x.shape)
     if name == "nn.dense":
         return np.asarray(x @ operands[1].T, object)
     if name == "nn.matmul":

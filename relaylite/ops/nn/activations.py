@@ -7,13 +7,14 @@ import numpy as np
 import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.errors import OperandError
-from relaylite.ir.expr import Call, Expr, TupleGetItem
+from relaylite.ir.expr import Call, Expr, Tuple, TupleGetItem
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import fields, shapes
 from relaylite.ops.reductions import peak, total
 from relaylite.ops.registry import Contributions, OpPattern, defop
 from relaylite.ops.shapes import scalar
+from relaylite.ops.terms import Term, apply, choose
 from relaylite.ops.unary import as_real, unary
 
 relu = unary(
@@ -22,12 +23,17 @@ relu = unary(
     lambda x: np.maximum(x, 0),
     lambda dy, y, x: ops.where(x < scalar(0, x), scalar(0, x), dy),
     level=1,
+    formula=lambda x: apply("maximum", x, 0),
 )
 
 
 def leaky_relu(data: Expr, alpha: float = 0.01) -> Call:
     """`x` where it is positive, and `alpha * x` elsewhere."""
     return _LEAKY_RELU.call(data, alpha=alpha)
+
+
+def _leaky_relu_formula(x: Term, alpha: float) -> Term:
+    return choose(x > 0, x, (x.as_real() * alpha).astype(x.dtype))
 
 
 _LEAKY_RELU = defop(
@@ -40,6 +46,8 @@ _LEAKY_RELU = defop(
     type_rule=shapes.same_type,
     reference=lambda x, alpha: np.where(x < 0, x * alpha, x),
     gradient=lambda dy, y, x, alpha: [ops.where(x < scalar(0, x), dy * scalar(alpha, x), dy)],
+    formula=_leaky_relu_formula,
+    expansion=lambda x, alpha: ops.where(x < scalar(0, x), x * scalar(alpha, x), x),
 )
 
 
@@ -124,4 +132,5 @@ _DROPOUT = defop(
     type_rule=_dropout_type,
     reference=lambda x, rate: (x, np.ones_like(x)),
     gradient=_dropout_gradient,
+    expansion=lambda x, rate: Tuple([x, ops.ones_like(x)]),
 )

@@ -9,6 +9,7 @@ import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
+from relaylite.ir.facts import Movement
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -183,6 +184,8 @@ _DENSE = defop(
     operand_rule=_weight_type,
     reference=_product,
     gradient=bilinear(_dense_gradient),
+    linear="data weight",
+    accumulates=True,
 )
 _MATMUL = defop(
     "nn.matmul",
@@ -201,6 +204,8 @@ _MATMUL = defop(
     operand_rule=_weight_type,
     reference=_product,
     gradient=bilinear(_product_gradient),
+    linear="tensor_a tensor_b",
+    accumulates=True,
 )
 _BATCH_MATMUL = defop(
     "nn.batch_matmul",
@@ -217,6 +222,8 @@ _BATCH_MATMUL = defop(
     type_rule=_batch_matmul_type,
     reference=_product,
     gradient=bilinear(_product_gradient),
+    linear="tensor_a tensor_b",
+    accumulates=True,
 )
 
 
@@ -286,4 +293,5 @@ _BATCH_FLATTEN = defop(
     type_rule=_batch_flatten_type,
     reference=lambda x: x.reshape(len(x), shapes.size_of(x.shape[1:])),
     gradient=reshape_gradient,
+    movement=Movement.RESHAPE,
 )

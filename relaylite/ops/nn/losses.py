@@ -7,6 +7,7 @@ import numpy as np
 import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.expr import Call, Expr, const
+from relaylite.ir.facts import Fails
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -36,6 +37,11 @@ def _mean_loss(logs: Array, targets: Array) -> Any:
     return -total(as_real(logs) * targets, None) / len(logs)
 
 
+def _mean_loss_expansion(logs: Expr, targets: Expr) -> Expr:
+    rows = shapes.type_of(targets).concrete_shape[0]
+    return -ops.sum(logs * targets) / shapes.scalar(rows, targets)
+
+
 def _cross_entropy_gradient(dy: Expr, y: Expr, x: Expr, targets: Expr) -> Contributions:
     scale = -dy * share_of_each(x, (0,))
     return [scale * targets / x, scale * ops.log(x)]
@@ -55,6 +61,7 @@ _CROSS_ENTROPY = defop(
     type_rule=_cross_entropy_type,
     reference=lambda x, targets: _mean_loss(np.log(as_real(x)), targets),
     gradient=_cross_entropy_gradient,
+    expansion=lambda x, targets: _mean_loss_expansion(ops.log(x), targets),
 )
 _CROSS_ENTROPY_WITH_LOGITS = defop(
     "nn.cross_entropy_with_logits",
@@ -65,6 +72,7 @@ _CROSS_ENTROPY_WITH_LOGITS = defop(
     type_rule=_cross_entropy_type,
     reference=_mean_loss,
     gradient=_with_logits_gradient,
+    expansion=_mean_loss_expansion,
 )
 
 
@@ -148,4 +156,5 @@ _NLL_LOSS = defop(
     type_rule=_nll_loss_type,
     reference=_nll_loss,
     gradient=_nll_loss_gradient,
+    fails=Fails.ON_VALUES,
 )

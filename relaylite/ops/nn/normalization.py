@@ -142,6 +142,16 @@ def _layer_norm(
     return _rescaled(centred / np.sqrt(variance + epsilon), gamma, beta, axis, **flags)
 
 
+def _layer_norm_expansion(
+    x: Expr, gamma: Expr, beta: Expr, *, axis: int, epsilon: float, center: bool, scale: bool
+) -> Expr:
+    centred, rank = x - ops.mean(x, axis, keepdims=True), shapes.rank_of(x)
+    variance = ops.mean(centred * centred, axis, keepdims=True)
+    y: Expr = centred / ops.sqrt(variance + shapes.scalar(epsilon, x))
+    y = y * _spread(gamma, axis, rank) if scale else y
+    return y + _spread(beta, axis, rank) if center else y
+
+
 def _layer_norm_gradient(
     dy: Expr, y: Expr, x: Expr, gamma: Expr, beta: Expr, axis: int, epsilon: float, **flags: bool
 ) -> Contributions:
@@ -169,4 +179,5 @@ _LAYER_NORM = defop(
     operand_rule=channel_vectors,
     reference=_layer_norm,
     gradient=_layer_norm_gradient,
+    expansion=_layer_norm_expansion,
 )

@@ -10,6 +10,7 @@ from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import ANY, Dim
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, const
+from relaylite.ir.facts import Fails
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -105,6 +106,7 @@ _PAD = defop(
     gradient=lambda dy, y, x, fill, pad_width, pad_mode: _pad_gradient(
         dy, x, fill, pad_width, pad_mode
     ),
+    fails=Fails.ON_VALUES,
 )
 _DYN_PAD = defop(
     "dyn.nn.pad",
@@ -115,6 +117,7 @@ _DYN_PAD = defop(
     type_rule=_dyn_pad_type,
     reference=_dyn_pad,
     gradient=_dyn_pad_gradient,
+    sizing="pad_width",
 )
 
 

@@ -35,11 +35,12 @@ from relaylite.ir.expr import (
     TupleGetItem,
     Var,
 )
+from relaylite.ir.facts import Movement
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, Task, let_chain, run
 from relaylite.ir.types import UNIT, RefType, TensorType, TupleType, Type
-from relaylite.ops.registry import attributes
+from relaylite.ops.registry import attributes, may_fail
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.compiler.dynamic_types import dynamic_types, may_pass_for
@@ -47,12 +48,6 @@ from relaylite.runtime.vm.compiler.expansions import expansion_of
 from relaylite.runtime.vm.compiler.hoisting import shrinking_first
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine, Temporary
 from relaylite.runtime.vm.memory import Block, as_immediate, immortal_tensor, intern_shape
-from relaylite.runtime.vm.plans.planning import (
-    IDENTITIES,
-    PLANNERS,
-    SHAPE_OPERAND,
-    UNCHANGED_BY_TYPE,
-)
 from relaylite.runtime.vm.plans.sites import OperatorSite
 
 #: A static type beyond this many elements is left to run time, where the memory limit applies.
@@ -246,11 +241,11 @@ class Lowering:
             return self._inlined(expansion, [self._atom(x, as_tensor=True) for x in call.args], arm)
         assert isinstance(call.op, Op)
         operator, name, result = call.op, call.op.name, call.known_type
-        types = [_type_of(atom) for atom in call.args]
-        if name in ("zeros", "zeros_like") and (zero := _static_zero(result)):
+        facts, types = operator.facts, [_type_of(atom) for atom in call.args]
+        if facts.fill == 0 and (zero := _static_zero(result)):
             return zero
-        if name in IDENTITIES or (
-            name in UNCHANGED_BY_TYPE and result is types[0] and _static_zero(result)
+        if facts.movement == Movement.IDENTITY or (
+            facts.idle_on_same_type and result is types[0] and _static_zero(result)
         ):
             return self._atom(call.args[0])
         opcode = op.APPLY
@@ -261,22 +256,24 @@ class Lowering:
             operand = self._atom(atom, as_tensor=opcode == op.APPLY)
             if isinstance(declared, TupleType):
                 inputs += [self._field(operand, n, arm) for n in range(len(declared.fields))]
-            elif SHAPE_OPERAND.get(name) == position:
+            elif position in facts.shape_only:
                 inputs.append(_static_zero(declared) or operand)
             else:
                 inputs.append(operand)
-        if name == "add" and types[0] is types[1] and (zero := _static_zero(result)) in inputs:
-            return inputs[inputs[0] == zero]
+        if facts.neutral and facts.neutral[0] == 0 and types[0] is types[1]:
+            for position in facts.neutral[1]:
+                if inputs[position] == _static_zero(result):
+                    return inputs[1 - position]
         attrs = call.attrs
         if name in ("nn.dense", "nn.matmul") and any(x in self._transposes for x in inputs):
             operator, attrs = Op.get("nn.matmul"), self._fold_transposes(call, inputs, types)
-        removable = _cannot_fail(call, types)
+        removable = not (operator.is_stateful or may_fail(operator, types))
 
         def apply(field: int | None = None) -> Temporary:
             site = self._site(operator, attrs, types, field)
             return _emit(arm, opcode, list(inputs), site, removable=removable)
 
-        if name == "split" and isinstance(result, TupleType):
+        if facts.movement == Movement.STRIDED and isinstance(result, TupleType):
             return self._tuple([apply(field) for field in range(len(result.fields))], arm)
         value = apply()
         if name == "transpose" and _swaps_two_axes(call, types[0]):
@@ -355,19 +352,4 @@ def _swaps_two_axes(call: Call, operand: Type | None) -> bool:
         isinstance(operand, TensorType)
         and len(operand.shape) == 2
         and not (axes and axes[0] % 2 == 0)
-    )
-
-
-def _cannot_fail(call: Call, types: Sequence[Type | None]) -> bool:
-    """Whether a call that nothing reads may be left out."""
-    assert isinstance(call.op, Op)
-    if call.op.is_stateful or call.op.name not in PLANNERS or call.op.name.startswith("take"):
-        return False
-    if len(types) == 1:
-        return call.op.name in ("transpose", "negative") or bool(_static_zero(types[0]))
-    return all(
-        isinstance(declared, TensorType)
-        and declared.dtype.startswith("float")
-        and is_static(declared.shape)
-        for declared in types
     )

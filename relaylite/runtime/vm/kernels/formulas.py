@@ -1,14 +1,16 @@
-"""What each elementwise operator computes on a vector. Each agrees with its NumPy reference on
-NaN and infinity, and to a few units in the last place elsewhere."""
+"""Emits the scalar formulas of `ops.terms`, on vectors or scalars. Each primitive agrees with NumPy
+on NaN and infinity, and to a few units in the last place elsewhere."""
 
 import math
 import operator
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
 
+from relaylite.ops import terms
+from relaylite.ops.registry import BUILT_IN
+from relaylite.ops.terms import Term
 from relaylite.runtime.vm.kernels.simd import Value
-
-Formula = Callable[..., Value]
 
 # dtype -> integer of the same width, mantissa bits, exponent bias, polynomial degree
 _FORMATS = {"float32": ("int32", 23, 127, 7), "float64": ("int64", 52, 1023, 13)}
@@ -65,74 +67,92 @@ def minimum(a: Value, b: Value) -> Value:
     return b.compare("!=", b).choose(b, a.at_most(b))
 
 
-def _relation(symbol: str) -> Formula:
-    return lambda a, b: a.compare(symbol, b)
-
-
-def _logical(combine: Formula) -> Formula:
-    return lambda a, b: combine(a.astype("bool"), b.astype("bool"))
-
-
-def _from_libm(name: str, x: Value, *others: Value) -> Value:
-    return x.libm(name, *others)
-
-
-_LIBM = "log log2 log10 sin cos tan asin acos atan sinh cosh asinh acosh atanh erf round"
-#: operator -> its name in the C library
-FROM_LIBM = {name: name for name in _LIBM.split()} | {"power": "pow"}
-
-ON_FLOATS: dict[str, Formula] = {
-    "divide": operator.truediv,
-    "exp": exp,
-    "tanh": _tanh,
-    "sigmoid": lambda x: 1 / (1 + exp(-x)),
-    "isnan": lambda x: x.compare("!=", x),
-    "isinf": lambda x: x.intrinsic("fabs").compare("==", math.inf),
-    "isfinite": lambda x: x.intrinsic("fabs") < math.inf,
-    "sqrt": lambda x: x.intrinsic("sqrt"),
-    "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
-    "floor": lambda x: x.intrinsic("floor"),
-    "ceil": lambda x: x.intrinsic("ceil"),
-    "trunc": lambda x: x.intrinsic("trunc"),
-    **{name: partial(_from_libm, symbol) for name, symbol in FROM_LIBM.items()},
-}
-ON_NUMBERS: dict[str, Formula] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
+_PRIMITIVES: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "neg": operator.neg,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "choose": Value.choose,
     "maximum": maximum,
     "minimum": minimum,
     "abs": lambda x: x.intrinsic("fabs") if x.is_float else (x < 0).choose(-x, x),
     "sign": lambda x: (x > 0).choose(x.like(1), (x < 0).choose(x.like(-1), x)),
-    "nn.relu": lambda x: x.at_least(0),
+    "exp": exp,
+    "tanh": _tanh,
 }
-ON_INTEGERS: dict[str, Formula] = {
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-}
-ON_ANYTHING: dict[str, Formula] = {
-    "cast": lambda x: x,
-    "where": lambda condition, a, b: condition.astype("bool").choose(a, b),
-    "less": _relation("<"),
-    "less_equal": _relation("<="),
-    "greater": _relation(">"),
-    "greater_equal": _relation(">="),
-    "equal": _relation("=="),
-    "not_equal": _relation("!="),
-    "logical_and": _logical(operator.and_),
-    "logical_or": _logical(operator.or_),
-    "logical_xor": _logical(operator.xor),
-    "logical_not": lambda x: x.compare("==", 0),
-}
-FORMULAS = ON_FLOATS | ON_INTEGERS | ON_NUMBERS | ON_ANYTHING
+_INTRINSICS = ("sqrt", "floor", "ceil", "trunc")
+_INLINE = {"operand", "constant", "astype", *terms.RELATIONS, *_PRIMITIVES, *_INTRINSICS}
 
 
+def emit(root: Term, operands: Sequence[Value]) -> Value:
+    """The value of a term. A scalar gets the same bits as each lane of a vector."""
+    kernel, lanes = operands[0].kernel, operands[0].lanes
+
+    def primitive(term: Term, values: list[Value]) -> Any:
+        name = term.primitive
+        if name == "constant":
+            return kernel.constant(term.value, term.dtype, lanes)
+        first, *others = values
+        if name == "astype":
+            return first.astype(term.dtype)
+        if name in terms.RELATIONS:
+            return first.compare(name, *others)
+        if name in _PRIMITIVES:
+            return _PRIMITIVES[name](*values)
+        return first.intrinsic(name) if name in _INTRINSICS else first.libm(name, *others)
+
+    return terms.interpret(root, operands, primitive)
+
+
+def calls_library(root: Term) -> bool:
+    """Whether the C library computes a part of the term, one element at a time."""
+    return any(term.primitive not in _INLINE for term in terms.parts_of(root))
+
+
+def can_emit(root: Term) -> bool:
+    return all(map(_can_emit_primitive, terms.parts_of(root)))
+
+
+def _can_emit_primitive(term: Term) -> bool:
+    if term.dtype == "float16" or term.primitive in ("fmod", "floor_divide", "floor_mod"):
+        return False
+    if term.primitive == "astype":  # only the reference says what a float out of range becomes
+        return "int" not in term.dtype or not term.operands[0].is_float
+    return term.is_float or (term.primitive in _INLINE and term.primitive != "/")
+
+
+def _term_named(name: str, dtypes: Sequence[str]) -> Term:
+    leaves = [terms.operand(*leaf) for leaf in enumerate(dtypes)]
+    formula = BUILT_IN[name].facts.formula
+    return formula(*leaves) if formula else leaves[0]
+
+
+def _emit_named(name: str, *values: Value) -> Value:
+    return emit(_term_named(name, [value.dtype for value in values]), values)
+
+
+FORMULAS = {
+    name: partial(_emit_named, name)
+    for name, op in BUILT_IN.items()
+    if (op.facts.formula and not op.schema) or name == "cast"
+}
+
+
+@cache
 def has_formula(name: str, dtype: str) -> bool:
     """Whether operator `name` has a formula for operands of `dtype`."""
-    if name in ON_FLOATS:
-        return dtype.startswith("float")
-    if name in ON_INTEGERS:
-        return "int" in dtype
-    return name in ON_ANYTHING or (name in ON_NUMBERS and dtype != "bool")
+    if name not in FORMULAS:
+        return False
+    term = _term_named(name, [dtype] * BUILT_IN[name].num_inputs)
+    return can_emit(term if term.dtype == "bool" else term.astype(dtype))
+
+
+FROM_LIBM = [
+    name
+    for name in FORMULAS
+    if calls_library(_term_named(name, ["float32"] * BUILT_IN[name].num_inputs))
+]

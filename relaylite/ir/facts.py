@@ -1,0 +1,63 @@
+"""What passes, views and the VM may assume about an operator, in place of lists of names.
+
+`defop` takes each field as a keyword, and a test holds each to the operator's reference. The
+defaults promise nothing, so they suit an operator that a user registers.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from typing import Any
+
+
+class Fails(Enum):
+    """When a call can fail although the type rule accepts its operands and none is empty."""
+
+    NEVER = auto()
+    ON_INTEGERS = auto()  # by dividing by zero
+    ON_VALUES = auto()  # such as an index out of range
+
+
+class Movement(IntEnum):
+    """How an operator that only moves elements places them. Each is a case of the one before."""
+
+    NONE = 0
+    COPY = 1  # each element of the result is one of an operand's, chosen by the shapes alone
+    STRIDED = 2  # the reference gives a NumPy view of the first operand
+    RESHAPE = 3  # every element, in order
+    IDENTITY = 4  # the operand itself
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """Operands are given by position here, and by name to `defop`."""
+
+    #: The operands of which only the shape and the dtype are read.
+    shape_only: tuple[int, ...] = ()
+    #: The operands that hold sizes, bounds or axes. Those of `dyn.x` are attributes of `x`.
+    sizing: tuple[int, ...] = ()
+    fails: Fails = Fails.ON_VALUES
+    movement: Movement = Movement.NONE
+    #: The result is the one operand that is read, cast and broadcast.
+    converts: bool = False
+    #: A call whose result has the static type of its first operand gives that operand.
+    idle_on_same_type: bool = False
+    #: The number in every element of the result.
+    fill: int | None = None
+    #: Groups of operands, in each of which the operator is linear: "lhs rhs" for a product, and
+    #: "lhs+rhs" for a sum. So the result is zero if a whole group is.
+    linear: tuple[tuple[int, ...], ...] = ()
+    #: A number, and the positions at which it leaves the other operand unchanged.
+    neutral: tuple[int, tuple[int, ...]] | None = None
+    commutative: bool = False
+    #: The result is a sum of terms, which can be added straight into another tensor.
+    accumulates: bool = False
+    #: (a term per operand, **attributes) -> one element of the result. See `ops.terms`.
+    formula: Callable[..., Any] | None = None
+    #: (typed operands, **attributes) -> the same call in other operators, or None.
+    expansion: Callable[..., Any] | None = None
+
+    @property
+    def keeps_fills(self) -> bool:
+        """Whether a first operand of all zeros or all ones gives a result of the same."""
+        return (self.converts or self.movement > Movement.NONE) and 0 not in self.shape_only
