@@ -1,8 +1,8 @@
 """LazyGradientInit: tensors of zeros and ones are made only where their elements are needed.
 
-Most are resolved now: they are followed through lets, tuples, operators (`zeros_and_ones`) and references
-used in straight-line code. Where it depends on the run, after a branch or in a reference that
-branches and closures share, the tensor travels as a GradCell and arithmetic matches on it
+Most are resolved now: they are followed through lets, tuples, operators (`zeros_and_ones`) and
+references used in straight-line code. Where it depends on the run, after a branch or in a reference
+that branches and closures share, the tensor travels as a GradCell and arithmetic matches on it
 (`uses`). No cell crosses a call or enters a data type, so every function keeps its type.
 """
 

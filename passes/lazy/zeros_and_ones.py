@@ -70,7 +70,7 @@ def simplify(op: Op, operands: Sequence[Operand], result: Type) -> Fill | Same |
         spreads = facts.converts and _is_scalar(first.type)
         if takes_second_shape(op) and (spreads or _same_shape(first, last)):
             return _fill(first.number, result, last)
-    if certain and facts.fails == Fails.NEVER:
+    if certain and (facts.fails <= Fails.ON_SIZES or facts.sizing):
         for group in facts.linear:
             if len(group) == 1 and operands[group[0]].number == 0:
                 return Fill(0, result)

@@ -6,16 +6,17 @@ defaults promise nothing, so they suit an operator that a user registers.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, IntEnum, auto
+from enum import IntEnum
 from typing import Any
 
 
-class Fails(Enum):
-    """When a call can fail although the type rule accepts its operands and none is empty."""
+class Fails(IntEnum):
+    """When a well-typed call can raise. Each case takes in the one before."""
 
-    NEVER = auto()
-    ON_INTEGERS = auto()  # by dividing by zero
-    ON_VALUES = auto()  # such as an index out of range
+    NEVER = 0
+    ON_SIZES = 1  # that typing did not know, or that leave an operand empty
+    ON_INTEGERS = 2  # by dividing by zero
+    ON_VALUES = 3  # such as an index out of range
 
 
 class Movement(IntEnum):

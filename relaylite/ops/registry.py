@@ -119,8 +119,9 @@ def _facts(
     movement = rest.get("movement", Movement.NONE)
     if movement or rest.get("converts"):
         groups = (tuple(n for n in range(len(names)) if n not in unread + sizes),)
+    is_map = len(names) == 1 and "formula" in rest
     implied: dict[str, Any] = {
-        "fails": Fails.ON_VALUES if sizes else Fails.NEVER,
+        "fails": Fails.ON_VALUES if sizes else Fails.NEVER if is_map else Fails.ON_SIZES,
         "idle_on_same_type": movement >= Movement.RESHAPE,
     }
     return Facts(shape_only=unread, sizing=sizes, linear=groups, **(implied | rest))
@@ -133,14 +134,13 @@ def may_fail(op: Op, operand_types: Sequence[Type | None]) -> bool:
         for known in operand_types
         for part in (known.fields if isinstance(known, TupleType) else [known])
     ]
-    if op.facts.fails == Fails.ON_VALUES:
-        return True
-    # With one operand, these have no sizes to disagree, and no element to miss.
-    suits_any_size = len(tensors) == 1 and op.facts.formula is not None
+    if op.facts.fails in (Fails.NEVER, Fails.ON_VALUES):
+        return op.facts.fails == Fails.ON_VALUES
     return not all(
         isinstance(known, TensorType)
-        and (suits_any_size or (is_static(known.shape) and all(known.shape)))
-        and (op.facts.fails == Fails.NEVER or is_float(known.dtype))
+        and is_static(known.shape)
+        and all(known.shape)
+        and (op.facts.fails == Fails.ON_SIZES or is_float(known.dtype))
         for known in tensors
     )
 

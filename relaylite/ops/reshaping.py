@@ -8,7 +8,7 @@ from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import ANY, Dim, Shape, is_static
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
-from relaylite.ir.facts import Movement
+from relaylite.ir.facts import Fails, Movement
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -318,4 +318,5 @@ _TRANSPOSE = defop(
     reference=_transpose,
     gradient=_transpose_gradient,
     movement=Movement.STRIDED,
+    fails=Fails.NEVER,
 )

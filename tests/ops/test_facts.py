@@ -52,7 +52,7 @@ def elements(value):
 
 def where(holds):
     chosen = {n: s for n, s in zip(SAMPLE_IDS, SAMPLES, strict=True) if holds(Op.get(s.op).facts)}
-    return pytest.mark.parametrize("use", map(Use, chosen.values()), ids=chosen)
+    return pytest.mark.parametrize("use", list(map(Use, chosen.values())), ids=chosen)
 
 
 @where(lambda facts: facts.shape_only)
@@ -75,7 +75,7 @@ def test_an_operator_that_cannot_fail_takes_any_values(use):
 def test_an_operator_is_linear_in_each_group(use):
     for group in use.op.facts.linear:
         assert not elements(use.with_changed(group, np.zeros_like)).any()
-        if elements(use.result).dtype.kind == "f":
+        if all(elements(use.operands[n]).dtype.kind == "f" for n in group):
             scaled = elements(use.with_changed(group, lambda x: (-2 * x).astype(x.dtype)))
             np.testing.assert_allclose(scaled, -2 * elements(use.result), 1e-3)
 
