@@ -207,8 +207,8 @@ power = _division(
 )
 
 _extremum = partial(_binary, derivatives=_extremum_derivatives, commutative=True)
-maximum = _extremum("maximum", "The larger.", np.maximum, "maximum")
-minimum = _extremum("minimum", "The smaller.", np.minimum, "minimum")
+maximum: BinaryBuilder = _extremum("maximum", "The larger.", np.maximum, "maximum")
+minimum: BinaryBuilder = _extremum("minimum", "The smaller.", np.minimum, "minimum")
 
 
 def _comparison(name: str, symbol: str, **facts: Any) -> BinaryBuilder:

@@ -75,7 +75,7 @@ def test_an_operator_that_cannot_fail_takes_any_values(use):
 def test_an_operator_is_linear_in_each_group(use):
     for group in use.op.facts.linear:
         assert not elements(use.with_changed(group, np.zeros_like)).any()
-        if all(elements(use.operands[n]).dtype.kind == "f" for n in group):
+        if all(elements(x).dtype.kind == "f" for x in (use.result, use.operands[group[0]])):
             scaled = elements(use.with_changed(group, lambda x: (-2 * x).astype(x.dtype)))
             np.testing.assert_allclose(scaled, -2 * elements(use.result), 1e-3)
 
