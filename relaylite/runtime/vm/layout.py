@@ -3,9 +3,25 @@
 A *value* is one word. An int32, float32 or bool scalar may be *immediate*: its bits are the
 upper half, and the lower half is its odd mark. Any other value is the address of an object.
 Values describe themselves, so polymorphic code runs as it is, without specialisation.
+
+Each record is declared one field to a line. Only an object's header has an order that matters.
 """
 
+from itertools import count
+
 WORD = 8
+
+
+class Record:
+    """Hands out the offsets of a record's fields, and counts its words."""
+
+    def __init__(self, words: int = 0) -> None:
+        self.words = words
+
+    def field(self, words: int = 1) -> int:
+        self.words += words
+        return self.words - words
+
 
 # Marks of immediates. NOTHING fills an empty field.
 NOTHING, INT32_MARK, FLOAT32_MARK, BOOL_MARK = 1, 9, 17, 25
@@ -14,90 +30,107 @@ MARKS = {"int32": INT32_MARK, "float32": FLOAT32_MARK, "bool": BOOL_MARK}
 # An operand in the code is a value, or a register's byte offset with these low bits.
 IN_REGISTER, LAST_USE = 2, 4
 
-# Every object starts with its reference count, its number of fields and its tag. Constants and
-# arguments are IMMORTAL: they are never counted or written, so threads can share them.
-REFERENCES, FIELD_COUNT, TAG, FIELDS = range(4)
+# Every object starts with this header. Constants and arguments are IMMORTAL: they are never
+# counted or written, so threads can share them.
+_object = Record()
+REFERENCES = _object.field()
+FIELD_COUNT = _object.field()
+TAG = _object.field()
+FIELDS = _object.words
 IMMORTAL = -1
 # A positive tag is a constructor's. One below TENSOR_TAG is minus the address of a closure's code.
 TUPLE_TAG, REF_TAG, TENSOR_TAG = 0, -1, -2
 
-# A tensor is dense and C-ordered. It is *pending* while it has a PLAN: its fields are then the
-# operands, and SLOT is its place in the machine's list. A ready tensor whose first field is not
-# NOTHING is a view of that field; any other owns its DATA.
-SHAPE, DATA, PLAN, SLOT, OPERANDS = range(3, 8)
-ADDEND = OPERANDS + 2  # what a product or a scatter adds its result to
+# A tensor is dense and C-ordered. While it has a PLAN it is *pending*, or a *node*, and its fields
+# are its operands. A ready tensor whose first field is not NOTHING is a view of that field; any
+# other owns its DATA.
+_tensor = Record(_object.words)
+SHAPE = _tensor.field()
+DATA = _tensor.field()
+PLAN = _tensor.field()
+SLOT = _tensor.field()  # a node's place in PENDING
+OPERANDS = _tensor.words
 
 # A shape, dtype included, is represented by the one immortal all-zero tensor that has it. So
 # comparing shapes compares addresses, and a tensor is known to be zero if it is its own shape.
-BYTES, ELEMENTS, MARK = range(OPERANDS, OPERANDS + 3)
+_shape = Record(_tensor.words + 1)
+BYTES = _shape.field()
+ELEMENTS = _shape.field()
+MARK = _shape.field()  # of the immediates that have this shape, or 0
 
 # A site is an operator with its attributes. It caches plans in a table hashed by operand shapes.
 SITE_SLOTS, SITE_PROBES = 16, 4
 
-# A plan says how to run a site on operands of particular shapes.
-(
-    KIND,
-    RESULT,  # the result's shape, or a CONSTANT plan's value
-    IGNORED,  # the position of an operand that gives only its shape, or -1
-    ZERO_RULE,
-    EAGER,  # whether to run at once when the operands are ready
-    WORK,  # roughly, multiply-adds
-    CALLS,  # these two are counted only while profiling
-    NANOSECONDS,
-    KERNEL,
-    ADD_KERNEL,
-    RESHAPE,  # a VIEW plan that gives an operand of a sum the result's shape
-    ITEM_BYTES,
-    OFFSET,  # bytes into the first operand
-    OUTER,  # the operand or result as three nested extents
-    MIDDLE,
-    INNER,
-    LOOP_COUNT,  # MAP: the loops around the kernel, innermost first ...
-    LOOPS,  # ... each an extent and three strides in bytes
-    STEPS,  # MAP: bytes per element in each operand, 0 if it repeats one element
-    _,
-    _,
-    INDEX_BYTES,
-    INDEX_MODE,
-    M,  # products: [M, K] times [K, N]
-    N,
-    K,
-    LEFT_TRANSPOSED,
-    RIGHT_TRANSPOSED,
-    SWAPPED,  # whether the operands arrive right first
-    GEMM,  # the BLAS routine
-    ONE,  # the bits of 1.0
-    PANEL_KERNEL,
-    KERNEL_ROWS,  # the most rows for which KERNEL beats PANEL_KERNEL
-    OPERAND_SHAPES,
-) = range(34)
-LOOP_WORDS = 4
-# A CHAIN's LOOPS are its steps: a kernel, then three times a source and its bytes per element.
-STEP_WORDS = 7
+# A plan says how to run a site on operands of particular shapes. plans/plan.py explains the
+# fields. A set of operands has one bit for each.
+_plan = Record()
+KIND = _plan.field()
+RESULT = _plan.field()  # the result's shape, or a CONSTANT plan's value
+KERNEL = _plan.field()
+PARAMETERS = _plan.field()
+PARTS = _plan.field()
+OFFSET = _plan.field()
+WORK = _plan.field()
+EAGER = _plan.field()  # whether to run at once when the operands are ready
+READ_COUNT = _plan.field()
+READS = _plan.field()  # a list of positions, or 0 for all in order
+OVERWRITES = _plan.field()
+ZERO_IF_ANY = _plan.field()
+NEUTRAL = _plan.field()
+RESHAPE = _plan.field()  # a VIEW plan that gives the operand beside a NEUTRAL the result's shape
+ACCUMULATES = _plan.field()  # whether a node has an *addend* after its operands
+SPARSE = _plan.field()
+GUARD = _plan.field()  # the plan of a kernel that checks one operand, or 0
+GUARDED = _plan.field()
+CALLS = _plan.field()  # counted only while profiling
+NANOSECONDS = _plan.field()  # likewise
+OPERAND_SHAPES = _plan.words
 
-# Kinds of plan
-PYTHON = 0  # leave the loop and call the NumPy reference
-CONSTANT = 1
-VIEW = 2
-MAP = 3  # KERNEL(out, a, b, c, INNER, stride), elementwise
-CHAIN = 4  # several MAP kernels, block by block
-REDUCE = 5  # KERNEL(out, a, OUTER, MIDDLE, INNER)
-CONCATENATE = 6
-GATHER = 7
-SCATTER = 8  # from here on, a kind has an ADDEND
-OUTER_PRODUCT = 9  # transpose(a) @ b, as in a weight's gradient: a chain of them is one product
-ROW_PRODUCT = 10  # a few rows times a weight: those that share the weight are one product
-PRODUCT = 11
+_kinds = count()
+CONSTANT = next(_kinds)
+VIEW = next(_kinds)
+BY_KERNEL = next(_kinds)  # see Note [The kernel interface] in kernels/simd.py
+OUTER_PRODUCT = next(_kinds)  # transpose(a) @ b, as in a weight's gradient: a sum of them is one
+ROW_PRODUCT = next(_kinds)  # a few rows times a weight: those that share the weight are one
+PRODUCT = next(_kinds)
 
-# What a known zero among the operands means
-NO_RULE, ZERO_IF_FIRST, ZERO_IF_ANY, SUM, DIFFERENCE = range(5)
-CLIP, WRAP, CHECK = range(3)
+# The PARAMETERS of a product: MATRICES times [M, K] by [K, N]
+PRODUCT_RECORD = Record()
+MATRICES = PRODUCT_RECORD.field()
+M = PRODUCT_RECORD.field()
+N = PRODUCT_RECORD.field()
+K = PRODUCT_RECORD.field()
+ITEM_BYTES = PRODUCT_RECORD.field()
+LEFT_TRANSPOSED = PRODUCT_RECORD.field()
+RIGHT_TRANSPOSED = PRODUCT_RECORD.field()
+GEMM = PRODUCT_RECORD.field()  # the BLAS routine
+ONE = PRODUCT_RECORD.field()  # the bits of 1.0
+PANEL_KERNEL = PRODUCT_RECORD.field()
+KERNEL_ROWS = PRODUCT_RECORD.field()  # the most rows for which KERNEL beats PANEL_KERNEL
+ADD_KERNEL = PRODUCT_RECORD.field()
 
 # Why the loop returned
-RUNNING, FINISHED, PAUSED, NEEDS_PYTHON, NO_MATCH, OUT_OF_MEMORY, OUT_OF_STACK = range(7)
+_statuses = count(1)
+RUNNING = 0
+FINISHED = next(_statuses)
+PAUSED = next(_statuses)
+NEEDS_PYTHON = next(_statuses)
+NO_MATCH = next(_statuses)
+OUT_OF_MEMORY = next(_statuses)
+OUT_OF_STACK = next(_statuses)
 
 # What Python can ask of the native code
-START, RESUME, ISSUE, FLUSH, RELEASE, NEW_TENSOR, NEW_RECORD, DETACH, ADOPT, RESET = range(10)
+_requests = count()
+START = next(_requests)
+RESUME = next(_requests)
+ISSUE = next(_requests)
+FLUSH = next(_requests)
+RELEASE = next(_requests)
+NEW_TENSOR = next(_requests)
+NEW_RECORD = next(_requests)
+DETACH = next(_requests)
+ADOPT = next(_requests)
+RESET = next(_requests)
 
 # Deferred work is run when it reaches any of these, which keeps long loops flat and responsive.
 MAX_PENDING = 1 << 15
@@ -105,9 +138,9 @@ MAX_SOURCES = 3 * MAX_PENDING
 MAX_PENDING_BYTES = 48 << 20
 MAX_PENDING_WORK = 1 << 30
 
-BLOCK_ELEMENTS, MAX_CHAIN = 512, 12
 #: A buffer above this size is a block of its own, which a result can take away uncopied.
 SMALL_BYTES = 32 << 10
+SCRATCH_BYTES = 64 << 10
 BATCH_ROWS = 512
 PANEL_OFFSET, PANEL_BYTES = 2 * BATCH_ROWS * WORD, 40 << 10  # within ROW_ADDRESSES
 #: A product of this many multiply-adds goes to BLAS, which can use several threads.
@@ -117,65 +150,76 @@ MAX_GROUP_BITS = 63
 OBJECT_CLASSES, BUFFER_CLASSES = 34, 512
 
 # The machine: all the state of one running call.
-(
-    STATUS,
-    PC,
-    FRAME,
-    VALUE,  # the result, when FINISHED
-    FUEL,
-    BATCHING,  # four settings, which Python stores together
-    PROFILING,
-    STACK_LIMIT,
-    MEMORY_LIMIT,
-    STACK,
-    STACK_END,
-    HEAP_BYTES,
-    CACHED_BYTES,
-    TENSOR_BYTES,
-    PEAK_TENSOR_BYTES,
-    BLOCKS,
-    OBJECT_CURSOR,
-    OBJECT_END,
-    BUFFER_CURSOR,
-    BUFFER_END,
-    PENDING_COUNT,
-    SOURCE_COUNT,
-    PENDING_PRODUCTS,
-    PENDING_BYTES,
-    PENDING_WORK,
-    SETTLED_BYTES,  # TENSOR_BYTES after the last flush
-    BACKWARDS,  # the direction of the next pass over a weight
-    PENDING,  # from here on: addresses of working arrays, whose sizes are in WORKSPACE
-    KINDS,  # the scheduler reads these three compact arrays instead of the pending tensors
-    SOURCES,  # the slots of their pending operands ...
-    SOURCES_END,  # ... and where each tensor's end
-    KEYS,
-    LEADERS,
-    LINKS,
-    ORDER,
-    TABLE,
-    GROUPS,
-    ROW_ADDRESSES,
-    BLOCK_SCRATCH,
-    SCRATCH,
-    SCALAR_SHAPES,  # the shape of an immediate, by its mark divided by 8
-) = range(41)
-FREE_OBJECTS = SCALAR_SHAPES + 4
-FREE_BUFFERS = FREE_OBJECTS + OBJECT_CLASSES
-MACHINE_WORDS = FREE_BUFFERS + BUFFER_CLASSES
+MACHINE = Record()
+STATUS = MACHINE.field()
+PC = MACHINE.field()
+FRAME = MACHINE.field()
+VALUE = MACHINE.field()  # the result, when FINISHED
+FUEL = MACHINE.field()
+STACK = MACHINE.field()
+STACK_END = MACHINE.field()
+SCALAR_SHAPES = MACHINE.field(4)  # the shape of an immediate, by its mark divided by 8
 
-WORKSPACE = {
-    PENDING: MAX_PENDING,
-    KINDS: MAX_PENDING,
-    SOURCES: MAX_SOURCES,
-    SOURCES_END: MAX_PENDING,
-    KEYS: MAX_PENDING,
-    LEADERS: MAX_PENDING,
-    LINKS: MAX_PENDING,
-    ORDER: MAX_PENDING,
-    TABLE: 4 * MAX_PENDING,
-    GROUPS: 4 * (MAX_GROUP_BITS + 1),
-    ROW_ADDRESSES: (PANEL_OFFSET + PANEL_BYTES) // WORD,
-    BLOCK_SCRATCH: MAX_CHAIN * BLOCK_ELEMENTS,
-    SCRATCH: 32,
-}
+BATCHING = MACHINE.field()
+PROFILING = MACHINE.field()
+STACK_LIMIT = MACHINE.field()
+MEMORY_LIMIT = MACHINE.field()
+
+HEAP_BYTES = MACHINE.field()
+CACHED_BYTES = MACHINE.field()
+TENSOR_BYTES = MACHINE.field()
+PEAK_TENSOR_BYTES = MACHINE.field()
+BLOCKS = MACHINE.field()
+_chunk = Record()
+CURSOR = _chunk.field()
+END = _chunk.field()
+OBJECT_CHUNK = MACHINE.field(_chunk.words)
+BUFFER_CHUNK = MACHINE.field(_chunk.words)
+
+PENDING_COUNT = MACHINE.field()
+SOURCE_COUNT = MACHINE.field()
+PENDING_PRODUCTS = MACHINE.field()
+PENDING_BYTES = MACHINE.field()
+PENDING_WORK = MACHINE.field()
+SETTLED_BYTES = MACHINE.field()  # TENSOR_BYTES after the last flush
+BACKWARDS = MACHINE.field()  # the direction of the next pass over a weight
+
+#: A field that holds the address of a working array -> the words in that array
+WORKSPACE: dict[int, int] = {}
+
+
+def _array(words: int) -> int:
+    field = MACHINE.field()
+    WORKSPACE[field] = words
+    return field
+
+
+# By slot. The scheduler reads these compact arrays instead of the nodes.
+PENDING = _array(MAX_PENDING)  # the node, or 0 if it has been dropped
+KINDS = _array(MAX_PENDING)
+SOURCES = _array(MAX_SOURCES)  # the slots of the nodes' pending operands, one node after another
+SOURCES_END = _array(MAX_PENDING)
+CHAIN_ROWS = _array(MAX_PENDING)  # of an outer product and those that it absorbed
+LEADERS = _array(MAX_PENDING)  # the first slot of its group
+GROUP_BITS = _array(MAX_PENDING)  # of a leader
+REACHES = _array(MAX_PENDING)  # the groups that it depends on
+LEVELS = _array(MAX_PENDING)  # its stage in the upper half, and its level in the lower
+TURNS = _array(MAX_PENDING)
+HEADS = _array(MAX_PENDING)  # of a leader: its group's first slot in this turn
+LINKS = _array(MAX_PENDING)  # the next slot of its group in this turn
+# By group bit, or by stage
+GROUP_REACHES = _array(MAX_GROUP_BITS)
+GROUP_RANKS = _array(MAX_GROUP_BITS)
+GROUP_STAGES = _array(MAX_GROUP_BITS)
+STAGE_LEVELS = _array(MAX_GROUP_BITS + 1)
+STAGE_STARTS = _array(MAX_GROUP_BITS + 1)
+
+WEIGHTS = _array(4 * MAX_PENDING)  # a hash table of row products, by weight
+TURN_STARTS = _array(4 * MAX_PENDING)
+ORDER = _array(MAX_PENDING)  # the slots, as they will run
+ADDRESSES = _array(MAX_SOURCES)  # of the data of a kernel's operands
+ROW_ADDRESSES = _array((PANEL_OFFSET + PANEL_BYTES) // WORD)
+SCRATCH = _array(SCRATCH_BYTES // WORD)
+
+FREE_OBJECTS = MACHINE.field(OBJECT_CLASSES)
+FREE_BUFFERS = MACHINE.field(BUFFER_CLASSES)

@@ -17,13 +17,14 @@ import numpy as np
 from relaylite.ir.errors import ExecutionError, OperandError
 from relaylite.ir.tensor import NDArray
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm import memory, platform
+from relaylite.runtime.vm import memory, opcodes, platform
 from relaylite.runtime.vm.code_cache import function_address, interpreter_source
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.limits import limits
 from relaylite.runtime.vm.memory import Block, load, load_all, store
 from relaylite.runtime.vm.plans.sites import Site
 
+_APPLY = opcodes.offsets(opcodes.APPLY)
 _idle: list["Machine"] = []
 #: Blocks that results took away and have finished with. The next call reuses them.
 _returned: deque[int] = deque()
@@ -63,7 +64,7 @@ class Machine:
     def __init__(self) -> None:
         self._serve = _native_entry()
         self._workspace = [np.empty(size + 8, np.int64) for size in at.WORKSPACE.values()]
-        self._state = Block([0] * at.MACHINE_WORDS)
+        self._state = Block([0] * at.MACHINE.words)
         self._address = self._state.address
         for field, array in zip(at.WORKSPACE, self._workspace, strict=True):
             self[field] = (memory.address_of(array) + 63) & -64
@@ -113,8 +114,10 @@ class Machine:
     ) -> int:
         """Call a closure and return its value. `arguments` is the address of `count` values, the
         closure last. `codes` has all the bytecode that the call can reach."""
-        settings = batching, profiling, limits.stack_bytes, limits.heap_bytes
-        memory.store_all(self._address, at.BATCHING, settings)
+        words, first = memory.WORDS, self._address // at.WORD
+        words[first + at.BATCHING], words[first + at.PROFILING] = batching, profiling
+        words[first + at.STACK_LIMIT] = limits.stack_bytes
+        words[first + at.MEMORY_LIMIT] = limits.heap_bytes
         self[at.PC] = codes[0].halt
         self._adopt_returned_blocks()
         status = self._ask(at.START, arguments, count)
@@ -130,7 +133,7 @@ class Machine:
     def _attend(self, code: Bytecode, status: int) -> Exception | str | None:
         """Do what the loop stopped for. Returns what went wrong, if it cannot go on."""
         if status == at.NEEDS_PYTHON:
-            site = code.sites[load(self[at.PC], 2)]
+            site = code.sites[load(self[at.PC], _APPLY.site)]
             try:
                 self._apply(site)
             except (ExecutionError, OperandError) as error:
@@ -149,16 +152,15 @@ class Machine:
     def _apply(self, site: Site) -> None:
         """Finish the APPLY at PC, whose operands wait above the frame."""
         pc, frame = self[at.PC], self[at.FRAME]
-        _, register, _, top, count = load_all(pc, 0, 5)
-        operands = frame + top
+        operands, count = frame + load(pc, _APPLY.top), load(pc, _APPLY.count)
         shapes = [memory.shape_of(value) for value in load_all(operands, 0, count)]
         plan = site.plan(shapes, limits.heap_bytes)
         result = self._ask(at.ISSUE, plan, operands, count)
         if self[at.STATUS] == at.NEEDS_PYTHON:
             result = self._apply_reference(site, operands, count)
         if result:
-            store(frame + register, 0, result)
-            self[at.PC] = pc + (5 + count) * at.WORD
+            store(frame + load(pc, _APPLY.dst), 0, result)
+            self[at.PC] = pc + (_APPLY.size + count) * at.WORD
 
     def _apply_reference(self, site: Site, operands: int, count: int) -> int:
         values = load_all(operands, 0, count)

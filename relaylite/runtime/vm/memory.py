@@ -4,7 +4,7 @@ import ctypes
 import math
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,38 @@ class Block:
             self.words[relative] += self.address
 
 
+def in_order(fields: Mapping[int, Any]) -> list[Any]:
+    """A record's words, given by their offsets. Those not given are zero."""
+    return [fields.get(offset, 0) for offset in range(max(fields) + 1)]
+
+
+def packed(record: Sequence[Any]) -> Block:
+    """A record with all that it points to. An int is a word, and a float is a float64. A list,
+    tuple, array or Block becomes its address. The tuples in a list lie side by side in it."""
+    words: list[int] = []
+    relative, owners, waiting = [], [], [(-1, record)]
+    for pointer, fields in waiting:  # grows as it is read
+        if pointer >= 0:
+            words[pointer] = len(words) * at.WORD
+            relative.append(pointer)
+        if type(fields) is list and pointer >= 0 and fields and isinstance(fields[0], tuple):
+            fields = [field for item in fields for field in item]
+        for field in fields:
+            if type(field) is int:
+                words.append(field)
+            elif isinstance(field, list | tuple):
+                waiting.append((len(words), field))
+                words.append(0)
+            elif isinstance(field, Block | np.ndarray):
+                owners.append(field)
+                words.append(field.address if isinstance(field, Block) else address_of(field))
+            elif isinstance(field, float | np.floating):
+                words += struct.unpack("q", struct.pack("d", field))
+            else:
+                words.append(int(field))
+    return Block(words, relative, owners)
+
+
 class Shape(NamedTuple):
     """A dtype and dimensions. `address` is that of its all-zero tensor, which stands for it."""
 
@@ -97,9 +129,13 @@ def _new_shape(dims: tuple[int, ...], dtype: str) -> Shape:
         except (MemoryError, ValueError):
             raise OperandError(f"no memory for a {dtype} tensor of shape {dims}") from None
         zeros.flags.writeable = False
-        words = tensor_words(0, address_of(zeros))[: at.BYTES]
-        words += [size, elements, 0 if dims else at.MARKS.get(dtype, 0)]
-        block = Block(words, [at.SHAPE])
+        words = dict(enumerate(tensor_words(0, address_of(zeros))))
+        words |= {
+            at.BYTES: size,
+            at.ELEMENTS: elements,
+            at.MARK: 0 if dims else at.MARKS.get(dtype, 0),
+        }
+        block = Block(in_order(words), [at.SHAPE])
         _shape_blocks.append(block)
         shape = _by_address[block.address] = Shape(dims, dtype, size, block.address, zeros)
         return _by_dims.setdefault((dims, dtype), shape)

@@ -6,7 +6,8 @@ offset, and `top` that of the free stack above the frame; `x`, `cond` and `ref` 
 any other is retained.
 """
 
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 
 class Opcode(NamedTuple):
@@ -21,6 +22,21 @@ OPCODES: list[Opcode] = []
 def _define(name: str, fields: str, meaning: str) -> int:
     OPCODES.append(Opcode(name, fields, meaning))
     return len(OPCODES) - 1
+
+
+def offsets(number: int) -> Any:
+    """Where an instruction's fields are, by name, with `size` for its length in words.
+
+    A list `*x` starts at `x`, and has its length at `count`. That length must be added to `size`
+    and to the fields after the list.
+    """
+    names = OPCODES[number].fields.replace("*", "count ").split()
+    found = ModuleType(OPCODES[number].name)  # Numba reads a module's attributes as constants
+    vars(found).update({name: offset for offset, name in enumerate([*names, "size"], 1)})
+    if "count" in names:
+        for name in [*names, "size"][names.index("count") + 2 :]:
+            vars(found)[name] -= 1
+    return found
 
 
 def _scalar(name: str) -> int:
@@ -71,6 +87,10 @@ HALT = _define("HALT", "", "finish all deferred work and stop, giving the first 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
 _ARITHMETIC = ("add", "subtract", "multiply", "divide")
 _NUMBERS = {opcode.name: number for number, opcode in enumerate(OPCODES)}
+
+#: Sets of instructions, with one bit for each
+ON_FLOATS = sum(1 << number for name, number in _NUMBERS.items() if name.startswith("FLOAT_"))
+APPLYING = sum(1 << number for number, opcode in enumerate(OPCODES) if "site" in opcode.fields)
 
 #: (operator, dtype of its two scalar operands) -> the instruction with a short cut for it
 SCALAR_OPCODES = {

@@ -48,7 +48,7 @@ def collect_times(sites: Iterable[Site]) -> tuple[OperatorTime, ...]:
         runs[site.name, False] += site.python_calls
         nanoseconds[site.name, False] += site.python_nanoseconds
         site.python_calls = site.python_nanoseconds = 0
-        for plan in site.plans.values():
+        for plan in filter(None, site.plans.values()):
             runs[site.name, True] += int(plan.words[at.CALLS])
             nanoseconds[site.name, True] += int(plan.words[at.NANOSECONDS])
             plan.words[[at.CALLS, at.NANOSECONDS]] = 0

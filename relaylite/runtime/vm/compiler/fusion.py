@@ -16,8 +16,10 @@ from relaylite.ir.types import TensorType
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine
-from relaylite.runtime.vm.memory import Shape, shape_of
-from relaylite.runtime.vm.plans.planning import ACCUMULATING, Fields, has_flat_kernel
+from relaylite.runtime.vm.kernels.chains import MAX_CHAIN, Chain, Link, Source, chain_kernel
+from relaylite.runtime.vm.memory import Shape
+from relaylite.runtime.vm.plans.plan import Plan
+from relaylite.runtime.vm.plans.planning import ACCUMULATING, has_flat_kernel
 from relaylite.runtime.vm.plans.sites import OperatorSite, Site
 
 
@@ -39,24 +41,29 @@ class ChainSite(Site):
             results.append(site.evaluate([operands[n] if n >= 0 else results[~n] for n in sources]))
         return results[-1]
 
-    def planned(self, operands: list[Shape], memory_limit: int) -> Fields | None:
+    def planned(self, operands: list[Shape], memory_limit: int) -> Plan | None:
         results: list[Shape] = []
-        words, counts, work = [], set(), 0
+        links, counts, work = [], set(), 0
         for site, sources in self.steps:
             shapes = [operands[n] if n >= 0 else results[~n] for n in sources]
-            fields = site.planned(shapes, memory_limit)
-            if fields is None or fields[at.KIND] != at.MAP or at.LOOP_COUNT in fields:
+            plan = site.planned(shapes, memory_limit)
+            if plan is None or plan.result is None or plan.kind != at.BY_KERNEL or plan.parameters:
                 return None  # `Any` dimensions that broadcast, or an empty tensor
-            results.append(shape_of(fields[at.RESULT]))
-            counts.add(fields[at.INNER])
-            work = max(work, fields[at.WORK])
-            words.append(fields[at.KERNEL])
-            for position in range(3):
-                words += [(*sources, 0, 0)[position], fields.get(at.STEPS + position, 0)]
-        if fields is None or len(counts) > 1:
+            results.append(plan.result)
+            counts.add(plan.parts)
+            work = max(work, plan.work or 0)
+            read = [
+                Source(n, shape.zeros.itemsize) for n, shape in zip(sources, shapes, strict=True)
+            ]
+            links.append(Link(plan.kernel, plan.result.zeros.itemsize, len(read), read))
+        if len(counts) > 1:
             return None
-        chain = {at.KIND: at.CHAIN, at.LOOP_COUNT: len(self.steps), at.LOOPS: words}
-        return fields | chain | {at.WORK: work, at.ZERO_RULE: at.NO_RULE}
+        result, count = results[-1], counts.pop()
+        donors = [
+            n for n, x in enumerate(operands) if (x.size, x.zeros.size) == (result.size, count)
+        ]
+        chained = Chain(len(links), links)
+        return Plan(chain_kernel(), chained, count, work=work, overwrites=donors, result=result)
 
 
 def fuse_chains(routines: Sequence[Routine]) -> None:
@@ -102,7 +109,7 @@ def _find_chains(arm: Arm, reads: Counter[Operand]) -> dict[Instruction, list[In
         for feeder in feeders:
             members = chains.get(feeder, ())
             if (
-                0 < len(members) < at.MAX_CHAIN - len(chain)
+                0 < len(members) < MAX_CHAIN - len(chain)
                 and reads[feeder.outputs[0]] == feeders.count(feeder)
                 and _shape(feeder.detail) == _shape(instruction.detail)
                 and not (is_sum and len(members) == 1 and feeder.detail.name == "add")

@@ -1,4 +1,4 @@
 """The VM's kernels. Each is compiled on first use, cached on disk, and called by address.
 
-A kernel cannot fail: whatever could be wrong with its operands is checked before it is called.
+simd.py has the language that they are written in, and the one interface that the VM calls.
 """

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from typing import NamedTuple
 
 from relaylite.runtime.vm.kernels import formulas
 from relaylite.runtime.vm.kernels.simd import (
@@ -27,16 +28,17 @@ REDUCTIONS = {
 
 @compiled
 def elementwise(kernel: Kernel, name: str, operands: tuple[str, ...], dtype: str) -> None:
-    """(out, a, b, c, count). `operands` lists their dtypes, and `dtype` is the result's."""
-    out, *addresses, count, _ = kernel.arguments
+    """A part is an element. `operands` lists their dtypes, and `dtype` is the result's."""
     dtypes = [operand.removesuffix(REPEATED) for operand in operands]
+    out, addresses = kernel.out, [kernel.operand(position) for position in range(len(dtypes))]
     lanes = vector_bytes() // max(4, *map(item_bytes, (*dtypes, dtype)))
     repeated = {
         position: kernel.load(addresses[position], dtypes[position]).repeated(lanes)
         for position, operand in enumerate(operands)
         if operand.endswith(REPEATED)
     }
-    for index, mask in kernel.strips(count, lanes):
+    for offset, mask in kernel.strips(kernel.stop - kernel.first, lanes):
+        index = kernel.first + offset
         values = [
             repeated.get(position)
             or kernel.load(addresses[position] + index * item_bytes(kind), kind, lanes, mask)
@@ -46,12 +48,61 @@ def elementwise(kernel: Kernel, name: str, operands: tuple[str, ...], dtype: str
         kernel.store(out + index * item_bytes(dtype), result, mask)
 
 
+class Stride(NamedTuple):
+    stride: int
+
+
 @compiled
 def strided_copy(kernel: Kernel, size: int) -> None:
-    """(out, source, _, _, count, stride in bytes) for elements of `size` bytes."""
-    out, source, _, _, count, stride = kernel.arguments
-    with kernel.loop(count) as index:
-        kernel.store(out + index * size, kernel.load(source + index * stride, f"uint{8 * size}"))
+    """A part is an element, of `size` bytes."""
+    source, stride = kernel.operand(0), kernel.parameters(Stride).stride
+    with kernel.parts() as index:
+        value = kernel.load(source + index * stride, f"uint{8 * size}")
+        kernel.store(kernel.out + index * size, value)
+
+
+class Nest(NamedTuple):
+    """Loops around a kernel that computes one row of `inner` elements."""
+
+    kernel: int
+    parameters: Stride | int
+    inner: int
+    row_bytes: int
+    offset: int  # bytes into the first operand
+    depth: int
+    loops: list[tuple[int, ...]]  # innermost first: an extent, then each operand's stride
+
+
+@compiled
+def by_rows(kernel: Kernel, operand_count: int) -> None:
+    """A map that broadcasts or rearranges. A part is a row of the result."""
+    nest, addresses = kernel.parameters(Nest), kernel.local_words(operand_count)
+    starts = [kernel.operand(position) for position in range(operand_count)]
+    starts[0] += nest.offset
+    with kernel.parts() as row:
+        places, rest = [Variable(start) for start in starts], Variable(row)
+        with kernel.loop(nest.depth) as depth:
+            loop = nest.loops + depth * 8 * (1 + operand_count)
+            extent, *strides = (
+                kernel.load(loop + 8 * n, "int64") for n in range(1 + operand_count)
+            )
+            index = Variable(rest.get())
+            with kernel.when(depth + 1 < nest.depth):
+                rest.set(index.get() // extent)
+                index.set(index.get() - rest.get() * extent)
+            for place, stride in zip(places, strides, strict=True):
+                place.set(place.get() + index.get() * stride)
+        for position, place in enumerate(places):
+            kernel.store(addresses + 8 * position, place.get())
+        out = kernel.out + row * nest.row_bytes
+        kernel.call_kernel(nest.kernel, out, addresses, nest.parameters, 0, nest.inner, 0)
+
+
+class Extents(NamedTuple):
+    """An operand as [outer, middle, inner]. A part is one index of `outer`."""
+
+    middle: int
+    inner: int
 
 
 def _reduce_row(kernel: Kernel, name: str, row: Value, count: Value, dtype: str) -> Value:
@@ -68,10 +119,10 @@ def _reduce_row(kernel: Kernel, name: str, row: Value, count: Value, dtype: str)
 
 @compiled
 def reduce_rows(kernel: Kernel, name: str, dtype: str) -> None:
-    """(out, source, outer, middle): reduce the last axis of [outer, middle]."""
-    out, source, outer, middle, _, _ = kernel.arguments
+    """Reduce the last axis of [outer, middle]."""
+    out, source, (middle, _) = kernel.out, kernel.operand(0), kernel.parameters(Extents)
     size = item_bytes(dtype)
-    with kernel.loop(outer) as row:
+    with kernel.parts() as row:
         result = _reduce_row(kernel, name, source + row * middle * size, middle, dtype)
         if name == "mean":
             result /= middle.astype("float64")
@@ -80,11 +131,11 @@ def reduce_rows(kernel: Kernel, name: str, dtype: str) -> None:
 
 @compiled
 def reduce_columns(kernel: Kernel, name: str, dtype: str) -> None:
-    """(out, source, outer, middle, inner): reduce the middle axis of [outer, middle, inner]."""
-    out, source, outer, middle, inner, _ = kernel.arguments
+    """Reduce the middle axis of [outer, middle, inner]."""
+    out, source, (middle, inner) = kernel.out, kernel.operand(0), kernel.parameters(Extents)
     (combine, neutral), size = REDUCTIONS[name], item_bytes(dtype)
     lanes = vector_bytes() // size
-    with kernel.loop(outer) as block:
+    with kernel.parts() as block:
         for column, mask in kernel.strips(inner, lanes):
             partial = Variable(kernel.constant(neutral, "float64", lanes))
             with kernel.loop(middle) as row:
@@ -99,11 +150,11 @@ def reduce_columns(kernel: Kernel, name: str, dtype: str) -> None:
 
 @compiled
 def softmax(kernel: Kernel, logarithm: bool, dtype: str) -> None:
-    """(out, source, outer, middle): softmax or its logarithm along the last axis."""
-    out, source, outer, middle, _, _ = kernel.arguments
+    """Softmax or its logarithm along the last axis."""
+    out, source, (middle, _) = kernel.out, kernel.operand(0), kernel.parameters(Extents)
     size = item_bytes(dtype)
     lanes = vector_bytes() // size
-    with kernel.loop(outer) as row:
+    with kernel.parts() as row:
         inputs, outputs = source + row * middle * size, out + row * middle * size
         peak = _reduce_row(kernel, "max", inputs, middle, dtype).astype(dtype)
         shift = peak.repeated(lanes)
@@ -125,13 +176,13 @@ def softmax(kernel: Kernel, logarithm: bool, dtype: str) -> None:
 
 @compiled
 def arg_extreme(kernel: Kernel, relation: str, dtype: str) -> None:
-    """(out, source, outer, middle): the first index of each row's best value, or its first NaN.
+    """The first index of each row's best value, or its first NaN.
 
     `relation` is "greater" or "less".
     """
-    out, source, outer, middle, _, _ = kernel.arguments
+    out, source, (middle, _) = kernel.out, kernel.operand(0), kernel.parameters(Extents)
     size = item_bytes(dtype)
-    with kernel.loop(outer) as row:
+    with kernel.parts() as row:
         values = source + row * middle * size
         best, place = Variable(kernel.load(values, dtype)), Variable(kernel.constant(0))
         with kernel.loop(middle) as index:

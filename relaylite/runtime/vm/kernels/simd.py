@@ -3,6 +3,26 @@
 A kernel is a Python function that runs once, at compile time: its arithmetic on `Value`s emits
 instructions, and its Python loops unroll. Vectors are explicit, so a kernel's speed does not hang
 on an auto-vectoriser, a short tail costs one masked step, and the output may be an input.
+
+Note [The kernel interface]
+The VM calls `kernel(out, operands, parameters, first, stop, scratch)` and knows nothing else about
+it. `operands` lists the addresses of the operands' data, and `parameters` is the record that the
+planner chose. The planner also cuts the result into *parts* that can be computed independently,
+and the kernel computes those from `first` up to `stop`. `scratch` is its own for the call.
+
+    class Rows(NamedTuple):
+        row_bytes: int
+
+    @compiled
+    def first_column(kernel: Kernel, dtype: str) -> None:
+        rows, source = kernel.parameters(Rows), kernel.operand(0)
+        with kernel.parts() as row:
+            value = kernel.load(source + row * rows.row_bytes, dtype)
+            kernel.store(kernel.out + row * item_bytes(dtype), value)
+
+    Plan(first_column("float32"), Rows(4 * columns), parts=rows)
+
+A kernel returns a status, which only a plan's guard may set, through `fail`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +35,7 @@ from llvmlite import ir
 from relaylite.runtime.vm.code_cache import cpu_features, function_address
 
 _I1, _I32, _I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+_SIGNATURE = ir.FunctionType(_I64, [_I64] * 6)
 
 
 def vector_bytes() -> int:
@@ -180,11 +201,53 @@ class Kernel:
 
     def __init__(self) -> None:
         self.module = ir.Module()
-        function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [_I64] * 6), "kernel")
+        function = ir.Function(self.module, _SIGNATURE, "kernel")
         self.entry, body = function.append_basic_block(), function.append_basic_block()
         ir.IRBuilder(self.entry).branch(body)
         self.builder = ir.IRBuilder(body)
         self.arguments = [Value(self, argument, "int64") for argument in function.args]
+        self.out, self._operands, self._parameters, self.first, self.stop, self.scratch = (
+            self.arguments
+        )
+
+    def operand(self, position: Operand) -> Value:
+        """The address of an operand's data."""
+        return self.load(self._operands + position * 8, "int64")
+
+    def parameters(self, record: Any) -> Any:
+        return self.record(record, self._parameters)
+
+    def record(self, record: Any, address: Value, index: Operand = 0) -> Any:
+        """Read a NamedTuple that `memory.packed` laid out, or one from a list of them."""
+        start = address + index * (8 * len(record._fields))
+        kinds = (
+            "float64" if kind is float else "int64" for kind in record.__annotations__.values()
+        )
+        return record(*(self.load(start + 8 * n, kind) for n, kind in enumerate(kinds)))
+
+    def local_words(self, count: int) -> Value:
+        """The address of some words on the stack."""
+        with self.builder.goto_block(self.entry):
+            words = self.builder.alloca(_I64, count)
+        return Value(self, self.builder.ptrtoint(words, _I64), "int64")
+
+    def call_kernel(self, address: Value, *arguments: Operand) -> None:
+        callee = self.builder.inttoptr(address.llvm, _SIGNATURE.as_pointer())
+        self.builder.call(callee, [address.like(argument).llvm for argument in arguments])
+
+    def copy_bytes(self, target: Value, source: Value, count: Value) -> None:
+        pointer = ir.IntType(8).as_pointer()
+        places = [self.builder.inttoptr(address.llvm, pointer) for address in (target, source)]
+        self.call("llvm.memcpy.p0.p0.i64", ir.VoidType(), [*places, count.llvm, _I1(0)])
+
+    def fail(self) -> None:
+        """End a `when` block by refusing the operand."""
+        self.builder.ret(_I64(1))
+
+    @contextmanager
+    def parts(self) -> Iterator[Value]:
+        with self.loop(self.stop - self.first) as index:
+            yield self.first + index
 
     def constant(self, number: Any, dtype: str = "int64", lanes: int | None = None) -> Value:
         number = float(number) if dtype.startswith("float") else int(number)
@@ -277,7 +340,7 @@ def compiled(emit: Callable[..., None]) -> Callable[..., int]:
         def source() -> tuple[str, str]:
             kernel = Kernel()
             emit(kernel, *options)
-            kernel.builder.ret_void()
+            kernel.builder.ret(_I64(0))
             return str(kernel.module), "kernel"
 
         words = ["+".join(part) if isinstance(part, tuple) else str(part) for part in options]

@@ -23,8 +23,12 @@ _LINE = 64
 _CHUNK_BYTES = _HUGE_PAGE = 2 << 20
 _MAX_CACHED_BYTES = 64 << 20
 _SMALL_OBJECT_WORDS = at.OBJECT_CLASSES - 2
-# The words just before a block
-_RAW, _PREVIOUS, _NEXT, _CLASS = range(-4, 0)
+
+_header = at.Record(-_LINE // at.WORD)  # the line before a block
+_RAW = _header.field()  # what `malloc` gave
+_PREVIOUS = _header.field()
+_NEXT = _header.field()
+_CLASS = _header.field()
 
 
 @native
@@ -122,15 +126,15 @@ def adopt(machine: int, block: int) -> None:
 
 
 @native
-def _carve(machine: int, cursor_field: int, size: int) -> int:
-    """The next `size` bytes of the chunk whose cursor and end are at `cursor_field`."""
-    start = load(machine, cursor_field)
-    if start + size > load(machine, cursor_field + 1):
+def _carve(machine: int, chunk: int, size: int) -> int:
+    """The next `size` bytes of the chunk that is described at field `chunk`."""
+    start = load(machine, chunk + at.CURSOR)
+    if start + size > load(machine, chunk + at.END):
         start = _new_block(machine, _size_class(_CHUNK_BYTES))
         if not start:
             return 0
-        store(machine, cursor_field + 1, start + _CHUNK_BYTES)
-    store(machine, cursor_field, start + size)
+        store(machine, chunk + at.END, start + _CHUNK_BYTES)
+    store(machine, chunk + at.CURSOR, start + size)
     return start
 
 
@@ -162,7 +166,7 @@ def new_buffer(machine: int, size: int) -> int:
     if size > at.SMALL_BYTES:
         return _new_block(machine, size_class)
     buffer = _pop(machine, at.FREE_BUFFERS + size_class)
-    return buffer or _carve(machine, at.BUFFER_CURSOR, _class_bytes(size_class))
+    return buffer or _carve(machine, at.BUFFER_CHUNK, _class_bytes(size_class))
 
 
 @native
@@ -194,7 +198,7 @@ def new_object(machine: int, tag: int, field_count: int) -> int:
         address = new_buffer(machine, 2 * pairs * at.WORD)
     else:
         address = _pop(machine, _object_list(tag, pairs))
-        address = address or _carve(machine, at.OBJECT_CURSOR, 2 * pairs * at.WORD)
+        address = address or _carve(machine, at.OBJECT_CHUNK, 2 * pairs * at.WORD)
     if address:
         store(address, at.REFERENCES, 1)
         store(address, at.FIELD_COUNT, field_count)
@@ -283,15 +287,28 @@ def release(machine: int, value: int) -> None:
 
 
 @native
+def forget_pending(machine: int) -> None:
+    store(machine, at.PENDING_COUNT, 0)
+    store(machine, at.SOURCE_COUNT, 0)
+    store(machine, at.PENDING_PRODUCTS, 0)
+    store(machine, at.PENDING_BYTES, 0)
+    store(machine, at.PENDING_WORK, 0)
+    store(machine, at.SETTLED_BYTES, load(machine, at.TENSOR_BYTES))
+
+
+@native
 def reset(machine: int) -> None:
     """Forget everything that the last call allocated or deferred."""
     while load(machine, at.BLOCKS):
         block = load(machine, at.BLOCKS)
         detach(machine, block)
         adopt(machine, block)
-    small_lists = at.OBJECT_CLASSES + _size_class(at.SMALL_BYTES) + 1
-    clear_bytes(machine + at.FREE_OBJECTS * at.WORD, small_lists * at.WORD)
-    clear_bytes(machine + at.BLOCKS * at.WORD, (at.PENDING - at.BLOCKS) * at.WORD)
+    clear_bytes(machine + at.FREE_OBJECTS * at.WORD, at.OBJECT_CLASSES * at.WORD)
+    clear_bytes(machine + at.FREE_BUFFERS * at.WORD, (_size_class(at.SMALL_BYTES) + 1) * at.WORD)
+    store(machine, at.OBJECT_CHUNK + at.END, 0)
+    store(machine, at.BUFFER_CHUNK + at.END, 0)
     store(machine, at.HEAP_BYTES, 0)
     store(machine, at.TENSOR_BYTES, 0)
     store(machine, at.PEAK_TENSOR_BYTES, 0)
+    store(machine, at.BACKWARDS, 0)
+    forget_pending(machine)

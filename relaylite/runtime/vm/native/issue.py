@@ -6,10 +6,11 @@ can go wrong with its operands is found here, so deferred work fails only for la
 """
 
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.native.execute import run_node
+from relaylite.runtime.vm.native.execute import compute, run_node
 from relaylite.runtime.vm.native.heap import new_node, new_tensor, release, retain
-from relaylite.runtime.vm.native.operands import index_at, is_pending, size_of
+from relaylite.runtime.vm.native.operands import addend_of, is_pending, size_of
 from relaylite.runtime.vm.native.primitives import (
+    copy_bytes,
     increase,
     load,
     load_byte,
@@ -21,6 +22,8 @@ from relaylite.runtime.vm.native.schedule import flush
 
 #: Units of WORK that count as one function call towards the next pause.
 _WORK_PER_FUEL = 6
+#: The NEUTRAL operands of a sum. Those of a difference are the second alone.
+_EITHER = 0b11
 
 
 @native
@@ -57,15 +60,23 @@ def _is_zero(value: int) -> int:
 
 
 @native
-def _indices_in_range(machine: int, plan: int, indices: int) -> int:
-    if is_pending(indices):
+def _passes_guard(machine: int, plan: int, operands: int) -> int:
+    guarded = load(operands, load(plan, at.GUARDED))
+    if is_pending(guarded):
         flush(machine)
-        if load(machine, at.STATUS):
-            return False
-    for position in range(load(load(indices, at.SHAPE), at.ELEMENTS)):
-        if not 0 <= index_at(plan, load(indices, at.DATA), position) < load(plan, at.MIDDLE):
-            return False
-    return True
+    store(load(machine, at.ADDRESSES), 0, load(guarded, at.DATA))
+    return not load(machine, at.STATUS) and not compute(machine, load(plan, at.GUARD), 0)
+
+
+@native
+def _keep_what_is_read(machine: int, plan: int, operands: int, count: int) -> None:
+    """Leave the operands that the kernel takes, in its order."""
+    given = load(machine, at.ADDRESSES)
+    copy_bytes(given, operands, count * at.WORD)
+    for place in range(load(plan, at.READ_COUNT)):
+        store(operands, place, retain(load(given, load(load(plan, at.READS), place))))
+    for position in range(count):
+        release(machine, load(given, position))
 
 
 @native
@@ -74,14 +85,11 @@ def _can_take_addend(term: int, addend: int) -> int:
     if not is_pending(term):
         return False
     plan = load(term, at.PLAN)
-    kind = load(plan, at.KIND)
-    if kind < at.SCATTER or load(term, at.ADDEND) != at.NOTHING:
+    if not load(plan, at.ACCUMULATES) or addend_of(term) != at.NOTHING:
         return False
-    if kind == at.ROW_PRODUCT and is_pending(addend):
+    if load(plan, at.KIND) == at.ROW_PRODUCT and is_pending(addend):
         return False  # waiting for the addend could take the product out of its batch
-    # A shared term would be computed twice, which pays only if that is as cheap as adding it.
-    cheap = kind == at.SCATTER or (kind == at.OUTER_PRODUCT and load(plan, at.K) == 1)
-    return cheap or load(term, at.REFERENCES) == 1
+    return load(plan, at.SPARSE) or load(term, at.REFERENCES) == 1
 
 
 @native
@@ -103,8 +111,8 @@ def _defer(machine: int, node: int) -> None:
     store(load(machine, at.SOURCES_END), slot, end)
     # Only batching runs a node earlier than the program would, and so costs memory.
     if increase(machine, at.PENDING_PRODUCTS, kind == at.ROW_PRODUCT):
-        accumulates = kind == at.SCATTER or kind == at.OUTER_PRODUCT
-        increase(machine, at.PENDING_BYTES, 0 if accumulates or kind == at.VIEW else size_of(node))
+        in_place = load(plan, at.SPARSE) or kind == at.OUTER_PRODUCT or kind == at.VIEW
+        increase(machine, at.PENDING_BYTES, 0 if in_place else size_of(node))
 
 
 @native
@@ -140,11 +148,12 @@ def _reshaped(machine: int, plan: int, tensor: int) -> int:
 
 @native
 def _accumulating(machine: int, plan: int, term: int, addend: int) -> int:
-    node = new_node(machine, load(plan, at.RESULT), load(term, at.PLAN), 3)
+    count = load(term, at.FIELD_COUNT)
+    node = new_node(machine, load(plan, at.RESULT), load(term, at.PLAN), count)
     if node:
-        store(node, at.OPERANDS, retain(load(term, at.OPERANDS)))
-        store(node, at.OPERANDS + 1, retain(load(term, at.OPERANDS + 1)))
-        store(node, at.ADDEND, retain(addend))
+        for position in range(at.OPERANDS, at.OPERANDS + count - 1):
+            store(node, position, retain(load(term, position)))
+        store(node, at.OPERANDS + count - 1, retain(addend))
         _defer(machine, node)
         # The term is about to go, and must not count twice towards the next flush.
         increase(machine, at.PENDING_WORK, -load(load(term, at.PLAN), at.WORK))
@@ -156,22 +165,22 @@ def _short_cut(machine: int, plan: int, operands: int) -> int:
     """The result as a new reference, if it needs no node of the plan's own; else 0."""
     if load(plan, at.KIND) == at.CONSTANT:
         return load(plan, at.RESULT)
-    rule, first = load(plan, at.ZERO_RULE), load(operands, load(plan, at.IGNORED) == 0)
-    if rule == at.NO_RULE:
-        return 0
-    if rule == at.ZERO_IF_FIRST:
-        if _is_zero(first):
+    factors, position = load(plan, at.ZERO_IF_ANY), 0
+    while factors:
+        if factors & 1 and _is_zero(load(operands, position)):
             return load(plan, at.RESULT)
-        same_shape = load(first, at.SHAPE) == load(plan, at.RESULT)
-        return retain(first) if same_shape and load(plan, at.KIND) == at.VIEW else 0
+        factors, position = factors >> 1, position + 1
+    first, neutral = load(operands, 0), load(plan, at.NEUTRAL)
+    if load(plan, at.KIND) == at.VIEW and load(first, at.SHAPE) == load(plan, at.RESULT):
+        return retain(first)
+    if not neutral:
+        return 0
     second = load(operands, 1)
-    if rule == at.ZERO_IF_ANY:
-        return load(plan, at.RESULT) if _is_zero(first) or _is_zero(second) else 0
-    if rule == at.SUM and _is_zero(first):
+    if neutral == _EITHER and _is_zero(first):
         first, second = second, first
     if _is_zero(second):
         return load(plan, at.RESULT) if _is_zero(first) else _reshaped(machine, plan, first)
-    if rule == at.DIFFERENCE:
+    if neutral != _EITHER:
         return 0
     if not _can_take_addend(second, first):
         first, second = second, first
@@ -192,7 +201,7 @@ def _must_flush(machine: int, operand_count: int) -> int:
 @native
 def issue(machine: int, plan: int, operands: int, count: int) -> int:
     """Apply a plan to operands, consuming them. With NEEDS_PYTHON they stay where they are."""
-    if not plan or load(plan, at.KIND) == at.PYTHON:
+    if not plan:
         store(machine, at.STATUS, at.NEEDS_PYTHON)
         return 0
     if _must_flush(machine, count):
@@ -206,27 +215,23 @@ def issue(machine: int, plan: int, operands: int, count: int) -> int:
                 store(operands, position, boxed)
     if load(machine, at.STATUS):
         return 0
-    checked = load(plan, at.INDEX_MODE) == at.CHECK
-    if checked and not _indices_in_range(machine, plan, load(operands, count - 1)):
+    if load(plan, at.GUARD) and not _passes_guard(machine, plan, operands):
         # The reference says what is wrong.
         store(machine, at.STATUS, load(machine, at.STATUS) or at.NEEDS_PYTHON)
         return 0
     increase(machine, at.FUEL, -1 - (load(plan, at.WORK) >> _WORK_PER_FUEL))
+    if load(plan, at.READS):
+        _keep_what_is_read(machine, plan, operands, count)
+        count = load(plan, at.READ_COUNT)
     result = _short_cut(machine, plan, operands)
     if result or load(machine, at.STATUS):
         for position in range(count):
             release(machine, load(operands, position))
         return result
-    ignored = load(plan, at.IGNORED)
-    used = 3 if load(plan, at.KIND) >= at.SCATTER else count - (ignored >= 0)
-    node = new_node(machine, load(plan, at.RESULT), plan, used)
+    field_count = max(1, count + load(plan, at.ACCUMULATES))
+    node = new_node(machine, load(plan, at.RESULT), plan, field_count)
     if not node:
         return 0
-    place = 0
     for position in range(count):
-        if position == ignored:
-            release(machine, load(operands, position))
-        else:
-            store(node, at.OPERANDS + (place ^ load(plan, at.SWAPPED)), load(operands, position))
-            place += 1
+        store(node, at.OPERANDS + position, load(operands, position))
     return _start(machine, node)

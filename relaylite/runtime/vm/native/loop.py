@@ -36,6 +36,21 @@ from relaylite.runtime.vm.native.schedule import flush
 _FUEL = 1 << 19
 _KEPT_STACK_BYTES = 1 << 20
 
+_APPLY = op.offsets(op.APPLY)
+_MOVE = op.offsets(op.MOVE)
+_DROP = op.offsets(op.DROP)
+_RECORD = op.offsets(op.RECORD)
+_FIELD = op.offsets(op.FIELD)
+_UNPACK = op.offsets(op.UNPACK)
+_WRITE = op.offsets(op.WRITE)
+_JUMP = op.offsets(op.JUMP)
+_UNLESS = op.offsets(op.UNLESS)
+_UNLESS_TAG = op.offsets(op.UNLESS_TAG)
+_CALL = op.offsets(op.CALL)
+_RETURN = op.offsets(op.RETURN)
+_STACK_NEEDED = -1  # the word before a function's code
+_RETURN_ADDRESS = -1  # the word below a frame
+
 
 @native
 def _peek(frame: int, operand: int) -> int:
@@ -123,15 +138,15 @@ def _on_floats(opcode: int, a_bits: int, b_bits: int) -> int:
 
 @native
 def _unpack(machine: int, frame: int, pc: int) -> None:
-    operand = load(pc, 1)
+    operand = load(pc, _UNPACK.x)
     record = _peek(frame, operand)
     # The last owner of a record hands its fields over, so that they stay unshared.
     last_owner = operand & at.LAST_USE != 0 and load(record, at.REFERENCES) == 1
-    count = load(pc, 2)
+    count = load(pc, _UNPACK.count)
     for position in range(load(record, at.FIELD_COUNT) if last_owner else count):
         field = load(record, at.FIELDS + position)
         prefetch(field)  # what a backward closure captured has long left the cache
-        register = load(pc, 3 + position) if position < count else -1
+        register = load(pc, _UNPACK.dst + position) if position < count else -1
         if register >= 0:
             store(frame + register, 0, field if last_owner else retain(field))
         elif last_owner:
@@ -162,62 +177,66 @@ def _run(machine: int) -> None:
     store(machine, at.FUEL, _FUEL)
     while True:
         opcode = load(pc, 0)
-        if opcode <= op.APPLY:
-            if opcode < op.APPLY:
-                a, b = _peek(frame, load(pc, 5)), _peek(frame, load(pc, 6))
+        if op.APPLYING >> opcode & 1:
+            if opcode != op.APPLY:
+                a, b = _peek(frame, load(pc, _APPLY.x)), _peek(frame, load(pc, _APPLY.x + 1))
                 if a & b & 1:
-                    if opcode < op.FLOAT_ADD:
+                    if not op.ON_FLOATS >> opcode & 1:
                         value = _on_integers(opcode, a >> 32, b >> 32)
                     else:
                         value = _on_floats(opcode, a >> 32, b >> 32)
                     if value:
-                        store(frame + load(pc, 1), 0, value)
-                        pc += 7 * WORD
+                        store(frame + load(pc, _APPLY.dst), 0, value)
+                        pc += (_APPLY.size + 2) * WORD
                         continue
-            operands, count = frame + load(pc, 3), load(pc, 4)
-            _take_all(frame, pc + 5 * WORD, count, operands)
+            operands, count = frame + load(pc, _APPLY.top), load(pc, _APPLY.count)
+            _take_all(frame, pc + _APPLY.x * WORD, count, operands)
             value = issue(
-                machine, find_plan(machine, load(pc, 2), operands, count), operands, count
+                machine, find_plan(machine, load(pc, _APPLY.site), operands, count), operands, count
             )
             if load(machine, at.STATUS):
                 break
-            store(frame + load(pc, 1), 0, value)
-            pc += (5 + count) * WORD
+            store(frame + load(pc, _APPLY.dst), 0, value)
+            pc += (_APPLY.size + count) * WORD
         elif opcode == op.FIELD:
-            record = _peek(frame, load(pc, 2))
-            store(frame + load(pc, 1), 0, retain(load(record, at.FIELDS + load(pc, 3))))
-            _done_with(machine, load(pc, 2), record)
-            pc += 4 * WORD
+            record = _peek(frame, load(pc, _FIELD.x))
+            store(
+                frame + load(pc, _FIELD.dst),
+                0,
+                retain(load(record, at.FIELDS + load(pc, _FIELD.index))),
+            )
+            _done_with(machine, load(pc, _FIELD.x), record)
+            pc += _FIELD.size * WORD
         elif opcode == op.RECORD:
-            count = load(pc, 3)
-            record = heap.new_object(machine, load(pc, 2), count)
+            count = load(pc, _RECORD.count)
+            record = heap.new_object(machine, load(pc, _RECORD.tag), count)
             if not record:
                 break
-            _take_all(frame, pc + 4 * WORD, count, record + at.FIELDS * WORD)
-            store(frame + load(pc, 1), 0, record)
-            pc += (4 + count) * WORD
+            _take_all(frame, pc + _RECORD.x * WORD, count, record + at.FIELDS * WORD)
+            store(frame + load(pc, _RECORD.dst), 0, record)
+            pc += (_RECORD.size + count) * WORD
         elif opcode == op.WRITE:
-            cell = _peek(frame, load(pc, 1))
+            cell = _peek(frame, load(pc, _WRITE.ref))
             old = load(cell, at.FIELDS)
-            store(cell, at.FIELDS, _take(frame, load(pc, 2)))
+            store(cell, at.FIELDS, _take(frame, load(pc, _WRITE.x)))
             release(machine, old)
-            _done_with(machine, load(pc, 1), cell)
-            pc += 3 * WORD
+            _done_with(machine, load(pc, _WRITE.ref), cell)
+            pc += _WRITE.size * WORD
         elif opcode == op.UNPACK:
             _unpack(machine, frame, pc)
-            pc += (3 + load(pc, 2)) * WORD
+            pc += (_UNPACK.size + load(pc, _UNPACK.count)) * WORD
         elif opcode == op.MOVE:
-            store(frame + load(pc, 1), 0, _take(frame, load(pc, 2)))
-            pc += 3 * WORD
+            store(frame + load(pc, _MOVE.dst), 0, _take(frame, load(pc, _MOVE.x)))
+            pc += _MOVE.size * WORD
         elif opcode == op.DROP:
-            count = load(pc, 1)
+            count = load(pc, _DROP.count)
             for position in range(count):
-                release(machine, _peek(frame, load(pc, 2 + position)))
-            pc += (2 + count) * WORD
+                release(machine, _peek(frame, load(pc, _DROP.x + position)))
+            pc += (_DROP.size + count) * WORD
         elif opcode == op.JUMP:
-            pc = load(pc, 1)
+            pc = load(pc, _JUMP.target)
         elif opcode == op.UNLESS:
-            value = _peek(frame, load(pc, 1))
+            value = _peek(frame, load(pc, _UNLESS.cond))
             holds = value >> 32
             if not value & 1:
                 if is_pending(value):
@@ -225,20 +244,24 @@ def _run(machine: int) -> None:
                     if load(machine, at.STATUS):
                         break
                 holds = load_byte(load(value, at.DATA))
-                _done_with(machine, load(pc, 1), value)
-            pc = pc + 3 * WORD if holds else load(pc, 2)
+                _done_with(machine, load(pc, _UNLESS.cond), value)
+            pc = pc + _UNLESS.size * WORD if holds else load(pc, _UNLESS.target)
         elif opcode == op.UNLESS_TAG:
-            record, count = _peek(frame, load(pc, 1)), load(pc, 4)
+            record, count = _peek(frame, load(pc, _UNLESS_TAG.x)), load(pc, _UNLESS_TAG.count)
             for position in range(count):
-                record = load(record, at.FIELDS + load(pc, 5 + position))
-            pc = pc + (5 + count) * WORD if load(record, at.TAG) == load(pc, 2) else load(pc, 3)
+                record = load(record, at.FIELDS + load(pc, _UNLESS_TAG.index + position))
+            pc = (
+                pc + (_UNLESS_TAG.size + count) * WORD
+                if load(record, at.TAG) == load(pc, _UNLESS_TAG.tag)
+                else load(pc, _UNLESS_TAG.target)
+            )
         elif opcode == op.CALL or opcode == op.TAIL_CALL:
-            count = load(pc, 1)
-            callee_frame = frame + load(pc, 2 + count)
-            _take_all(frame, pc + 2 * WORD, count, callee_frame)
+            count = load(pc, _CALL.count)
+            callee_frame = frame + load(pc, _CALL.top + count)
+            _take_all(frame, pc + _CALL.x * WORD, count, callee_frame)
             code = -load(load(callee_frame, count - 1), at.TAG)
             if opcode == op.CALL:
-                store(callee_frame, -1, pc + (4 + count) * WORD)
+                store(callee_frame, _RETURN_ADDRESS, pc + (_CALL.size + count) * WORD)
                 frame = callee_frame
             else:
                 position = 0
@@ -246,18 +269,18 @@ def _run(machine: int) -> None:
                     store(frame, position, load(callee_frame, position))
                     position += 1
             pc = code
-            if frame + load(pc, -1) > load(machine, at.STACK_END):
-                frame = _grow_stack(machine, frame, load(pc, -1))
+            if frame + load(pc, _STACK_NEEDED) > load(machine, at.STACK_END):
+                frame = _grow_stack(machine, frame, load(pc, _STACK_NEEDED))
                 if not frame:
                     break
             if increase(machine, at.FUEL, -1) < 0:
                 store(machine, at.STATUS, at.PAUSED)
                 break
         elif opcode == op.RETURN:
-            value = _take(frame, load(pc, 1))
-            pc = load(frame, -1)
-            frame -= load(pc, -2)
-            store(frame + load(pc, -1), 0, value)
+            value = _take(frame, load(pc, _RETURN.x))
+            pc = load(frame, _RETURN_ADDRESS)
+            frame -= load(pc, _CALL.top - _CALL.size)
+            store(frame + load(pc, _CALL.dst - _CALL.size), 0, value)
             if load(machine, at.FUEL) < 0:
                 store(machine, at.STATUS, at.PAUSED)
                 break
@@ -281,10 +304,10 @@ def _enter(machine: int, arguments: int, count: int) -> None:
     """
     code = -load(load(arguments, count - 1), at.TAG)
     frame = load(machine, at.STACK) + 2 * WORD
-    if frame + load(code, -1) > load(machine, at.STACK_END):
-        frame = _grow_stack(machine, frame, load(code, -1))
+    if frame + load(code, _STACK_NEEDED) > load(machine, at.STACK_END):
+        frame = _grow_stack(machine, frame, load(code, _STACK_NEEDED))
     if frame:
-        store(frame, -1, load(machine, at.PC))
+        store(frame, _RETURN_ADDRESS, load(machine, at.PC))
         for position in range(count):
             store(frame, position, retain(load(arguments, position)))
     store(machine, at.PC, code)
@@ -303,7 +326,7 @@ def _serve(machine: int, request: int, a: int, b: int, c: int) -> int:
     store(machine, at.STATUS, at.RUNNING)
     if request == at.START:
         _enter(machine, a, b)
-    if request <= at.RESUME:
+    if request == at.START or request == at.RESUME:
         if not load(machine, at.STATUS):
             _run(machine)
         return load(machine, at.STATUS)

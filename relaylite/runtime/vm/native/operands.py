@@ -1,14 +1,8 @@
-"""What every way of computing a tensor needs: its operands, their buffers, and finishing it."""
+"""What every way of computing a tensor needs: its operands, a buffer, and letting them go."""
 
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.native.heap import give_buffer, release
-from relaylite.runtime.vm.native.primitives import (
-    copy_bytes,
-    load,
-    load_int32,
-    native,
-    store,
-)
+from relaylite.runtime.vm.native.primitives import copy_bytes, load, native, store
 
 
 @native
@@ -22,39 +16,37 @@ def operand_data(node: int, position: int) -> int:
 
 
 @native
+def addend_of(node: int) -> int:
+    """What an accumulating node adds its result to, or NOTHING."""
+    return load(node, at.OPERANDS + load(node, at.FIELD_COUNT) - 1)
+
+
+@native
+def parameter(node: int, field: int) -> int:
+    return load(load(load(node, at.PLAN), at.PARAMETERS), field)
+
+
+@native
 def size_of(tensor: int) -> int:
     return load(load(tensor, at.SHAPE), at.BYTES)
 
 
 @native
-def index_at(plan: int, indices: int, position: int) -> int:
-    """One index of a gather or scatter, clipped or wrapped into range as the plan asks."""
-    wide = load(plan, at.INDEX_BYTES) == 8
-    index = load(indices, position) if wide else load_int32(indices, position)
-    extent, mode = load(plan, at.MIDDLE), load(plan, at.INDEX_MODE)
-    if mode == at.CLIP:
-        return min(max(index, 0), extent - 1)
-    return index % extent if mode == at.WRAP else index
-
-
-@native
-def can_overwrite(operand: int, node: int) -> int:
-    """Whether `node` may compute into this operand's buffer: nothing else can ever read it."""
-    return (
-        not operand & 1
-        and load(operand, at.REFERENCES) == 1
-        and load(operand, at.OPERANDS) == at.NOTHING
-        and size_of(operand) == size_of(node)
-    )
+def take_buffer(node: int, operand: int) -> int:
+    """Move an operand's buffer to `node`, if nothing else can ever read it. Gives it, or 0."""
+    if operand & 1 or load(operand, at.REFERENCES) != 1 or load(operand, at.OPERANDS) != at.NOTHING:
+        return 0
+    data = load(operand, at.DATA)
+    store(operand, at.DATA, 0)
+    store(node, at.DATA, data)
+    return data
 
 
 @native
 def start_from(machine: int, node: int, addend: int) -> int:
     """Give `node` a buffer that holds the addend, if there is one. Returns its address."""
-    if can_overwrite(addend, node):
-        data = load(addend, at.DATA)
-        store(addend, at.DATA, 0)
-        store(node, at.DATA, data)
+    data = take_buffer(node, addend)
+    if data:
         return data
     data = give_buffer(machine, node)
     if data and addend != at.NOTHING:

@@ -133,10 +133,10 @@ def nanoseconds(builder: Any, scratch: Any) -> Any:
 
 
 @_primitive
-def call(builder: Any, function: Any, *arguments: Any) -> None:
+def call(builder: Any, function: Any, *arguments: Any) -> Any:
     """Call the C function at an address with integer or pointer arguments."""
-    signature = ir.FunctionType(ir.VoidType(), [_I64] * len(arguments))
-    builder.call(builder.inttoptr(function, signature.as_pointer()), arguments)
+    signature = ir.FunctionType(_I64, [_I64] * len(arguments))
+    return builder.call(builder.inttoptr(function, signature.as_pointer()), arguments)
 
 
 @_primitive

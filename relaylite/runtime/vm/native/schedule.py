@@ -10,13 +10,23 @@ Within a stage, a product's *level* is one more than that of what it reads, and 
 one group and level run as one. Every other node runs as soon as its operands allow, in program
 order. Without a group, the whole order is the program's.
 
+Take `h = tanh(dense(x, W) + dense(h, U))` over two sentences, a and b, of three and two words,
+with `dense(h, V)` after each word. The program asks for one word's work after another. It runs as:
+
+    stage 1, W   level 1   a1 a2 a3 b1 b2      one product of five rows
+    stage 2, U   level 1   a1 b1               one of two rows, then their sums and tanhs
+                 level 2   a2 b2
+                 level 3   a3
+    stage 3, V   level 1   a1 a2 a3 b1 b2
+
 An outer product whose only reader adds another to it is *absorbed* and computed by that reader, so
 a weight's gradient becomes one product.
 """
 
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.native.execute import run_node
-from relaylite.runtime.vm.native.operands import is_pending, size_of
+from relaylite.runtime.vm.native.heap import forget_pending
+from relaylite.runtime.vm.native.operands import addend_of, is_pending, parameter, size_of
 from relaylite.runtime.vm.native.primitives import (
     bit_count,
     bit_length,
@@ -31,8 +41,6 @@ from relaylite.runtime.vm.native.primitives import (
 _ALONE = -1  # in LEADERS: not in a group
 _ABSORBED = -2
 _END = -1  # of a chain in LINKS
-# The parts of GROUPS. The first three have a word per group bit, the last a word per stage.
-_REACH, _RANK, _STAGE, _LEVELS = range(0, 4 * (at.MAX_GROUP_BITS + 1), at.MAX_GROUP_BITS + 1)
 _LEVEL_MASK = (1 << 32) - 1
 #: With more nodes than this, their data has left the nearest caches before it is read.
 _UNCACHED_NODES = 4096
@@ -47,23 +55,22 @@ def _weight_key(node: int) -> int:
 
 @native
 def _same_weight(one: int, other: int) -> int:
-    plan, other_plan = load(one, at.PLAN), load(other, at.PLAN)
     return (
         _weight_key(one) == _weight_key(other)
-        and load(plan, at.KERNEL) == load(other_plan, at.KERNEL)
-        and load(plan, at.N) == load(other_plan, at.N)
-        and load(plan, at.K) == load(other_plan, at.K)
+        and load(load(one, at.PLAN), at.KERNEL) == load(load(other, at.PLAN), at.KERNEL)
+        and parameter(one, at.N) == parameter(other, at.N)
+        and parameter(one, at.K) == parameter(other, at.K)
     )
 
 
 @native
 def _find_groups(machine: int, count: int) -> int:
-    """Point LEADERS at the first member of each group, and give each leader a bit in ORDER.
+    """Point LEADERS at the first member of each group, and give each leader a bit.
 
     Returns the number of bits. Groups past the last bit share it, and so share a stage.
     """
     pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
-    table, bits = load(machine, at.TABLE), 0
+    table, bits = load(machine, at.WEIGHTS), 0
     mask = (2 << bit_length(load(machine, at.PENDING_PRODUCTS))) - 1
     clear_bytes(table, (mask + 1) * at.WORD)
     for slot in range(count):
@@ -78,7 +85,7 @@ def _find_groups(machine: int, count: int) -> int:
             leader = load(load(table, place), at.SLOT)
             if load(leaders, leader) == _ALONE:
                 store(leaders, leader, leader)
-                store(load(machine, at.ORDER), leader, min(bits, at.MAX_GROUP_BITS - 1))
+                store(load(machine, at.GROUP_BITS), leader, min(bits, at.MAX_GROUP_BITS - 1))
                 bits += 1
             store(leaders, slot, leader)
     return min(bits, at.MAX_GROUP_BITS)
@@ -92,98 +99,104 @@ def _first_source(machine: int, slot: int) -> int:
 @native
 def _find_stages(machine: int, count: int, bits: int) -> None:
     """Number each group bit's stage from 1, so that no group depends on a later stage."""
-    leaders, reaches = load(machine, at.LEADERS), load(machine, at.KEYS)
-    groups = load(machine, at.GROUPS)
+    leaders, reaches = load(machine, at.LEADERS), load(machine, at.REACHES)
+    groups, ranks = load(machine, at.GROUP_REACHES), load(machine, at.GROUP_RANKS)
     clear_bytes(groups, bits * at.WORD)
     for slot in range(count):
         reach = 0
         for source in range(_first_source(machine, slot), _first_source(machine, slot + 1)):
             reach |= load(reaches, load(load(machine, at.SOURCES), source))
         if load(leaders, slot) >= 0:
-            bit = load(load(machine, at.ORDER), load(leaders, slot))
+            bit = load(load(machine, at.GROUP_BITS), load(leaders, slot))
             reach |= 1 << bit
-            store(groups, _REACH + bit, load(groups, _REACH + bit) | reach)
+            store(groups, bit, load(groups, bit) | reach)
         store(reaches, slot, reach)
     for via in range(bits):
         for bit in range(bits):
-            if load(groups, _REACH + bit) >> via & 1:
-                store(groups, _REACH + bit, load(groups, _REACH + bit) | load(groups, _REACH + via))
+            if load(groups, bit) >> via & 1:
+                store(groups, bit, load(groups, bit) | load(groups, via))
     # Groups that depend on each other reach the same set, and a group reaches more than any
     # other that it depends on. So the size of the set ranks them, and its first owner breaks ties.
     for bit in range(bits):
-        reach, first = load(groups, _REACH + bit), 0
-        while load(groups, _REACH + first) != reach:
+        reach, first = load(groups, bit), 0
+        while load(groups, first) != reach:
             first += 1
-        store(groups, _RANK + bit, bit_count(reach) * 64 + first)
+        store(ranks, bit, bit_count(reach) * 64 + first)
     for bit in range(bits):
         stage = 1
         for other in range(bits):
-            stage += load(groups, _RANK + other) < load(groups, _RANK + bit)
-        store(groups, _STAGE + bit, stage)
+            stage += load(ranks, other) < load(ranks, bit)
+        store(load(machine, at.GROUP_STAGES), bit, stage)
+
+
+@native
+def _find_levels(machine: int, count: int, bits: int) -> None:
+    leaders, levels = load(machine, at.LEADERS), load(machine, at.LEVELS)
+    deepest = load(machine, at.STAGE_LEVELS)
+    clear_bytes(deepest, (bits + 1) * at.WORD)
+    for slot in range(count):
+        level = 0
+        for source in range(_first_source(machine, slot), _first_source(machine, slot + 1)):
+            level = max(level, load(levels, load(load(machine, at.SOURCES), source)))
+        if load(leaders, slot) >= 0:
+            bit = load(load(machine, at.GROUP_BITS), load(leaders, slot))
+            stage = load(load(machine, at.GROUP_STAGES), bit)
+            level = max(level, stage << 32) + 1
+            store(deepest, stage, max(load(deepest, stage), level & _LEVEL_MASK))
+        store(levels, slot, level)
 
 
 @native
 def _sort(machine: int, count: int, bits: int) -> int:
-    """Fill ORDER with the live slots, sorted by stage and level, and return how many.
+    """Fill ORDER with the live slots, sorted by turn, and return how many there are.
 
-    Leaves each slot's turn in KEYS: products at a level take one turn, other nodes the next.
+    The products at a level take one turn, and the other nodes take the next.
     """
-    pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
-    keys, groups, order = load(machine, at.KEYS), load(machine, at.GROUPS), load(machine, at.ORDER)
-    levels, starts = groups + _LEVELS * at.WORD, load(machine, at.TABLE)
-    clear_bytes(levels, (bits + 1) * at.WORD)
-    for slot in range(count):
-        key = 0
-        for source in range(_first_source(machine, slot), _first_source(machine, slot + 1)):
-            key = max(key, load(keys, load(load(machine, at.SOURCES), source)))
-        if load(leaders, slot) >= 0:
-            stage = load(groups, _STAGE + load(order, load(leaders, slot)))
-            key = max(key, stage << 32) + 1
-            store(levels, stage, max(load(levels, stage), key & _LEVEL_MASK))
-        store(keys, slot, key)
-    turns = 0
+    pending, turns = load(machine, at.PENDING), load(machine, at.TURNS)
+    stage_starts, starts = load(machine, at.STAGE_STARTS), load(machine, at.TURN_STARTS)
+    turn_count = 0
     for stage in range(bits + 1):
-        stage_turns = 2 * load(levels, stage) + 2
-        store(levels, stage, turns)
-        turns += stage_turns
-    clear_bytes(starts, (turns + 1) * at.WORD)
+        store(stage_starts, stage, turn_count)
+        turn_count += 2 * load(load(machine, at.STAGE_LEVELS), stage) + 2
+    clear_bytes(starts, (turn_count + 1) * at.WORD)
     for slot in range(count):
         if load(pending, slot):
-            key = load(keys, slot)
-            turn = load(levels, key >> 32) + 2 * (key & _LEVEL_MASK) + (load(leaders, slot) < 0)
-            store(keys, slot, turn)
+            level = load(load(machine, at.LEVELS), slot)
+            turn = load(stage_starts, level >> 32) + 2 * (level & _LEVEL_MASK)
+            turn += load(load(machine, at.LEADERS), slot) < 0
+            store(turns, slot, turn)
             increase(starts, turn + 1, 1)
-    for turn in range(turns):
+    for turn in range(turn_count):
         increase(starts, turn + 1, load(starts, turn))
     for slot in range(count):
         if load(pending, slot):
-            store(order, increase(starts, load(keys, slot), 1) - 1, slot)
-    return load(starts, turns)
+            store(load(machine, at.ORDER), increase(starts, load(turns, slot), 1) - 1, slot)
+    return load(starts, turn_count)
 
 
 @native
 def _extends_a_chain(node: int) -> int:
     """Whether an outer product is added to another, which nothing else reads."""
-    addend = load(node, at.ADDEND)
+    addend = addend_of(node)
     if not is_pending(addend) or load(addend, at.REFERENCES) > 1:
         return False
-    plan, other = load(node, at.PLAN), load(addend, at.PLAN)
-    return load(other, at.KIND) == at.OUTER_PRODUCT and load(other, at.M) == load(plan, at.M)
+    is_outer = load(load(addend, at.PLAN), at.KIND) == at.OUTER_PRODUCT
+    return is_outer and parameter(addend, at.M) == parameter(node, at.M)
 
 
 @native
 def _absorb(machine: int, count: int) -> None:
     """Mark in LEADERS the nodes that their only reader will compute, and all others as alone."""
     pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
-    chain_rows = load(machine, at.KEYS)
+    chain_rows = load(machine, at.CHAIN_ROWS)
     for slot in range(count):
         node = load(pending, slot)
         store(leaders, slot, _ALONE)
         store(load(machine, at.LINKS), slot, _END)
         if node and load(load(machine, at.KINDS), slot) == at.OUTER_PRODUCT:
-            rows = load(load(node, at.PLAN), at.K)
+            rows = parameter(node, at.K)
             if load(machine, at.BATCHING) and _extends_a_chain(node):
-                earlier = load(load(node, at.ADDEND), at.SLOT)
+                earlier = load(addend_of(node), at.SLOT)
                 # A longer chain would be no faster, and would keep all its operands alive.
                 if rows + load(chain_rows, earlier) <= at.BATCH_ROWS:
                     store(leaders, earlier, _ABSORBED)
@@ -197,7 +210,7 @@ def _look_ahead(machine: int, place: int) -> None:
     pending, order = load(machine, at.PENDING), load(machine, at.ORDER)
     distant = load(pending, load(order, place + 3 * _AHEAD))
     prefetch(distant)
-    prefetch(distant + at.ADDEND * at.WORD)
+    prefetch(distant + (at.OPERANDS + 2) * at.WORD)
     node = load(pending, load(order, place + 2 * _AHEAD))
     for position in range(load(node, at.FIELD_COUNT) if node else 0):
         prefetch(load(node, at.OPERANDS + position))
@@ -213,11 +226,11 @@ def _look_ahead(machine: int, place: int) -> None:
 @native
 def _run_products(machine: int, start: int, live: int) -> int:
     """Run the turn of grouped products that begins at ORDER[start]. Returns where it ends."""
-    order, keys = load(machine, at.ORDER), load(machine, at.KEYS)
+    order, turns = load(machine, at.ORDER), load(machine, at.TURNS)
     leaders, links = load(machine, at.LEADERS), load(machine, at.LINKS)
-    heads = load(machine, at.TABLE)
-    turn, end = load(keys, load(order, start)), start
-    while end < live and load(keys, load(order, end)) == turn:
+    heads = load(machine, at.HEADS)
+    turn, end = load(turns, load(order, start)), start
+    while end < live and load(turns, load(order, end)) == turn:
         store(heads, load(leaders, load(order, end)), _END)
         end += 1
     for place in range(end - 1, start - 1, -1):
@@ -246,6 +259,7 @@ def flush(machine: int) -> None:
         bits = _find_groups(machine, count)
     if bits:
         _find_stages(machine, count, bits)
+        _find_levels(machine, count, bits)
         count = _sort(machine, count, bits)
     place = 0
     while place < count and not load(machine, at.STATUS):
@@ -258,6 +272,4 @@ def flush(machine: int) -> None:
         if load(leaders, slot) == _ALONE and load(pending, slot):
             run_node(machine, load(pending, slot))
         place += 1
-    for counter in range(at.PENDING_COUNT, at.SETTLED_BYTES):
-        store(machine, counter, 0)
-    store(machine, at.SETTLED_BYTES, load(machine, at.TENSOR_BYTES))
+    forget_pending(machine)

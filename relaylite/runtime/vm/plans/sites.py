@@ -9,8 +9,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from relaylite import ops
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.dims import is_static
@@ -21,8 +19,9 @@ from relaylite.ops.registry import BUILT_IN, attributes
 from relaylite.runtime.arguments import shape_fits
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels.simd import item_bytes
-from relaylite.runtime.vm.memory import Block, Shape, immortal_tensor, intern_shape
-from relaylite.runtime.vm.plans.planning import PLANNERS, SHAPE_OPERAND, Fields, Request
+from relaylite.runtime.vm.memory import Block, Shape, intern_shape
+from relaylite.runtime.vm.plans.plan import Plan, Request, assembled
+from relaylite.runtime.vm.plans.planning import plan_call
 
 #: A loop whose shapes keep changing gets no more plans than this, and then uses the reference.
 _MAX_PLANS = 4096
@@ -34,27 +33,27 @@ class Site:
     def __init__(self, name: str, *, built_in: bool) -> None:
         self.name, self.built_in = name, built_in
         self.table = Block([0] * at.SITE_SLOTS)
-        self.plans: dict[tuple[int, ...], Block] = {}
+        self.plans: dict[tuple[int, ...], Block | None] = {}
         self.python_calls = self.python_nanoseconds = 0
 
     def evaluate(self, operands: list[Any]) -> Any:
         """The result by the NumPy references. Raises ExecutionError for unfit operands."""
         raise NotImplementedError
 
-    def planned(self, operands: list[Shape], memory_limit: int) -> Fields | None:
-        """The fields of a plan, or None for `evaluate`. Raises ExecutionError as that does."""
+    def planned(self, operands: list[Shape], memory_limit: int) -> Plan | None:
+        """A plan, or None for `evaluate`. Raises ExecutionError as that does."""
         raise NotImplementedError
 
     def plan(self, operands: list[Shape], memory_limit: int) -> int:
         """The address of a plan for these shapes, or 0 if `evaluate` has to compute the call."""
         key = tuple(shape.address for shape in operands)
-        plan = self.plans.get(key)
-        if plan is None:
-            fields = self.planned(operands, memory_limit)
+        if key not in self.plans:
+            planned = self.planned(operands, memory_limit)
             if len(self.plans) >= _MAX_PLANS:
                 return 0
-            plan = self.plans.setdefault(key, _assemble(fields or {at.KIND: at.PYTHON}, key))
-        if plan.words[at.KIND] == at.PYTHON:
+            self.plans.setdefault(key, None if planned is None else assembled(planned, key))
+        plan = self.plans[key]
+        if plan is None:
             return 0
         self._remember(key, plan)
         return plan.address
@@ -86,12 +85,15 @@ class OperatorSite(Site):
             raise self._refusal(error) from error.__cause__
         return result if self.field is None else result[self.field]
 
-    def planned(self, operands: list[Shape], memory_limit: int) -> Fields | None:
+    def planned(self, operands: list[Shape], memory_limit: int) -> Plan | None:
         try:
             result = self._result_shape(operands, memory_limit)
         except OperandError as error:
             raise self._refusal(error) from None
-        return None if result is None or self.op.is_stateful else self._fields(operands, result)
+        if result is None or self.op.is_stateful:
+            return None
+        given = attributes(self.op, self.attrs)
+        return plan_call(Request(self.op, given, operands, result, self.field), bool(self.plans))
 
     def _refusal(self, error: Exception) -> ExecutionError:
         if self.name == "copy":  # which is how lowering checks a type
@@ -126,41 +128,3 @@ class OperatorSite(Site):
         if math.prod(result.concrete_shape) * item_bytes(result.dtype) > memory_limit:
             raise OperandError(f"a {result} exceeds the memory limit of {memory_limit:,} bytes")
         return intern_shape(result.concrete_shape, result.dtype)
-
-    def _fields(self, operands: list[Shape], result: Shape) -> Fields | None:
-        name = self.name
-        if name in ("zeros", "zeros_like"):
-            return {at.KIND: at.CONSTANT, at.RESULT: result.address}
-        if name in ("ones", "ones_like", "shape_of", "ndarray_size"):
-            if result.size > (at.SMALL_BYTES if self.plans else at.MAX_PENDING_BYTES):
-                return None  # too much to keep for as long as the program lives
-            value = np.array(self.evaluate([shape.zeros for shape in operands]))
-            return {at.KIND: at.CONSTANT, at.RESULT: immortal_tensor(value)}
-        if name not in PLANNERS or not result.size:
-            return None
-        call = Request(self.op, attributes(self.op, self.attrs), operands, result, self.field)
-        fields = PLANNERS[name](call)
-        if fields is None:
-            return None
-        common: Fields = {
-            at.RESULT: result.address,
-            at.IGNORED: SHAPE_OPERAND.get(name, -1),
-            at.EAGER: 1,
-            at.ITEM_BYTES: item_bytes(result.dtype),
-        }
-        if fields.get(at.ZERO_RULE) in (at.SUM, at.DIFFERENCE):
-            fields[at.RESHAPE] = _assemble(common | {at.KIND: at.VIEW}, ())
-        touched = 0 if fields[at.KIND] == at.VIEW else max(s.size for s in (*operands, result))
-        return common | {at.WORK: touched} | fields
-
-
-def _assemble(fields: Fields, operand_shapes: Sequence[int]) -> Block:
-    """Lay a plan out. A field that is a list or a block becomes a pointer to it."""
-    words, owners = [0] * at.OPERAND_SHAPES + list(operand_shapes), []
-    for offset, content in fields.items():
-        if isinstance(content, list | Block):
-            owners.append(content if isinstance(content, Block) else Block(content))
-            words[offset] = owners[-1].address
-        else:
-            words[offset] = int(content)
-    return Block(words, owners=owners)
