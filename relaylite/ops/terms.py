@@ -91,6 +91,10 @@ def operand(position: int, dtype: str) -> Term:
     return Term("operand", dtype, value=position)
 
 
+def operands_of(dtypes: Sequence[str]) -> list[Term]:
+    return [operand(position, dtype) for position, dtype in enumerate(dtypes)]
+
+
 def apply(primitive: str, *operands: Term | float) -> Term:
     """A primitive of one dtype. Numbers take that dtype, and arithmetic on bools is in int8."""
     model = next(x for x in operands if isinstance(x, Term))

@@ -282,9 +282,6 @@ _CLIP = defop(
     reference=_clip,
     gradient=_clip_gradient,
     formula=_clip_formula,
-    expansion=lambda x, a_min, a_max: ops.minimum(
-        ops.maximum(x, scalar(a_min, x)), scalar(a_max, x)
-    ),
 )
 
 

@@ -116,7 +116,7 @@ def _apply(op: Op, operands: list[Any], call: Call) -> Any:
         raise OperandError("this operator has no formula")
     x = operands[0] if operands else None
     if op.facts.formula is not None:
-        leaves = [terms.operand(n, type_of(arg).dtype) for n, arg in enumerate(call.args)]
+        leaves = terms.operands_of([type_of(arg).dtype for arg in call.args])
         term = terms.term_of(op, leaves, result.dtype, options)
         return _each(lambda *elements: terms.interpret(term, elements, _primitive), *operands)
     if op.facts.fill is not None:

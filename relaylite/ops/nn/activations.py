@@ -47,7 +47,6 @@ _LEAKY_RELU = defop(
     reference=lambda x, alpha: np.where(x < 0, x * alpha, x),
     gradient=lambda dy, y, x, alpha: [ops.where(x < scalar(0, x), dy * scalar(alpha, x), dy)],
     formula=_leaky_relu_formula,
-    expansion=lambda x, alpha: ops.where(x < scalar(0, x), x * scalar(alpha, x), x),
 )
 
 

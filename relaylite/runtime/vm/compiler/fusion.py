@@ -13,13 +13,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from relaylite.ir.types import TensorType
+from relaylite.ops import terms
+from relaylite.ops.registry import attributes, result_type
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine
 from relaylite.runtime.vm.kernels.chains import MAX_CHAIN, Chain, Link, Source, chain_kernel
+from relaylite.runtime.vm.kernels.formulas import can_emit
 from relaylite.runtime.vm.memory import Shape
 from relaylite.runtime.vm.plans.plan import Plan
-from relaylite.runtime.vm.plans.planning import ACCUMULATING, has_flat_kernel
 from relaylite.runtime.vm.plans.sites import OperatorSite, Site
 
 
@@ -103,7 +105,7 @@ def _find_chains(arm: Arm, reads: Counter[Operand]) -> dict[Instruction, list[In
         is_sum = instruction.detail.name == "add"
         if not _is_flat(instruction.detail):
             continue
-        if is_sum and any(feeder.detail.name in ACCUMULATING for feeder in feeders):
+        if is_sum and any(feeder.detail.op.facts.accumulates for feeder in feeders):
             continue
         chain: list[Instruction] = []
         for feeder in feeders:
@@ -128,9 +130,17 @@ def _is_flat(site: OperatorSite) -> bool:
     types = [t for t in site.types if isinstance(t, TensorType)]
     return (
         0 < len(types) == len(site.types)
-        and has_flat_kernel(site.name, [t.dtype for t in types])
+        and site.op.facts.formula is not None
+        and _has_kernel(site, types)
         and all(t.shape in ((), _shape(site)) for t in types)
     )
+
+
+def _has_kernel(site: OperatorSite, types: list[TensorType]) -> bool:
+    result = result_type(site.op, types, site.attrs)
+    assert isinstance(result, TensorType)
+    operands = terms.operands_of([t.dtype for t in types])
+    return can_emit(terms.term_of(site.op, operands, result.dtype, attributes(site.op, site.attrs)))
 
 
 def _replace(

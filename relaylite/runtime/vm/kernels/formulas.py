@@ -4,11 +4,9 @@ on NaN and infinity, and to a few units in the last place elsewhere."""
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial
 from typing import Any
 
 from relaylite.ops import terms
-from relaylite.ops.registry import BUILT_IN
 from relaylite.ops.terms import Term
 from relaylite.runtime.vm.kernels.simd import Value
 
@@ -123,36 +121,3 @@ def _can_emit_primitive(term: Term) -> bool:
     if term.primitive == "astype":  # only the reference says what a float out of range becomes
         return "int" not in term.dtype or not term.operands[0].is_float
     return term.is_float or (term.primitive in _INLINE and term.primitive != "/")
-
-
-def _term_named(name: str, dtypes: Sequence[str]) -> Term:
-    leaves = [terms.operand(*leaf) for leaf in enumerate(dtypes)]
-    formula = BUILT_IN[name].facts.formula
-    return formula(*leaves) if formula else leaves[0]
-
-
-def _emit_named(name: str, *values: Value) -> Value:
-    return emit(_term_named(name, [value.dtype for value in values]), values)
-
-
-FORMULAS = {
-    name: partial(_emit_named, name)
-    for name, op in BUILT_IN.items()
-    if (op.facts.formula and not op.schema) or name == "cast"
-}
-
-
-@cache
-def has_formula(name: str, dtype: str) -> bool:
-    """Whether operator `name` has a formula for operands of `dtype`."""
-    if name not in FORMULAS:
-        return False
-    term = _term_named(name, [dtype] * BUILT_IN[name].num_inputs)
-    return can_emit(term if term.dtype == "bool" else term.astype(dtype))
-
-
-FROM_LIBM = [
-    name
-    for name in FORMULAS
-    if calls_library(_term_named(name, ["float32"] * BUILT_IN[name].num_inputs))
-]

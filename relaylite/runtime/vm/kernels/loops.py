@@ -4,6 +4,7 @@ import math
 import operator
 from typing import NamedTuple
 
+from relaylite.ops.terms import Term, operand
 from relaylite.runtime.vm.kernels import formulas
 from relaylite.runtime.vm.kernels.simd import (
     Kernel,
@@ -27,15 +28,16 @@ REDUCTIONS = {
 
 
 @compiled
-def elementwise(kernel: Kernel, name: str, operands: tuple[str, ...], dtype: str) -> None:
-    """A part is an element. `operands` lists their dtypes, and `dtype` is the result's."""
-    dtypes = [operand.removesuffix(REPEATED) for operand in operands]
+def elementwise(kernel: Kernel, term: Term, operands: tuple[str, ...]) -> None:
+    """A part is an element. `operands` lists their dtypes."""
+    dtype = term.dtype
+    dtypes = [kind.removesuffix(REPEATED) for kind in operands]
     out, addresses = kernel.out, [kernel.operand(position) for position in range(len(dtypes))]
     lanes = vector_bytes() // max(4, *map(item_bytes, (*dtypes, dtype)))
     repeated = {
         position: kernel.load(addresses[position], dtypes[position]).repeated(lanes)
-        for position, operand in enumerate(operands)
-        if operand.endswith(REPEATED)
+        for position, kind in enumerate(operands)
+        if kind.endswith(REPEATED)
     }
     for offset, mask in kernel.strips(kernel.stop - kernel.first, lanes):
         index = kernel.first + offset
@@ -44,8 +46,13 @@ def elementwise(kernel: Kernel, name: str, operands: tuple[str, ...], dtype: str
             or kernel.load(addresses[position] + index * item_bytes(kind), kind, lanes, mask)
             for position, kind in enumerate(dtypes)
         ]
-        result = formulas.FORMULAS[name](*values).astype(dtype)
+        result = formulas.emit(term, values)
         kernel.store(out + index * item_bytes(dtype), result, mask)
+
+
+def addition(dtype: str) -> int:
+    """The kernel that adds two rows. A part is an element."""
+    return elementwise(operand(0, dtype) + operand(1, dtype), (dtype, dtype))
 
 
 class Stride(NamedTuple):
@@ -188,7 +195,9 @@ def arg_extreme(kernel: Kernel, relation: str, dtype: str) -> None:
         with kernel.loop(middle) as index:
             value, held = kernel.load(values + index * size, dtype), best.get()
             first_nan = value.compare("!=", value) & held.compare("==", held)
-            with kernel.when(formulas.FORMULAS[relation](value, held) | first_nan):
+            with kernel.when(
+                value.compare(">" if relation == "greater" else "<", held) | first_nan
+            ):
                 best.set(value)
                 place.set(index)
         kernel.store(out + row * 4, place.get().astype("int32"))

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from relaylite.ir.facts import Facts
+from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
+from relaylite.ops import terms
+from relaylite.ops.terms import Term
 from relaylite.runtime.vm.kernels import formulas, loops
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Shape, address_of
 from relaylite.runtime.vm.plans.plan import Plan, Request, view
 
-_FLOATS = ("float32", "float64")
-_ZERO_IF_ANY = {"multiply": (0, 1), "negative": (0,), "cast": (0,)}
-_NEUTRAL = {"add": (0, 1), "subtract": (1,)}
 #: The work in each byte that the C library computes, one element at a time.
 _LIBM_WORK = 16
 
@@ -41,66 +43,71 @@ def _by_rows(
     return Plan(loops.by_rows(len(inner) - 1), nest, math.prod(loop[0] for loop in outer))
 
 
-def _broadcast(name: str, operands: Sequence[Array], result: Shape) -> Plan | None:
-    dtypes = [operand.dtype.name for operand in operands]
-    if "float16" in (*dtypes, result.dtype) or not formulas.has_formula(name, dtypes[-1]):
+def _broadcast(term: Term, facts: Facts, operands: Sequence[Array], result: Shape) -> Plan | None:
+    if not formulas.can_emit(term):
         return None
-    if name == "cast" and dtypes[0] in _FLOATS and result.dtype not in (*_FLOATS, "bool"):
-        return None  # only the reference says what a float out of range becomes
+    dtypes = [operand.dtype.name for operand in operands]
     strides = [np.broadcast_to(operand, result.dims).strides for operand in operands]
     inner, *outer = _loop_nest(result.dims, strides) or [[1, *map(item_bytes, dtypes)]]
     marked = [
         dtype + ("" if step else loops.REPEATED)
         for dtype, step in zip(dtypes, inner[1:], strict=True)
     ]
-    kernel = loops.elementwise(name, tuple(marked), result.dtype)
+    kernel = loops.elementwise(term, tuple(marked))
     whole = [n for n, operand in enumerate(operands) if operand.nbytes == result.size]
     if outer:
         plan = _by_rows(kernel, inner, outer, result)
     else:
         donors = [n for n in whole if operands[n].size == inner[0]]
         plan = Plan(kernel, parts=inner[0], overwrites=donors)
-    plan.zero_if_any = _ZERO_IF_ANY.get(name, ())
-    plan.neutral = _NEUTRAL.get(name, ()) if len(whole) == len(operands) else ()
-    plan.work = _LIBM_WORK * result.size if name in formulas.FROM_LIBM else None
+    plan.zero_if_any = (0,) if facts.converts else [g[0] for g in facts.linear if len(g) == 1]
+    if facts.neutral and facts.neutral[0] == 0 and len(whole) == len(operands):
+        plan.neutral = facts.neutral[1]
+    plan.work = _LIBM_WORK * result.size if formulas.calls_library(term) else None
     return plan
 
 
 def elementwise(call: Request) -> Plan | None:
-    return _broadcast(call.op.name, [operand.zeros for operand in call.operands], call.result)
+    dtypes = tuple(operand.dtype for operand in call.operands)
+    term = terms.term_of(call.op, terms.operands_of(dtypes), call.result.dtype, call.attributes)
+    return _broadcast(term, call.op.facts, [x.zeros for x in call.operands], call.result)
 
 
 def converted(call: Request) -> Plan | None:
     """One operand, cast and broadcast to the result."""
-    source = call.operands[call.op.name == "full_like"]
+    source = call.operands[0 in call.op.facts.shape_only]
     if (source.dtype, source.size) == (call.result.dtype, call.result.size):
         return view()
-    return _broadcast("cast", [source.zeros], call.result)
+    term = terms.operand(0, source.dtype).astype(call.result.dtype)
+    return _broadcast(term, call.op.facts, [source.zeros], call.result)
 
 
 def bias_add(call: Request) -> Plan | None:
     data, bias = (operand.zeros for operand in call.operands)
     trailing = data.ndim - 1 - call.attributes["axis"] % data.ndim
-    return _broadcast("add", [data, bias.reshape(-1, *[1] * trailing)], call.result)
+    add, dtype = Op.get("add"), call.result.dtype
+    term = terms.term_of(add, terms.operands_of([dtype] * 2), dtype, {})
+    return _broadcast(term, add.facts, [data, bias.reshape(-1, *[1] * trailing)], call.result)
 
 
 def rearranged(call: Request) -> Plan | None:
     """An operator whose reference gives a view: read the offset and strides off that view."""
     assert call.op.reference is not None
     source = call.operands[0].zeros
-    seen = call.op.reference(*(operand.zeros for operand in call.operands), **call.attributes)
+    others = [operand.zeros for operand in call.operands[1:]]
+    takes_tuple = call.op.arguments[-1].type_info == "Tuple"
+    seen = call.op.reference(source, *([others] if takes_tuple else others), **call.attributes)
     seen = seen if call.field is None else seen[call.field]
     if not isinstance(seen, np.ndarray) or not np.may_share_memory(seen, source):
         return None
     offset = address_of(seen) - address_of(source)
     if seen.flags.c_contiguous:
-        return view(offset)
+        return replace(view(offset), reads=[0])
     inner, *outer = _loop_nest(seen.shape, [seen.strides])
     bits = f"uint{8 * seen.itemsize}"
     if inner[1] == seen.itemsize:
-        kernel = loops.elementwise("cast", (bits,), bits)
+        kernel = loops.elementwise(terms.operand(0, bits), (bits,))
     else:
         kernel = loops.strided_copy(seen.itemsize)
     plan = _by_rows(kernel, inner, outer, call.result, offset)
-    plan.zero_if_any = (0,)
-    return plan
+    return replace(plan, zero_if_any=(0,), reads=[0])

@@ -51,7 +51,7 @@ def product(call: Request) -> Plan | None:
         at.RIGHT_TRANSPOSED: right_transposed,
         at.GEMM: blas.gemm_address(dtype),
         at.ONE: int.from_bytes(np.ones((), dtype).tobytes(), "little"),
-        at.ADD_KERNEL: loops.elementwise("add", (dtype, dtype), dtype),
+        at.ADD_KERNEL: loops.addition(dtype),
     }
     if kind == at.OUTER_PRODUCT:
         fields[at.PANEL_KERNEL] = panels.outer_products(dtype)
