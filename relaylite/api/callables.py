@@ -1,18 +1,19 @@
 """`compile` and `value_and_grad`: programs as Python functions over plain values."""
 
 import pickle
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from relaylite.api.conversion import OPEN, Converter
 from relaylite.api.data import Data, data_class
+from relaylite.api.plain import Plain
 from relaylite.api.sources import Entry, Source, as_module, select
 from relaylite.infer import infer_module
 from relaylite.infer.diagnostics import Undetermined, describe
 from relaylite.ir.errors import ArgumentError
 from relaylite.ir.module import IRModule
+from relaylite.ir.types import IncompleteType
 from relaylite.passes.autodiff import gradient
 from relaylite.passes.autodiff.program import Selection
 from relaylite.passes.framework.context import PassContext
@@ -21,8 +22,7 @@ from relaylite.passes.lazy.gradient_init import LazyGradientInit
 from relaylite.passes.partial.evaluator import PartialEvaluate
 from relaylite.passes.simplify.dead_code import DeadCodeElimination
 from relaylite.passes.simplify.unused_functions import RemoveUnusedFunctions
-from relaylite.runtime import create_executor
-from relaylite.runtime.arguments import bind_arguments
+from relaylite.runtime import CompiledFunction
 
 if TYPE_CHECKING:
     from relaylite.runtime.vm import Profile
@@ -93,21 +93,11 @@ class Compiled:
             mod = infer_module(mod)
         self._mod, self._name, self._batching, self._packing = mod, name, batching, packing
         self._function = mod[name]
-        self._run = create_executor("vm", mod, batching=batching).evaluate(name)
-        self._converter = Converter(mod.type_definitions.values())
-        self._params = [
-            (param.type_annotation or OPEN, f"argument %{param.name_hint} of @{name}")
-            for param in self._function.params
-        ]
-        self._pack = None
-        if self._run._is_compiled_for_the_vm:
-            from relaylite.api.packing import packed  # It imports the VM.
-
-            self._pack = packed
+        self._run = CompiledFunction("vm", mod, mod.get_global_var(name), {}, batching, Plain)
         self._pickled: bytes | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self._converter.outward(self._run(*self._arguments(args, kwargs)))
+        result = self._run(*args, **kwargs)
         if self._packing is None:
             return result
         value, gradients = result
@@ -117,26 +107,14 @@ class Compiled:
 
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """Where the VM spends the time of one call, operator by operator. It prints as a table."""
-        profile: Profile = self._run.profile(*self._arguments(args, kwargs))
-        return profile
-
-    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        try:
-            values = bind_arguments(self._function, args, kwargs)
-        except ArgumentError as error:
-            raise ArgumentError(f"@{self._name}: {error}") from None
-        converter, pack = self._converter, self._pack
-        return [
-            (pack and pack(value, declared, converter)) or converter.inward(value, declared, where)
-            for value, (declared, where) in zip(values, self._params, strict=True)
-        ]
+        return self._run.profile(*args, **kwargs)
 
     def __repr__(self) -> str:
         params = ", ".join(
-            f"%{param.name_hint}: {describe(param.type_annotation or OPEN)}"
+            f"%{param.name_hint}: {describe(param.type_annotation or IncompleteType())}"
             for param in self._function.params
         )
-        result = describe(self._function.ret_type or OPEN)
+        result = describe(self._function.ret_type or IncompleteType())
         return f"<compiled @{self._name}({params}) -> {result}>"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -7,14 +7,14 @@ and a shared part is visited once.
 
 import copyreg
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from relaylite.ir.errors import ArgumentError
 from relaylite.ir.traversal import collector_paused
 from relaylite.runtime.arguments import as_array
-from relaylite.runtime.values import SHOWN_VALUES, Outline, show_nested
+from relaylite.runtime.values import SHOWN_VALUES, Named, Outline, Snapshot, show_nested
 
 __all__ = ["Data", "Frozen", "freeze"]
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 _MATCHED_FIELDS = 64
 
 
-class Data:
+class Data(Named):
     """A value that a constructor made: `Data("Plus", left, right)`.
 
     It has a `name` and a tuple of `fields`, compares by content, and fits
@@ -32,11 +32,9 @@ class Data:
     same value is written and matched as `Plus(left, right)`.
     """
 
-    __slots__ = ("_fields",)
+    __slots__ = ()
     __match_args__ = ("name", *(f"_{n}" for n in range(_MATCHED_FIELDS)))  # type: ignore[literal-required]
     __array_ufunc__ = None  # so that `array == data` is not taken element by element
-    name: ClassVar[str]
-    _fields: tuple[Any, ...]
 
     def __new__(cls, /, *fields: Any) -> "Data":
         if cls is Data:
@@ -95,15 +93,14 @@ def data_class(name: str) -> type[Data]:
     return _classes[name]
 
 
-class Frozen:
+class Frozen(Snapshot):
     """A private copy of a plain value, which is converted for the VM only once. See `freeze`."""
 
-    __slots__ = ("_value", "_converted", "_packed")
+    __slots__ = ()
 
     def __init__(self, value: Any, *, _is_private: bool = False) -> None:
         self._value = value if _is_private else _copy(value)
-        self._converted: tuple[object, Any] = None, None  # to which type, and the outcome
-        self._packed: Any = None  # the same, by the short cut in packing.py
+        self._kept = None
 
     @property
     def value(self) -> Any:
@@ -169,7 +166,7 @@ def _fold(root: Any, leaf: Callable[[Any], T], node: Callable[[str | type, list[
 
 def _copy(root: Any) -> Any:
     def leaf(value: Any) -> Any:
-        return as_array(value, "a tensor", "freeze").copy() if _is_array(value) else value
+        return as_array(value, "a tensor").copy() if _is_array(value) else value
 
     return _fold(root, leaf, _build)
 

@@ -55,7 +55,7 @@ def require_cpu(*places: object) -> None:
 class NDArray:
     """A tensor. `NDArray(array)` shares the array's memory if its layout allows; `array` copies."""
 
-    __slots__ = ("_array", "dtype", "_flattened", "__weakref__")
+    __slots__ = ("_array", "dtype", "__weakref__")
     device = ctx = context = Device()
 
     def __init__(self, source: Any) -> None:
@@ -66,13 +66,12 @@ class NDArray:
             raise ArgumentError(f"expected a tensor of numbers or booleans, got {values.dtype}")
         self._array: Array = values
         self.dtype: str = _DTYPE_NAMES[values.dtype]
-        self._flattened: Any = None  # how the VM last laid it out as an argument
 
     @classmethod
     def _unchecked(cls, values: Array, dtype: str) -> Self:
         """For the VM, which knows that its arrays have the right layout."""
         tensor = object.__new__(cls)
-        tensor._array, tensor.dtype, tensor._flattened = values, dtype, None
+        tensor._array, tensor.dtype = values, dtype
         return tensor
 
     @property

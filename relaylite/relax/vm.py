@@ -10,15 +10,15 @@ from relaylite.ir import hooks
 from relaylite.ir import types as core_types
 from relaylite.ir.errors import ArgumentError, RelayError
 from relaylite.ir.module import IRModule
-from relaylite.ir.tensor import NDArray, require_cpu
+from relaylite.ir.tensor import Array, NDArray, require_cpu
 from relaylite.ir.traversal import Task, collector_paused, run
 from relaylite.relax.core_types import to_core
 from relaylite.relax.expr import Function
 from relaylite.relax.lowering import Lowering, Signature
 from relaylite.relax.modules import relax_function, relax_functions
 from relaylite.relax.types import AnyType, ShapeType, TupleType, Type, each
-from relaylite.runtime import ADT, create_executor
-from relaylite.runtime.executor import CompiledFunction
+from relaylite.runtime import CompiledFunction
+from relaylite.runtime.forms import Case, Form, Spelling, TensorForm, TupleForm
 
 if TYPE_CHECKING:
     from relaylite.runtime.vm.profile import Profile
@@ -59,7 +59,7 @@ class Executable:
     def call(self, name: str, *args: Any) -> Any:
         """Run a function. Tensors come back as NDArrays; tuples and shapes as Python tuples."""
         compiled, values = self._prepared(name, args)
-        return run(_result(compiled(*values), relax_function(self.mod, name).ret_ty))
+        return compiled(*values)
 
     def profile(self, name: str, *args: Any) -> "Profile":
         """The time of each core operator in one call, and the peak of tensor memory."""
@@ -76,47 +76,60 @@ class Executable:
                 f"{name}: expected {len(free)} arguments ({names}), got {len(args)}"
             )
         given = dict(zip(free, args, strict=True))
-        values = [
-            run(_argument(given[param] if param in given else fixed[param.name], param.ty))
-            for param in function.params
-        ]
+        values = [given[p] if p in given else fixed[p.name] for p in function.params]
         is_complete = (name, None) in self._compiled or all(to_core(p.ty) for p in function.params)
-        actual = None if is_complete else tuple(run(_type_of(value)) for value in values)
+        declared = [param.ty for param in function.params]
+        actual = None if is_complete else tuple(run(each(_type_of, values, declared)))
         if (name, actual) not in self._compiled:
             entry = self._lowering.entry(name, actual)
-            executor = create_executor("vm", self._lowering.result)
-            self._compiled[name, actual] = executor.evaluate(entry)
+            self._compiled[name, actual] = CompiledFunction(
+                "vm", self._lowering.result, entry, {}, True, partial(_Relax, function)
+            )
         return self._compiled[name, actual], values
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Executable, (self.mod, self._params)
 
 
-def _parts(values: Sequence[Any] | ADT, ty: Type) -> Sequence[Type]:
+def _parts(count: int, ty: Type) -> Sequence[Type]:
     """The type of each field. A wrong number of fields is left for the VM to refuse."""
-    is_known = isinstance(ty, TupleType) and len(ty.fields) == len(values)
-    return ty.parts if is_known else [AnyType()] * len(values)
+    is_known = isinstance(ty, TupleType) and len(ty.fields) == count
+    return ty.parts if is_known else [AnyType()] * count
 
 
-def _argument(value: Any, ty: Type) -> Task[Any]:
-    if isinstance(ty, ShapeType):
-        return np.array(value, np.int64)
+def _type_of(value: Any, ty: Type) -> Task[core_types.Type]:
     if isinstance(value, list | tuple) and isinstance(ty, TupleType | AnyType):
-        return tuple((yield from each(_argument, value, _parts(value, ty))))
-    return value
-
-
-def _type_of(value: Any) -> Task[core_types.Type]:
-    if isinstance(value, tuple):
-        return core_types.TupleType((yield from each(_type_of, value)))
-    tensor = value if isinstance(value, NDArray) else NDArray(value)
+        return core_types.TupleType((yield from each(_type_of, value, _parts(len(value), ty))))
+    tensor = NDArray(np.array(value, np.int64) if isinstance(ty, ShapeType) else value)
     return core_types.TensorType(tensor.shape, tensor.dtype)
 
 
-def _result(value: Any, ty: Type) -> Task[Any]:
-    if isinstance(value, ADT):
-        return tuple((yield from each(_result, value, _parts(value, ty))))
-    return tuple(np.asarray(value).tolist()) if isinstance(ty, ShapeType) else value
+class _ShapeForm(TensorForm):
+    def take(self, value: Any) -> Array:
+        return super().take(np.array(value, np.int64))
+
+    def give(self, array: Array) -> Any:
+        return tuple(array.tolist())
+
+
+class _Relax(Spelling):
+    """The core has a shape as a vector, so only the function's own types tell where one is."""
+
+    build_tuple = tuple
+
+    def __init__(self, function: Function, mod: IRModule) -> None:
+        super().__init__(mod)
+        self._function = function
+
+    def signature(self, declared: core_types.FuncType) -> tuple[Sequence[Form], Form]:
+        params = map(self._form, declared.arg_types, [p.ty for p in self._function.params])
+        return [*params], self._form(declared.ret_type, self._function.ret_ty)
+
+    def _form(self, declared: core_types.Type, ty: Type) -> Form:
+        if isinstance(ty, TupleType) and isinstance(declared, core_types.TupleType):
+            parts = declared.parts, _parts(len(declared.parts), ty)
+            return TupleForm(declared, Case(lambda: map(self._form, *parts), tuple))
+        return _ShapeForm(declared) if isinstance(ty, ShapeType) else self.form(declared)
 
 
 class VirtualMachine:

@@ -1,60 +1,73 @@
 """Finds the types at which a polymorphic function is called, from the values passed to it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from relaylite.infer.solver import Mismatch, Solver
 from relaylite.ir.errors import ArgumentError
-from relaylite.ir.module import IRModule, UndefinedName
-from relaylite.ir.tensor import NDArray
-from relaylite.ir.type_traversal import field_types, substitute_type
+from relaylite.ir.module import UndefinedName
+from relaylite.ir.type_traversal import substitute_type
 from relaylite.ir.types import (
     UNIT,
     FuncType,
+    GlobalTypeVar,
     IncompleteType,
     RefType,
-    TensorType,
     TupleType,
     Type,
     TypeCall,
     definition_of,
 )
-from relaylite.runtime.arguments import as_array, constructor_of, describe_value, tuple_fields
-from relaylite.runtime.boundary import SCALAR_TYPES
-from relaylite.runtime.values import ADT, Closure, RefValue
+from relaylite.runtime.arguments import SCALAR_TYPES, describe_value, tensor_type_of, tuple_fields
+from relaylite.runtime.crossing import Place, located
+from relaylite.runtime.forms import RecordForm, Spelling, list_constructors
+from relaylite.runtime.values import ADT, Named, RefValue, Snapshot
 
 
 def argument_types(
-    signature: FuncType, values: Sequence[Any], places: Sequence[str], mod: IRModule
+    signature: FuncType, values: Sequence[Any], places: Sequence[Place], spelling: Spelling
 ) -> tuple[Type, ...]:
     """The parameter types of `signature`, with all that it leaves open filled in from `values`.
 
     A value is read only as far as something is still open; the program checks the rest. Python
     numbers speak last, since they can take any dtype. What no value fixes becomes the unit type.
     """
-    solver = Solver()
+    solver, passing = Solver(), Spelling(spelling.mod)  # for the forms of unfinished types
     choice = {param: solver.unknown() for param in signature.type_params}
     params = [substitute_type(param, choice) for param in signature.arg_types]
-    numbers: list[tuple[Type, Type]] = []
+    numbers: set[tuple[Type, Type]] = set()
     seen: dict[tuple[int, int], object] = {}
-    stack = list(zip(values, params, places, strict=True))[::-1]
+    # A trail is a place, or a step and the trail before it.
+    stack: list[tuple[Any, Type, Any]] = list(zip(values, params, places, strict=True))[::-1]
     while stack:
-        value, t, where = stack.pop()
-        t = solver.resolve(t)
-        if not solver.unknowns_in(t) or (id(value), id(t)) in seen:
+        value, t, trail = stack.pop()
+        value, t = value._value if isinstance(value, Snapshot) else value, solver.resolve(t)
+        if t.is_ground or not solver.unknowns_in(t) or (id(value), id(t)) in seen:
             continue
         seen[id(value), id(t)] = value, t
         if type(value) in SCALAR_TYPES:
-            numbers.append((t, SCALAR_TYPES[type(value)]))
+            numbers.add((t, SCALAR_TYPES[type(value)]))
             continue
         try:
             if isinstance(t, IncompleteType | FuncType):
-                solver.unify(t, _outline(value, solver, mod, where))
-        except Mismatch:
-            continue  # The program refuses the value, and says why.
-        parts = _parts(value, solver.head(t), where)
-        stack += [(part, part_type, where) for part, part_type in reversed(parts)]
-    for t, default in sorted(numbers, key=lambda number: number[1] is not SCALAR_TYPES[float]):
+                with suppress(Mismatch):  # The program refuses the value, and says why.
+                    solver.unify(t, _outline(value, solver, spelling))
+            t = solver.head(t)
+            if isinstance(t, RefType) and isinstance(value, RefValue):
+                stack.append((value.value, t.value, (".value", trail)))
+            elif isinstance(form := passing.form(t), RecordForm):
+                case, fields = form.split(value)
+                parts = enumerate(zip(fields, case.forms, strict=False))
+                stack += [(x, part.type, (case.step(n), trail)) for n, (x, part) in parts][::-1]
+        except ArgumentError as error:
+            steps = []
+            while not isinstance(trail, Place):
+                step, trail = trail
+                steps.append(step)
+            raise located(error, trail, steps[::-1]) from None
+    widest_first: list[Type] = [SCALAR_TYPES[kind] for kind in (float, int, bool)]
+    for t, default in sorted(numbers, key=lambda number: widest_first.index(number[1])):
         if isinstance(solver.head(t), IncompleteType):
             solver.unify(t, default)
     for unknown in solver.unknowns_in(*params):
@@ -62,36 +75,35 @@ def argument_types(
     return tuple(solver.resolve(param) for param in params)
 
 
-def _outline(value: Any, solver: Solver, mod: IRModule, where: str) -> Type:
+def _outline(value: Any, solver: Solver, spelling: Spelling) -> Type:
     """The type of `value`, with unknowns for the types of the values inside it."""
-    if (fields := tuple_fields(value)) is not None:
+    is_list = isinstance(value, list) and spelling.build_list is not None
+    if not is_list and (fields := tuple_fields(value)) is not None:
         return TupleType(solver.unknown() for _ in fields)
     if isinstance(value, RefValue):
         return RefType(solver.unknown())
-    if isinstance(value, Closure):
-        return value.checked_type
-    if not isinstance(value, ADT):
-        tensor = as_array(value, "a value that a program can take", where)
-        try:
-            return TensorType(tensor.shape, NDArray(tensor.flat[:0]).dtype)
-        except ArgumentError as error:
-            raise ArgumentError(f"{where}: {error}") from None
-    try:
-        header = mod.get_constructor(value.tag).belong_to
-    except UndefinedName:
-        if value.constructor is None:
-            message = f"the module has no constructor for {describe_value(value)}"
-            raise ArgumentError(f"{where}: {message}") from None
-        header = value.constructor.belong_to
+    if isinstance(declared := getattr(value, "checked_type", None), FuncType):
+        return declared
+    if not is_list and not isinstance(value, ADT | Named):
+        return tensor_type_of(value)
+    header = _data_type(value, spelling)
     return TypeCall(header, [solver.unknown() for _ in definition_of(header).type_vars])
 
 
-def _parts(value: Any, t: Type, where: str) -> list[tuple[Any, Type]]:
-    if isinstance(t, TupleType):
-        return list(zip(tuple_fields(value) or (), t.fields, strict=False))
-    if isinstance(t, TypeCall):
-        constructor = constructor_of(value, t, where)
-        return list(zip(value, field_types(constructor, t), strict=True))
-    if isinstance(t, RefType) and isinstance(value, RefValue):
-        return [(value.value, t.value)]
-    return []
+def _data_type(value: ADT | Named | list[Any], spelling: Spelling) -> GlobalTypeVar:
+    definitions = spelling.mod.type_definitions.items()
+    if isinstance(value, ADT):
+        try:
+            return spelling.mod.get_constructor(value.tag).belong_to
+        except UndefinedName:
+            found = [value.constructor.belong_to] if value.constructor else []
+    elif isinstance(value, list):
+        found = [header for header, data in definitions if list_constructors(data)]
+    else:
+        found = [
+            h for h, d in definitions if any(c.name_hint == value.name for c in d.constructors)
+        ]
+    if len(found) != 1:
+        count = "several types" if found else "no type"
+        raise ArgumentError(f"the program has {count} for {describe_value(value)}")
+    return found[0]

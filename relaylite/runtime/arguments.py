@@ -1,4 +1,4 @@
-"""Checks what a caller passes to a program. Every executor admits values through these."""
+"""Checks a call's keywords and its tensors, and words what is wrong with a value."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,12 +9,15 @@ from relaylite.infer.diagnostics import counted, describe
 from relaylite.ir.dims import Shape
 from relaylite.ir.dtypes import RUNNABLE_DTYPES
 from relaylite.ir.errors import ArgumentError
-from relaylite.ir.expr import Constant, Constructor, Function
+from relaylite.ir.expr import Constant, Function
 from relaylite.ir.tensor import Array, NDArray
-from relaylite.ir.types import TensorType, Type, definition_of
-from relaylite.runtime.values import ADT
+from relaylite.ir.types import TensorType, Type
+from relaylite.runtime.values import ADT, Named, Snapshot
 
 _NUMPY_DTYPES = {name: np.dtype(name) for name in RUNNABLE_DTYPES}
+_DEFAULT_DTYPES = {bool: "bool", int: "int32", float: "float32"}
+#: The type of a Python number that nothing else gives one.
+SCALAR_TYPES = {kind: TensorType((), dtype) for kind, dtype in _DEFAULT_DTYPES.items()}
 
 
 def bind_arguments(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -34,43 +37,53 @@ def bind_arguments(function: Function, args: Sequence[Any], kwargs: Mapping[str,
     return [*args, *(kwargs[name] for name in remaining)]
 
 
-def as_tensor(value: Any, tensor_type: TensorType, where: str) -> Array:
-    """`value` as a C-contiguous, aligned array of `tensor_type`, copied only if it must be.
+def as_tensor(value: Any, declared: TensorType) -> Array:
+    """`value` as a C-contiguous, aligned array of that type, copied only if it must be.
 
     Python numbers, and lists of them, take the type's dtype. Anything else must already have it.
     """
     if type(value) is NDArray:
         value = value._array
-    dtype = _NUMPY_DTYPES.get(tensor_type.dtype)
-    if type(value) is np.ndarray and value.dtype is dtype:
+    dtype = _NUMPY_DTYPES.get(declared.dtype)
+    if dtype is None:
+        raise ArgumentError(f"programs cannot run on dtype {declared.dtype}")
+    if type(value) is np.ndarray and value.dtype == dtype:
         array = value
-    elif dtype is None:
-        raise ArgumentError(f"{where}: programs cannot run on dtype {tensor_type.dtype}")
+    elif isinstance(value, Snapshot):
+        return as_tensor(value._value, declared)
     elif isinstance(value, int | float | list) and not isinstance(value, np.generic):
-        array = _from_python(value, tensor_type, where)
+        array = _from_python(value, declared)
     else:
-        array = as_array(value, describe(tensor_type), where)
-        if array.dtype.name != tensor_type.dtype:
-            raise _mismatch(array, tensor_type, where)
+        array = as_array(value, declared)
+        if array.dtype.newbyteorder("=") != dtype:
+            raise mismatch(declared, array)
         array = array.astype(dtype, copy=False)
-    if array.shape != tensor_type.shape and not shape_fits(array.shape, tensor_type.shape):
-        raise _mismatch(array, tensor_type, where)
+    if array.shape != declared.shape and not shape_fits(array.shape, declared.shape):
+        raise mismatch(declared, array)
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else array.copy()
 
 
-def as_array(value: Any, expected: str, where: str) -> Array:
+def as_array(value: Any, expected: Type | str) -> Array:
     """A NumPy view of any kind of tensor that has a dtype of its own."""
     if isinstance(value, Constant):
         value = value.data
     if isinstance(value, NDArray | np.ndarray | np.generic):
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
-        raise ArgumentError(f"{where}: expected {expected}, got {describe_value(value)}")
+        raise mismatch(expected, value)
     try:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentError(f"{where}: cannot read {describe_value(value)}: {error}") from None
+        raise ArgumentError(f"cannot read {describe_value(value)}: {error}") from None
+
+
+def tensor_type_of(value: Any) -> TensorType:
+    """The type of a number or a tensor that has only itself to go by."""
+    if type(value) in SCALAR_TYPES:
+        return SCALAR_TYPES[type(value)]
+    array = as_array(value, "a value that a program can take")
+    return TensorType(array.shape, NDArray(array.flat[:0]).dtype)
 
 
 def shape_fits(sizes: Sequence[int], shape: Shape) -> bool:
@@ -79,9 +92,9 @@ def shape_fits(sizes: Sequence[int], shape: Shape) -> bool:
     )
 
 
-def _from_python(value: int | float | list[Any], tensor_type: TensorType, where: str) -> Array:
+def _from_python(value: int | float | list[Any], declared: TensorType) -> Array:
     """Floats may round, but an integer or a boolean must come out exact."""
-    dtype = _NUMPY_DTYPES[tensor_type.dtype]
+    dtype = _NUMPY_DTYPES[declared.dtype]
     if type(value) is int and dtype.kind == "i" and -128 <= value < 128:
         return np.array(value, dtype)
     try:
@@ -95,29 +108,12 @@ def _from_python(value: int | float | list[Any], tensor_type: TensorType, where:
     except (OverflowError, TypeError, ValueError):
         pass
     got = "a list that is no such tensor" if isinstance(value, list) else repr(value)
-    raise ArgumentError(f"{where}: expected {describe(tensor_type)}, got {got}")
+    raise ArgumentError(f"expected {describe(declared)}, got {got}")
 
 
-def _mismatch(array: Array, tensor_type: TensorType, where: str) -> ArgumentError:
-    return ArgumentError(f"{where}: expected {describe(tensor_type)}, got {describe_value(array)}")
-
-
-def constructor_of(value: Any, adt_type: Type, where: str) -> Constructor:
-    """The constructor of `adt_type` that made `value`, which has the right number of fields."""
-    constructors = definition_of(adt_type).constructors
-    if isinstance(value, ADT) and constructors:
-        named = value.constructor
-        position = (value.tag if named is None else named.tag) - constructors[0].tag
-        if 0 <= position < len(constructors):
-            constructor = constructors[position]
-            if named is None or named.name_hint == constructor.name_hint:
-                if len(value.fields) == len(constructor.inputs):
-                    return constructor
-                expected = counted(len(constructor.inputs), "field")
-                raise ArgumentError(
-                    f"{where}: {constructor.name_hint} has {expected}, got {len(value.fields)}"
-                )
-    raise ArgumentError(f"{where}: expected {describe(adt_type)}, got {describe_value(value)}")
+def mismatch(expected: Type | str, value: Any, advice: str = "") -> ArgumentError:
+    wanted = expected if isinstance(expected, str) else describe(expected)
+    return ArgumentError(f"expected {wanted}, got {describe_value(value)}{advice and ': '}{advice}")
 
 
 def tuple_fields(value: Any) -> Sequence[Any] | None:
@@ -132,6 +128,12 @@ def describe_value(value: Any) -> str:
     if isinstance(value, np.ndarray | NDArray):
         sizes = ", ".join(map(str, value.shape))
         return f"Tensor[({sizes}), {value.dtype}]" if sizes else str(value.dtype)
+    if isinstance(value, list):
+        return f"a list of {counted(len(value), 'item')}"
+    if isinstance(value, Named):
+        return f"the value {value.name}(...)"
+    if isinstance(value, type) and issubclass(value, Named):
+        return f"the constructor {value.__name__}: write {value.__name__}()"
     if (fields := tuple_fields(value)) is not None:
         return f"a tuple of {counted(len(fields), 'field')}"
     if isinstance(value, ADT):

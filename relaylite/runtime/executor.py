@@ -5,7 +5,7 @@ reference evaluator, which tells a fault in a program from one in the VM.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from relaylite.infer import infer_reachable
@@ -19,10 +19,12 @@ from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import FuncType, GlobalTypeVar, IncompleteType, TupleType, Type
 from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.arguments import bind_arguments
+from relaylite.runtime.calling import Callee, Convention, places_of
+from relaylite.runtime.forms import Spelling
 from relaylite.runtime.reference import ReferenceProgram
 
 if TYPE_CHECKING:
-    from relaylite.runtime.vm import Profile, Program
+    from relaylite.runtime.vm import Profile
 
 _KINDS = ("debug", "vm", "graph", "aot", "reference")
 
@@ -124,12 +126,14 @@ class CompiledFunction:
         entry: GlobalVar | Function,
         fixed: Mapping[int, Any],
         batching: bool = True,
+        _spelling: Callable[[IRModule], Spelling] = Spelling,
     ) -> None:
         self._kind = kind
+        self._spelling = _spelling
         self._batching = batching
         self._fixed = sorted(fixed.items(), key=lambda item: item[0])
         self._name = entry.name_hint if isinstance(entry, GlobalVar) else "main"
-        self._instances: dict[tuple[Type, ...], Program | ReferenceProgram] = {}
+        self._instances: dict[tuple[Type, ...], tuple[Callee, Convention]] = {}
         try:
             self._entry, self._mod = _inferred(entry, mod)
         except Undetermined:
@@ -140,13 +144,7 @@ class CompiledFunction:
         self._signature = _signature(self._function)
         self._visible = Function([p for i, p in enumerate(params) if i not in fixed], entry)
         self._arity = -1 if fixed else len(params)
-        self._program: Program | ReferenceProgram | None = None
-        if self._signature.is_ground:
-            self._program = self._compile(self._function, self._mod)
-
-    @property
-    def _is_compiled_for_the_vm(self) -> bool:
-        return not isinstance(self._program, ReferenceProgram | None)
+        self._only = self._compile(self._function, self._mod) if self._signature.is_ground else None
 
     @property
     def _function(self) -> Function:
@@ -157,7 +155,8 @@ class CompiledFunction:
         if kwargs or len(args) != self._arity:
             values = self._all_arguments(args, kwargs)
         try:
-            return (self._program or self._instance(values))(*values)
+            program, convention = self._only or self._instance(values)
+            return program.run(convention, values)
         except ArgumentError:
             if not any(map(_is_code, values)):
                 raise
@@ -166,11 +165,10 @@ class CompiledFunction:
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """The time of each operator in one call. It makes two: the first plans and compiles."""
         values = self._all_arguments(args, kwargs)
-        program = self._program or self._instance(values)
-        if isinstance(program, ReferenceProgram):
-            raise RelayError("only the VM gives a profile, and this is the reference evaluator")
-        program(*values)
-        return program.profile(*values)
+        program, convention = self._only or self._instance(values)
+        program.run(convention, values)
+        profile: Profile = program.profile(*values, convention=convention)
+        return profile
 
     def _all_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         try:
@@ -181,17 +179,19 @@ class CompiledFunction:
             values.insert(position, value)
         return values
 
-    def _compile(self, function: Function, mod: IRModule) -> "Program | ReferenceProgram":
+    def _compile(self, function: Function, mod: IRModule) -> tuple[Callee, Convention]:
+        program: Callee
         if "reference" in (self._kind, os.environ.get("RELAYLITE_EXECUTOR")):
-            return ReferenceProgram(mod, function, name=self._name)
-        from relaylite.runtime.vm import Program  # llvmlite is slow to import
+            program = ReferenceProgram(mod, function, name=self._name)
+        else:
+            from relaylite.runtime.vm import Program  # llvmlite is slow to import
 
-        return Program(mod, function, name=self._name, batching=self._batching)
+            program = Program(mod, function, name=self._name, batching=self._batching)
+        return program, program.convention(self._spelling(mod))
 
-    def _instance(self, values: Sequence[Any]) -> "Program | ReferenceProgram":
-        params = self._function.params
-        places = [f"argument %{param.name_hint} of @{self._name}" for param in params]
-        types = argument_types(self._signature, values, places, self._mod)
+    def _instance(self, values: Sequence[Any]) -> tuple[Callee, Convention]:
+        params, places = self._function.params, places_of(self._function, self._name)
+        types = argument_types(self._signature, values, places, self._spelling(self._mod))
         if types not in self._instances:
             typed = [Var(param.name_hint, t) for param, t in zip(params, types, strict=True)]
             caller = Function(typed, Call(self._entry, typed))
@@ -200,15 +200,12 @@ class CompiledFunction:
 
     def _run_with_code(self, values: Sequence[Any]) -> Any:
         """Arguments that are expressions become part of a program made for this one call."""
-        operands, binds = [], {}
-        for param, value in zip(self._function.params, values, strict=True):
-            if _is_code(value):
-                operands.append(value)
-            else:
-                operands.append(Var(param.name_hint))
-                binds[operands[-1]] = value
-        executor = Executor(self._kind, self._mod, batching=self._batching)
-        return executor.evaluate(Call(self._entry, operands), binds)
+        names = [param.name_hint for param in self._function.params]
+        params = {n: Var(names[n]) for n, value in enumerate(values) if not _is_code(value)}
+        operands = [params.get(n, value) for n, value in enumerate(values)]
+        whole = Function([*params.values()], Call(self._entry, operands))
+        call = CompiledFunction(self._kind, self._mod, whole, {}, self._batching, self._spelling)
+        return call(*(values[n] for n in params))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Everything goes into one module, so that the parts still share their types when loaded.

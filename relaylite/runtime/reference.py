@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relaylite.infer.diagnostics import counted, describe
+from relaylite.infer.diagnostics import describe
 from relaylite.ir.anf import normalize_function
 from relaylite.ir.errors import ArgumentError, ExecutionError, OperandError
 from relaylite.ir.expr import (
@@ -37,32 +37,42 @@ from relaylite.ir.expr import (
 )
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
-from relaylite.ir.tensor import NDArray
+from relaylite.ir.tensor import Array, NDArray
 from relaylite.ir.traversal import Task, binders, children, collector_paused, run
-from relaylite.ir.types import FuncType, TensorType, Type
+from relaylite.ir.types import RefType, TensorType, Type
 from relaylite.ops import evaluate
-from relaylite.runtime.arguments import describe_value, shape_fits
-from relaylite.runtime.boundary import Crossing
+from relaylite.runtime.arguments import as_tensor, describe_value, shape_fits
+from relaylite.runtime.calling import Callee, Convention
+from relaylite.runtime.crossing import Crossing, Place
+from relaylite.runtime.forms import ANY_FUNCTION, UNTYPED, Case, Form, ReferenceForm, TensorForm
 from relaylite.runtime.values import ADT, Closure, ConstructorValue, RefValue, tuple_object
 
 Environment = dict[Expr, Any]
 
 
-class ReferenceProgram:
+class ReferenceProgram(Callee):
     """A closed, inferred function, ready to call. `mod` has the typed globals that it reaches."""
 
     #: How many calls may be unfinished at once. Assign to it, on the class or on one program.
     max_depth = 1_500_000
 
     def __init__(self, mod: IRModule, function: Function, *, name: str = "main") -> None:
+        super().__init__(mod, function, name)
         self._sources = {var.name_hint: source for var, source in mod.functions_items()}
         self._globals: dict[str, _Function] = {}
         self._captures: dict[Expr, Sequence[Expr]] = {}
-        assert isinstance(function.known_type, FuncType)
-        self._entry = ReferenceClosure(self._load(function, name), function.known_type, self)
+        self._entry = self._load(function, name)
 
-    def __call__(self, *args: Any) -> Any:
-        return self._entry(*args)
+    def run(self, convention: Convention, args: Sequence[Any], closure: Any = None) -> Any:
+        entering, leaving = _Copying(), _Copying(self)
+        values = convention.admit(entering, args)
+        result = _Machine(self).apply(closure._callee if closure else self._entry, values)
+        try:
+            for cell, form in entering.cells.values():
+                leaving.read_reference(cell, form)
+            return leaving.outward([result], [convention.result])[0]
+        except ArgumentError as error:
+            raise ExecutionError(f"the result of {convention.title}: {error}") from None
 
     @collector_paused()
     def _load(self, source: Function, name: str) -> "_Function":
@@ -111,42 +121,57 @@ class _Function:
 class ReferenceClosure(Closure):
     """A function value outside the evaluator."""
 
-    __slots__ = ("_callee", "_program")
+    __slots__ = ("_callee",)
 
-    def __init__(self, callee: Any, checked_type: FuncType, program: ReferenceProgram) -> None:
-        self._callee = callee
-        self._program = program
-        self.checked_type = checked_type
-
-    def __call__(self, *args: Any) -> Any:
-        callee, signature = self._callee, self.checked_type
-        labels = [str(position + 1) for position in range(len(signature.arg_types))]
-        name = "a closure"
-        if isinstance(callee, _Function):
-            labels, name = [f"%{p.name_hint}" for p in callee.code.params], f"@{callee.name}"
-        if len(args) != len(labels):
-            expected = counted(len(labels), "argument")
-            raise ArgumentError(f"{name}: expected {expected}, got {len(args)}")
-        inward, outward = Crossing(_unwrap), Crossing(self._wrap)
-        values = [
-            inward.copy(arg, t, f"argument {label} of {name}")
-            for arg, t, label in zip(args, signature.arg_types, labels, strict=True)
-        ]
-        result = _Machine(self._program).apply(callee, values)
-        try:
-            for reference, t, where in inward.references:
-                outward.copy(reference, t, where)
-            return outward.copy(result, signature.ret_type, f"the result of {name}")
-        except ArgumentError as error:
-            raise ExecutionError(str(error)) from None
-
-    def _wrap(self, value: Any, t: FuncType) -> Closure:
-        return value if isinstance(value, Closure) else ReferenceClosure(value, t, self._program)
+    def __init__(self, callee: Any, checked_type: Any, program: ReferenceProgram) -> None:
+        self._callee, self.checked_type, self.program = callee, checked_type, program
 
 
-def _unwrap(value: Any, _: FuncType) -> Any:
-    """A closure is called as it is, so one from any executor can be passed."""
-    return value if isinstance(value, Closure | _Function | Constructor) else None
+class _Copying(Crossing):
+    """Values have the same classes inside as outside, and copying keeps the caller's arrays, the
+    constants and the results apart. Both sides must see each other's writes to a reference, so
+    only its contents are replaced. `leaving` is the program whose values are on their way out."""
+
+    def __init__(self, leaving: ReferenceProgram | None = None) -> None:
+        super().__init__()
+        self._leaving = leaving
+        self.cells: dict[int, tuple[RefValue, ReferenceForm]] = {}
+
+    def make_tensor(self, value: Any, form: TensorForm) -> NDArray:
+        return NDArray(form.take(value).copy())
+
+    def make_record(self, case: Case, fields: Sequence[Any]) -> ADT:
+        maker = case.constructor
+        return ConstructorValue(case.tag, fields, maker) if maker else ADT(case.tag, fields)
+
+    def make_reference(self, cell: RefValue, form: ReferenceForm) -> RefValue:
+        if isinstance(form.type, RefType) and id(cell) + form.salt not in self.cells:
+            self.cells[id(cell) + form.salt] = cell, form
+            self.later.append(([cell.value], [form.content()], cell._fill))
+        return cell
+
+    def make_function(self, value: Any, form: Form) -> Any:
+        """A closure is called as it is, so one from any executor can be passed."""
+        if not isinstance(value, Closure | _Function | Constructor):
+            raise form.refusal(value)
+        if self._leaving and not isinstance(value, Closure):
+            return ReferenceClosure(value, form.type, self._leaving)
+        return value
+
+    def form_of(self, value: Any) -> Form:
+        is_code = isinstance(value, _Function | Constructor)
+        return ANY_FUNCTION if is_code else UNTYPED.fitting(value)
+
+    def read_tensor(self, value: NDArray, form: TensorForm) -> Array:
+        return as_tensor(value, form.type).copy()
+
+    def read_record(self, value: ADT) -> tuple[int, Sequence[Any]]:
+        return value.tag, value.fields
+
+    def read_reference(self, value: RefValue, form: ReferenceForm) -> Any:
+        return self.inward(value, form, Place("a reference", ""))
+
+    read_function = make_function
 
 
 class _Frame(NamedTuple):
@@ -242,7 +267,8 @@ class _Machine:
                 return contents
             # The caller may have assigned to a reference that a closure kept.
             try:
-                return Crossing(_unwrap).copy(contents, _type_of(step), "a reference's value")
+                form = self.function.program.spelling.form(_type_of(step))
+                return _Copying().inward(contents, form, Place("a reference's value", ""))
             except ArgumentError as error:
                 raise self._fault(step, str(error)) from None
         return atom(step)

@@ -1,11 +1,10 @@
 """The values that executors take and return, besides tensors.
 
-`ADT` values are immutable, so an executor may keep a checked, flattened form of one with it.
 Printing, pickling and freeing them never recurses, however long a list is.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from relaylite.ir.expr import Constructor
 from relaylite.ir.tensor import NDArray
@@ -17,16 +16,38 @@ SHOWN_VALUES = 1000
 Outline = str | tuple[str, Sequence[Any], str]
 
 
-class ADT:
+class Immutable:
+    """A value that never changes, so an executor may keep its own form of it in `_kept`."""
+
+    __slots__ = ("_kept",)
+    _kept: Any
+
+
+class Snapshot(Immutable):
+    """Stands for `_value`, which nobody else can reach. `freeze` makes one."""
+
+    __slots__ = ("_value",)
+    _value: Any
+
+
+class Named:
+    """A value that knows its constructor by name alone, as `Data` does."""
+
+    __slots__ = ("_fields",)
+    name: ClassVar[str]
+    _fields: tuple[Any, ...]
+
+
+class ADT(Immutable):
     """A tuple, whose tag is 0, or a value made by a constructor."""
 
-    __slots__ = ("tag", "fields", "constructor", "_flattened")
+    __slots__ = ("tag", "fields", "constructor")
 
     def __init__(self, tag: int, fields: Iterable[Any]) -> None:
         self.tag = int(tag)
         self.fields = tuple(fields)
         self.constructor: Constructor | None = None
-        self._flattened: Any = None
+        self._kept = None
 
     def __len__(self) -> int:
         return len(self.fields)
@@ -69,6 +90,9 @@ class RefValue:
         self.value = value
         self._type: Any = None  # The VM notes the type at which it last saw the cell.
 
+    def _fill(self, fields: Sequence[Any]) -> None:
+        (self.value,) = fields
+
     def __repr__(self) -> str:
         return show_nested(self, _outline)
 
@@ -79,14 +103,15 @@ class RefValue:
 class Closure:
     """A function value that a program returned. It can be called, or passed to a program.
 
-    Each executor has its own subclass, which sets `checked_type`.
+    Each executor has its own subclass, which sets `checked_type` and the `program` that runs it.
     """
 
-    __slots__ = ("checked_type",)
+    __slots__ = ("checked_type", "program")
     checked_type: FuncType
+    program: Any
 
     def __call__(self, *args: Any) -> Any:
-        raise NotImplementedError
+        return self.program.call_closure(self, args)
 
     def __repr__(self) -> str:
         return "<closure>"

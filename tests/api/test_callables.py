@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -198,6 +199,34 @@ def test_closures_and_references_cross_both_ways(either_executor):
 def test_a_wrong_value_is_refused_by_parameter(evaluate, term, message):
     with pytest.raises(ArgumentError, match=f"argument %term of @main: .*{message}"):
         evaluate(term, 1.0)
+
+
+def test_an_error_names_the_path_to_the_bad_leaf(either_executor, evaluate):
+    count = compile(HEADER + "fn (%batch: List[(int32, float32)]) { @length(%batch) }")
+    with pytest.raises(ArgumentError, match=r"at batch\[7\]\[1\]: expected float32, got None"):
+        count([(1, 2.0)] * 7 + [(1, None)])
+    with pytest.raises(ArgumentError, match=r"at term.fields\[0\]\[1\].fields\[0\]: expected"):
+        evaluate(Total([One(), freeze(Number("1"))]), 1.0)
+    with pytest.raises(ArgumentError, match=r"at xs\[0\]\[1\]: expected a value.*type str"):
+        compile(relay.Prelude().mod, "rev")([(1, "one")])
+
+
+def test_an_array_stands_for_the_list_of_its_rows(either_executor):
+    cube = np.arange(24, dtype="float32").reshape(4, 3, 2)
+    for rows in ("Tensor[(3, 2), float32]", "List[Tensor[(2), float32]]", "List[List[float32]]"):
+        reverse = compile(HEADER + f"fn (%xs: List[{rows}]) {{ @rev(%xs) }}")
+        np.testing.assert_array_equal(reverse(cube), cube[::-1])
+        assert reverse(cube[:0]) == []
+    np.testing.assert_array_equal(compile(relay.Prelude().mod, "rev")(cube.T), cube.T[::-1])
+
+
+def test_a_frozen_value_keeps_no_other_argument_alive():
+    first = compile(HEADER + "fn (%xs: List[List[Tensor[(2), float32]]]) { @hd(@hd(%xs)) }")
+    frozen, other = freeze([np.ones(2, "float32")]), np.zeros(2, "float32")
+    watch = weakref.ref(other)
+    first([[other], frozen, [other]])
+    del other
+    assert watch() is None and first([frozen]).tolist() == [1, 1]
 
 
 def test_wrong_arguments_and_cycles_are_refused(evaluate):

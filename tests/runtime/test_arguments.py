@@ -8,7 +8,8 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.tensor import NDArray
 from relaylite.ir.types import GlobalTypeVar, TensorType, TypeData
 from relaylite.runtime import ADT, ConstructorValue
-from relaylite.runtime.arguments import as_tensor, bind_arguments, constructor_of
+from relaylite.runtime.arguments import as_tensor, bind_arguments
+from relaylite.runtime.forms import Spelling
 
 FUNCTION = Function([Var("a"), Var("b"), Var("a")], const(0))
 MATRIX = TensorType((2, ANY), "float32")
@@ -44,13 +45,13 @@ class Exporter:
 
 @pytest.mark.parametrize("value", [DATA, NDArray(DATA), const(NDArray(DATA)), Exporter()], ids=type)
 def test_a_well_laid_out_tensor_is_not_copied(value):
-    assert np.shares_memory(as_tensor(value, MATRIX, "x"), DATA)
+    assert np.shares_memory(as_tensor(value, MATRIX), DATA)
 
 
 def test_other_layouts_are_repaired():
     unaligned = np.frombuffer(b"\0" + DATA.tobytes(), "float32", offset=1).reshape(2, 3)
     for value in (np.asfortranarray(DATA), DATA.astype(">f4"), unaligned, DATA.tolist()):
-        array = as_tensor(value, MATRIX, "x")
+        array = as_tensor(value, MATRIX)
         assert array.flags.c_contiguous and array.flags.aligned and array.dtype == "=f4"
         np.testing.assert_array_equal(array, DATA)
 
@@ -60,7 +61,7 @@ def test_other_layouts_are_repaired():
     [(3, "float16"), (0.1, "float64"), (2.0, "int8"), (2**64 - 1, "uint64"), (1, "bool")],
 )
 def test_python_numbers_take_the_dtype(value, dtype):
-    array = as_tensor(value, TensorType((), dtype), "x")
+    array = as_tensor(value, TensorType((), dtype))
     assert (array.shape, array.dtype.name, array.item()) == ((), dtype, value)
 
 
@@ -83,18 +84,19 @@ def test_python_numbers_take_the_dtype(value, dtype):
     ids=range(12),
 )
 def test_a_wrong_tensor_is_refused(value, dtype):
-    with pytest.raises(ArgumentError, match="^the place: "):
-        as_tensor(value, TensorType((), dtype), "the place")
+    with pytest.raises(ArgumentError, match=dtype):
+        as_tensor(value, TensorType((), dtype))
 
 
 def test_constructors():
     header = GlobalTypeVar("Shape")
     dot, line = Constructor("Dot", [], header), Constructor("Line", [MATRIX], header)
-    IRModule(None, {header: TypeData(header, [], [dot, line])})
-    assert constructor_of(ADT(line.tag, [DATA]), header(), "x") is line
-    assert constructor_of(ConstructorValue(dot.tag, [], dot), header, "x") is dot
-    with pytest.raises(ArgumentError, match="x: Line has 1 field, got 0"):
-        constructor_of(ADT(line.tag, []), header(), "x")
+    spelling = Spelling(IRModule(None, {header: TypeData(header, [], [dot, line])}))
+    split = spelling.form(header()).split
+    assert split(ADT(line.tag, [DATA]))[0].constructor is line
+    assert spelling.form(header).split(ConstructorValue(dot.tag, [], dot))[0].constructor is dot
+    with pytest.raises(ArgumentError, match="Line has 1 field, got 0"):
+        split(ADT(line.tag, []))
     for wrong in (ADT(0, []), ADT(line.tag + 1, []), ADT(dot.tag - 1, []), DATA):
-        with pytest.raises(ArgumentError, match=r"x: expected Shape\[\], got "):
-            constructor_of(wrong, header(), "x")
+        with pytest.raises(ArgumentError, match=r"expected Shape\[\], got "):
+            split(wrong)

@@ -172,6 +172,6 @@ def test_a_tail_call_is_a_jump_and_a_sum_with_zero_is_nothing():
     text = f"""def @main(%n: int32, %x: {ROW}) -> {ROW} {{
       if (%n == 0) {{ %x }} else {{ @main(%n - 1, zeros_like(%x) + %x) }}
     }}"""
-    listing = load(text)._program.disassemble()
+    listing = load(text)._only[0].disassemble()
     assert "TAIL_CALL" in listing
     assert "APPLY" not in listing

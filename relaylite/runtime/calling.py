@@ -1,0 +1,73 @@
+"""What a call from Python is, on either executor: its `Convention`, and the `Callee` that runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from relaylite.infer.diagnostics import counted
+from relaylite.infer.solver import Solver
+from relaylite.ir.errors import ArgumentError, RelayError
+from relaylite.ir.expr import Function
+from relaylite.ir.module import IRModule
+from relaylite.ir.types import FuncType
+from relaylite.runtime.argument_types import argument_types
+from relaylite.runtime.crossing import Crossing, Place
+from relaylite.runtime.forms import Spelling
+from relaylite.runtime.values import Closure
+
+
+def places_of(function: Function, name: str) -> list[Place]:
+    return [Place(f"argument %{p.name_hint} of @{name}", p.name_hint) for p in function.params]
+
+
+class Convention:
+    """The forms of a function's arguments and of its result, worked out once."""
+
+    def __init__(
+        self, spelling: Spelling, declared: FuncType, title: str, places: Sequence[Place]
+    ) -> None:
+        self.params, self.result = spelling.signature(declared)
+        self.title, self._places = title, places
+
+    def admit(self, crossing: Crossing, args: Sequence[Any]) -> list[Any]:
+        """The arguments as the executor holds them."""
+        if len(args) != len(self.params):
+            expected = counted(len(self.params), "argument")
+            raise ArgumentError(f"{self.title}: expected {expected}, got {len(args)}")
+        return list(map(crossing.inward, args, self.params, self._places))
+
+
+class Callee(ABC):
+    """A closed, inferred function that an executor has loaded, with the globals in `mod`."""
+
+    def __init__(self, mod: IRModule, function: Function, name: str) -> None:
+        assert isinstance(function.known_type, FuncType)
+        self.spelling, self._name = Spelling(mod), name
+        self._type, self._places = function.known_type, places_of(function, name)
+        self._convention = self.convention(self.spelling)
+
+    @abstractmethod
+    def run(self, convention: Convention, args: Sequence[Any], closure: Any = None) -> Any:
+        """Call the function, or else a closure that it returned."""
+
+    def profile(self, *args: Any, convention: Convention | None = None) -> Any:
+        raise RelayError("only the VM gives a profile, and this is the reference evaluator")
+
+    def __call__(self, *args: Any) -> Any:
+        return self.run(self._convention, args)
+
+    def convention(self, spelling: Spelling) -> Convention:
+        return Convention(spelling, self._type, f"@{self._name}", self._places)
+
+    def call_closure(
+        self, closure: Closure, args: Sequence[Any], spelling: Spelling | None = None
+    ) -> Any:
+        title, declared = f"a closure from @{self._name}", closure.checked_type
+        places = [Place(f"argument {n + 1} of {title}", "") for n in range(len(args))]
+        spelling = spelling or self.spelling
+        if not declared.is_ground and len(args) == len(declared.arg_types):
+            solver = Solver()
+            types, result = argument_types(declared, args, places, spelling), solver.unknown()
+            solver.unify(FuncType(types, result), declared)
+            declared = FuncType(types, solver.resolve(result))
+        return self.run(Convention(spelling, declared, title, places), args, closure)

@@ -1,0 +1,171 @@
+"""The VM's side of a crossing: arguments become immortal values, and results are read back.
+
+Native code trusts what it is given, so nothing gets here but through a form's checks. Each object
+is a `bytes` of its own, which never moves and which Python's collector does not scan. Arrays are
+pointed to, not copied. A result shares nothing with the VM.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+from relaylite.infer.diagnostics import describe
+from relaylite.infer.solver import Mismatch, Solver
+from relaylite.ir.errors import ArgumentError
+from relaylite.ir.tensor import Array
+from relaylite.ir.types import FuncType, RefType, TensorType
+from relaylite.runtime import forms
+from relaylite.runtime.arguments import shape_fits
+from relaylite.runtime.crossing import Crossing
+from relaylite.runtime.forms import UNTYPED, Case, Form, FunctionForm, ReferenceForm, TensorForm
+from relaylite.runtime.values import Closure, RefValue
+from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm import memory
+from relaylite.runtime.vm.machine import Machine
+from relaylite.runtime.vm.memory import WORDS, address_of, intern_shape, tensor_words
+
+_INT32, _FLOAT32 = TensorType((), "int32"), TensorType((), "float32")
+_BYTES_HEADER = bytes.__basicsize__ - 1  # Its size counts the zero that ends the content.
+
+
+@cache
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}q").pack
+
+
+class CapturedClosure(Closure):
+    """A closure that outlived its call. `tag` names its code, which its program keeps alive."""
+
+    __slots__ = ("tag", "captures")
+
+    def __init__(self, program: Any, tag: int) -> None:
+        self.program, self.tag = program, tag
+        self.captures: Sequence[Any] = ()
+
+
+class Passage(Crossing):
+    """`programs` has all whose code the call can reach: the callee, and those of closures."""
+
+    can_keep = True
+    identity = int
+    _machine: Machine
+
+    def __init__(self, program: Any) -> None:
+        super().__init__()
+        self.programs = [program]
+        self._placed: dict[int, int] = {}  # references and closures, by identity
+        self._cells: dict[int, RefValue] = {}  # by address
+
+    def place(self, *words: int) -> int:
+        """The address of these words, which last as long as `owners`."""
+        self.owners.append(block := _packer(len(words))(*words))
+        return id(block) + _BYTES_HEADER
+
+    def make_tensor(self, value: Any, form: TensorForm) -> int:
+        declared = form.type
+        if declared is _INT32 and type(value) is int and -(1 << 31) <= value < 1 << 31:
+            return value << 32 | at.INT32_MARK
+        if declared is _FLOAT32 and type(value) is float and abs(value) < 1e38:
+            bits = int.from_bytes(struct.pack("<f", value), "little", signed=True)
+            return bits << 32 | at.FLOAT32_MARK
+        array = form.take(value)
+        if not declared.shape and declared.dtype in at.MARKS:
+            return memory.as_immediate(array, declared.dtype)
+        shape = intern_shape(array.shape, declared.dtype)
+        self.owners += array, shape
+        return self.place(*tensor_words(shape.address, address_of(array)))
+
+    def make_record(self, case: Case, fields: Sequence[int]) -> int:
+        count = len(fields)
+        self.owners.append(
+            block := _packer(at.FIELDS + count)(at.IMMORTAL, count, case.tag, *fields)
+        )
+        return id(block) + _BYTES_HEADER
+
+    def make_reference(self, cell: RefValue, form: ReferenceForm) -> int:
+        if isinstance(form.type, RefType):
+            try:  # A closure may have captured the cell, and its code relies on the type.
+                Solver().unify(form.type.value, cell._type or form.type.value)
+            except Mismatch:
+                expected, found = describe(form.type), describe(RefType(cell._type))
+                raise ArgumentError(f"expected {expected}, got {found}") from None
+            cell._type = form.type.value
+        address = self._make_later(cell, at.REF_TAG, [cell.value], [self._content(cell)])
+        self._cells[address] = cell
+        return address
+
+    def make_function(self, value: Any, form: FunctionForm) -> int:
+        if not isinstance(value, Closure):
+            raise form.refusal(value)
+        if not isinstance(value, CapturedClosure):
+            raise ArgumentError("this closure belongs to another kind of executor")
+        if value.program not in self.programs:
+            self.programs.append(value.program)
+        return self._make_later(value, value.tag, value.captures, [UNTYPED] * len(value.captures))
+
+    def _make_later(self, holder: Any, tag: int, fields: Sequence[Any], held: list[Form]) -> int:
+        if id(holder) not in self._placed:
+            address = self.place(at.IMMORTAL, len(fields), tag, *[at.NOTHING] * len(fields))
+            self._placed[id(holder)] = address
+            self.later.append((fields, held, partial(memory.store_all, address, at.FIELDS)))
+        return self._placed[id(holder)]
+
+    def _content(self, cell: RefValue) -> Form:
+        form: Form = self.programs[0].spelling.form(cell._type) if cell._type else UNTYPED
+        return form
+
+    def result(self, machine: Machine, value: int, form: Form) -> Any:
+        """A finished call's value. The references that it was given are updated too."""
+        self._machine = machine
+        for address, cell in self._cells.items():
+            self._read_content(address, cell)
+        (result,) = self.outward((value,), (form,))
+        if self.later:
+            # The list grows as it is read. Fill in last, so that an error changes no reference.
+            read = [(fill, self.outward(words, held)) for words, held, fill in self.later]
+            for fill, fields in read:
+                fill(fields)
+        return result
+
+    def form_of(self, value: int) -> Form:
+        tag = at.TENSOR_TAG if value & 1 else memory.load(value, at.TAG)
+        if tag == at.TENSOR_TAG:
+            shape = memory.shape_of(value)
+            return TensorForm(TensorType(shape.dims, shape.dtype))
+        if tag == at.REF_TAG:
+            return forms.ANY_REFERENCE
+        return forms.ANY_FUNCTION if tag < at.TENSOR_TAG else forms.ANY_RECORD
+
+    def read_tensor(self, value: int, form: TensorForm) -> Array:
+        array = self._machine.take_tensor(value)._array
+        if array.shape != form.type.shape and not shape_fits(array.shape, form.type.shape):
+            raise form.refusal(array)
+        return array
+
+    def read_record(self, value: int) -> tuple[int, Sequence[int]]:
+        start = value >> 3
+        first = start + at.FIELDS
+        return WORDS[start + at.TAG], WORDS[first : first + WORDS[start + at.FIELD_COUNT]]
+
+    def read_reference(self, value: int, form: ReferenceForm) -> RefValue:
+        is_new = value not in self._cells
+        cell = self._cells.setdefault(value, RefValue(None))
+        is_newly_typed = cell._type is None and isinstance(form.type, RefType)
+        if isinstance(form.type, RefType):
+            cell._type = form.type.value
+        if is_new or is_newly_typed:  # the later, typed reading wins
+            self._read_content(value, cell)
+        return cell
+
+    def _read_content(self, address: int, cell: RefValue) -> None:
+        _, words = self.read_record(address)
+        self.later.append((words, [self._content(cell)], cell._fill))
+
+    def read_function(self, value: int, form: FunctionForm) -> Closure:
+        tag, words = self.read_record(value)
+        closure = CapturedClosure(next(p for p in self.programs if -tag in p.code), tag)
+        if isinstance(form.type, FuncType):
+            closure.checked_type = form.type
+        self.later.append((words, [UNTYPED] * len(words), partial(setattr, closure, "captures")))
+        return closure

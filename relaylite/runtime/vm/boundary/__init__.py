@@ -1,1 +1,0 @@
-"""How arguments enter the VM's memory, and results leave it."""
