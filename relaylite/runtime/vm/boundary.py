@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from relaylite.infer.diagnostics import describe
 from relaylite.infer.solver import Mismatch, Solver
 from relaylite.ir.errors import ArgumentError
@@ -25,7 +27,8 @@ from relaylite.runtime.vm import memory
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.memory import WORDS, address_of, intern_shape, tensor_words
 
-_INT32, _FLOAT32 = TensorType((), "int32"), TensorType((), "float32")
+#: A scalar type -> the class of the Python numbers that need no conversion to it
+_NUMBERS = {TensorType((), dtype): type(np.zeros((), dtype).item()) for dtype in at.MARKS}
 _BYTES_HEADER = bytes.__basicsize__ - 1  # Its size counts the zero that ends the content.
 
 
@@ -64,14 +67,12 @@ class Passage(Crossing):
 
     def make_tensor(self, value: Any, form: TensorForm) -> int:
         declared = form.type
-        if declared is _INT32 and type(value) is int and -(1 << 31) <= value < 1 << 31:
-            return value << 32 | at.INT32_MARK
-        if declared is _FLOAT32 and type(value) is float and abs(value) < 1e38:
-            bits = int.from_bytes(struct.pack("<f", value), "little", signed=True)
-            return bits << 32 | at.FLOAT32_MARK
+        is_number = type(value) is _NUMBERS.get(declared)
+        if is_number and (word := memory.NUMBER_WORDS[declared.dtype](value)):
+            return word
         array = form.take(value)
-        if not declared.shape and declared.dtype in at.MARKS:
-            return memory.as_immediate(array, declared.dtype)
+        if word := memory.as_immediate(array, declared.dtype):
+            return word
         shape = intern_shape(array.shape, declared.dtype)
         self.owners += array, shape
         return self.place(*tensor_words(shape.address, address_of(array)))

@@ -1,8 +1,18 @@
 """The memory layout that Python and the native code share. Offsets count 64-bit words.
 
-A *value* is one word. An int32, float32 or bool scalar may be *immediate*: its bits are the
-upper half, and the lower half is its odd mark. Any other value is the address of an object.
+A *value* is one word: an *immediate* scalar if it is odd, and otherwise the address of an object.
 Values describe themselves, so polymorphic code runs as it is, without specialisation.
+
+Note [Immediates]
+The low bits of an immediate are the *mark* of its dtype.
+
+    int32, float32, bool    32 bits of value | zeros | ..001
+    int64                   61 bits of value | 101
+    float64                 its bits, biased and rotated, which end in 11
+
+A float64 has no bits to spare, so its mark is two bits of its own exponent. They are the same for
+every magnitude from 1e-38 to 1e38, and for zero, infinity and NaN. Any scalar may also be an
+ordinary tensor, and one that does not fit has to be.
 
 Each record is declared one field to a line. Only an object's header has an order that matters.
 """
@@ -25,9 +35,19 @@ class Record:
 
 # Marks of immediates. NOTHING fills an empty field.
 NOTHING, INT32_MARK, FLOAT32_MARK, BOOL_MARK = 1, 9, 17, 25
-MARKS = {"int32": INT32_MARK, "float32": FLOAT32_MARK, "bool": BOOL_MARK}
+FLOAT64_MARK, INT64_MARK = 0b11, 0b101
+MARK_MASK = 31
+MARKS = {
+    "int32": INT32_MARK,
+    "float32": FLOAT32_MARK,
+    "bool": BOOL_MARK,
+    "int64": INT64_MARK,
+    "float64": FLOAT64_MARK,
+}
+INT64_SHIFT = 3
+FLOAT64_BIAS, FLOAT64_ROTATION = 7 << 59, 4
 
-# An operand in the code is a value, or a register's byte offset with these low bits.
+# An operand in the code is a value, or else even: a register's byte offset with these low bits.
 IN_REGISTER, LAST_USE = 2, 4
 
 # Every object starts with this header. Constants and arguments are IMMORTAL: they are never
@@ -57,6 +77,13 @@ _shape = Record(_tensor.words + 1)
 BYTES = _shape.field()
 ELEMENTS = _shape.field()
 MARK = _shape.field()  # of the immediates that have this shape, or 0
+DIMS = _shape.words  # one word for each axis
+
+# An *entry* leads from a function's bytecode into machine code. See tier/entries.py.
+ENTRY_RECORD = Record()
+ENTRY_FUNCTION = ENTRY_RECORD.field()
+ENTRY_TABLE = ENTRY_RECORD.field()
+NEXT_ENTRY = ENTRY_RECORD.field()
 
 # A site is an operator with its attributes. It caches plans in a table hashed by operand shapes.
 SITE_SLOTS, SITE_PROBES = 16, 4
@@ -118,6 +145,10 @@ NEEDS_PYTHON = next(_statuses)
 NO_MATCH = next(_statuses)
 OUT_OF_MEMORY = next(_statuses)
 OUT_OF_STACK = next(_statuses)
+SAMPLED = next(_statuses)  # the function at PC is one in every CALLS_PER_SAMPLE
+BAD_INDEX = next(_statuses)  # VALUE is out of range for an axis of AXIS_SIZE
+RAISED = next(_statuses)  # see Note [Calling back] in native/services.py
+CALLS_PER_SAMPLE = 8191  # a prime, so that it keeps in step with no loop
 
 # What Python can ask of the native code
 _requests = count()
@@ -131,6 +162,12 @@ NEW_RECORD = next(_requests)
 DETACH = next(_requests)
 ADOPT = next(_requests)
 RESET = next(_requests)
+# What only compiled functions ask
+APPLY = next(_requests)
+DESTROY = next(_requests)
+UNSHARE = next(_requests)
+GROW_STACK = next(_requests)
+PAUSE = next(_requests)
 
 # Deferred work is run when it reaches any of these, which keeps long loops flat and responsive.
 MAX_PENDING = 1 << 15
@@ -158,7 +195,25 @@ VALUE = MACHINE.field()  # the result, when FINISHED
 FUEL = MACHINE.field()
 STACK = MACHINE.field()
 STACK_END = MACHINE.field()
-SCALAR_SHAPES = MACHINE.field(4)  # the shape of an immediate, by its mark divided by 8
+SCALAR_SHAPES = MACHINE.field(MARK_MASK + 1)  # the shape of an immediate, by its low bits
+UNSAMPLED_CALLS = MACHINE.field()
+AXIS_SIZE = MACHINE.field()
+
+CALLBACK = MACHINE.field()  # a Python object
+EXCEPTION = MACHINE.field(3)
+TAKE_GIL = MACHINE.field()
+GIVE_GIL = MACHINE.field()
+CALL_OBJECT = MACHINE.field()
+DROP_OBJECT = MACHINE.field()
+FETCH_EXCEPTION = MACHINE.field()
+#: A field that holds the address of a function of Python's C interface -> its name
+PYTHON_FUNCTIONS = {
+    TAKE_GIL: "PyGILState_Ensure",
+    GIVE_GIL: "PyGILState_Release",
+    CALL_OBJECT: "PyObject_CallObject",
+    DROP_OBJECT: "Py_DecRef",
+    FETCH_EXCEPTION: "PyErr_Fetch",
+}
 
 BATCHING = MACHINE.field()
 PROFILING = MACHINE.field()

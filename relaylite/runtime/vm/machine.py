@@ -25,6 +25,7 @@ from relaylite.runtime.vm.memory import Block, load, load_all, store
 from relaylite.runtime.vm.plans.sites import Site
 
 _APPLY = opcodes.offsets(opcodes.APPLY)
+_raise = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
 _idle: list["Machine"] = []
 #: Blocks that results took away and have finished with. The next call reuses them.
 _returned: deque[int] = deque()
@@ -68,8 +69,13 @@ class Machine:
         self._address = self._state.address
         for field, array in zip(at.WORKSPACE, self._workspace, strict=True):
             self[field] = (memory.address_of(array) + 63) & -64
-        for dtype, mark in at.MARKS.items():
-            self[at.SCALAR_SHAPES + mark // 8] = memory.intern_shape((), dtype).address
+        for low_bits, dtype in memory.DTYPE_OF_LOW_BITS.items():
+            self[at.SCALAR_SHAPES + low_bits] = memory.intern_shape((), dtype).address
+        for field, name in at.PYTHON_FUNCTIONS.items():
+            self[field] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+        self._callback = self._answer
+        self[at.CALLBACK] = id(self._callback)
+        self._codes: Sequence[Bytecode] = ()
 
     def __getitem__(self, field: int) -> int:
         return load(self._address, field)
@@ -94,6 +100,7 @@ class Machine:
     def __exit__(self, *_: object) -> None:
         """Free whatever the call left on the heap."""
         self._ask(at.RESET)
+        self._codes = ()
         _idle.append(self)
 
     def _adopt_returned_blocks(self) -> None:
@@ -118,7 +125,7 @@ class Machine:
         words[first + at.BATCHING], words[first + at.PROFILING] = batching, profiling
         words[first + at.STACK_LIMIT] = limits.stack_bytes
         words[first + at.MEMORY_LIMIT] = limits.heap_bytes
-        self[at.PC] = codes[0].halt
+        self[at.PC], self._codes = codes[0].halt, codes
         self._adopt_returned_blocks()
         status = self._ask(at.START, arguments, count)
         while status != at.FINISHED:
@@ -132,13 +139,20 @@ class Machine:
 
     def _attend(self, code: Bytecode, status: int) -> Exception | str | None:
         """Do what the loop stopped for. Returns what went wrong, if it cannot go on."""
-        if status == at.NEEDS_PYTHON:
-            site = code.sites[load(self[at.PC], _APPLY.site)]
-            try:
-                self._apply(site)
-            except (ExecutionError, OperandError) as error:
-                return error
-            status = self[at.STATUS]
+        try:
+            if status == at.NEEDS_PYTHON:
+                self._finish_instruction(code)
+                status = self[at.STATUS]
+            elif status == at.RAISED:
+                _raise(*load_all(self._address, at.EXCEPTION, 3))
+        except (ExecutionError, OperandError) as error:
+            return error
+        if status == at.SAMPLED:
+            code.on_sample(self[at.PC], self[at.FRAME], self[at.PENDING_PRODUCTS] > 0)
+        if status == at.BAD_INDEX:
+            name = code.sites[load(self[at.PC], _APPLY.site)].name
+            index, size = self[at.VALUE], self[at.AXIS_SIZE]
+            return f"{name}: index {index} is out of range for an axis of size {size}"
         if status == at.NO_MATCH:
             return "no clause of a match fits the value"
         if status == at.OUT_OF_STACK:
@@ -149,18 +163,28 @@ class Machine:
             return f"out of memory: a call may use {limit}, if the system has them"
         return None
 
-    def _apply(self, site: Site) -> None:
+    def _finish_instruction(self, code: Bytecode) -> None:
         """Finish the APPLY at PC, whose operands wait above the frame."""
         pc, frame = self[at.PC], self[at.FRAME]
-        operands, count = frame + load(pc, _APPLY.top), load(pc, _APPLY.count)
+        if result := self._apply(code, frame + load(pc, _APPLY.top)):
+            store(frame + load(pc, _APPLY.dst), 0, result)
+            self[at.PC] = pc + (_APPLY.size + load(pc, _APPLY.count)) * at.WORD
+
+    def _answer(self) -> None:
+        """See Note [Calling back] in native/services.py. For a pause, being called is enough."""
+        if self[at.STATUS] == at.NEEDS_PYTHON:
+            code = next(code for code in self._codes if self[at.PC] in code)
+            self[at.VALUE] = self._apply(code, self[at.VALUE])
+
+    def _apply(self, code: Bytecode, operands: int) -> int:
+        """The result of the APPLY at PC, on the operands at an address; 0 if there is no room."""
+        site, count = code.sites[load(self[at.PC], _APPLY.site)], load(self[at.PC], _APPLY.count)
         shapes = [memory.shape_of(value) for value in load_all(operands, 0, count)]
         plan = site.plan(shapes, limits.heap_bytes)
         result = self._ask(at.ISSUE, plan, operands, count)
         if self[at.STATUS] == at.NEEDS_PYTHON:
             result = self._apply_reference(site, operands, count)
-        if result:
-            store(frame + load(pc, _APPLY.dst), 0, result)
-            self[at.PC] = pc + (_APPLY.size + count) * at.WORD
+        return result
 
     def _apply_reference(self, site: Site, operands: int, count: int) -> int:
         values = load_all(operands, 0, count)
@@ -194,8 +218,8 @@ class Machine:
                 memory.store_all(record, at.FIELDS, fields)
             return record
         dtype = result.dtype.name
-        if not result.shape and dtype in at.MARKS:
-            return memory.as_immediate(result, dtype)
+        if immediate := memory.as_immediate(result, dtype):
+            return immediate
         if tensor := self._ask(at.NEW_TENSOR, memory.intern_shape(result.shape, dtype).address):
             ctypes.memmove(load(tensor, at.DATA), memory.address_of(result), result.nbytes)
         return tensor

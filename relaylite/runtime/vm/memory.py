@@ -4,7 +4,7 @@ import ctypes
 import math
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,14 @@ WORDS: Any = (ctypes.c_int64 * (1 << 56)).from_address(0)
 _BYTES = memoryview((ctypes.c_char * (1 << 59)).from_address(at.WORD)).toreadonly()
 
 _DTYPE_OF_MARK = {mark: dtype for dtype, mark in at.MARKS.items()}
+#: The low bits of an immediate -> its dtype
+DTYPE_OF_LOW_BITS = _DTYPE_OF_MARK | {
+    low: "float64" if low & at.FLOAT64_MARK == at.FLOAT64_MARK else "int64"
+    for low in range(1, at.MARK_MASK + 1, 2)
+    if low & 0b110
+}
+_INT32, _FLOAT32, _UINT64, _FLOAT64 = map(struct.Struct, ("<i", "<f", "<Q", "<d"))
+_SIGN, _ALL_BITS = 1 << 63, (1 << 64) - 1
 
 
 def load(address: int, index: int = 0) -> int:
@@ -134,6 +142,7 @@ def _new_shape(dims: tuple[int, ...], dtype: str) -> Shape:
             at.BYTES: size,
             at.ELEMENTS: elements,
             at.MARK: 0 if dims else at.MARKS.get(dtype, 0),
+            **dict(enumerate(dims, at.DIMS)),
         }
         block = Block(in_order(words), [at.SHAPE])
         _shape_blocks.append(block)
@@ -144,7 +153,7 @@ def _new_shape(dims: tuple[int, ...], dtype: str) -> Shape:
 def shape_of(value: int) -> Shape:
     """The shape of a tensor or an immediate."""
     if value & 1:
-        return intern_shape((), _DTYPE_OF_MARK[value & 0xFF])
+        return intern_shape((), DTYPE_OF_LOW_BITS[value & at.MARK_MASK])
     return _by_address[WORDS[(value >> 3) + at.SHAPE]]
 
 
@@ -158,13 +167,48 @@ def immortal_tensor(array: Array) -> Block:
     return Block(tensor_words(shape.address, address_of(array)), owners=array)
 
 
-def as_immediate(scalar: Array, dtype: str) -> int:
-    bits = int.from_bytes(scalar.tobytes(), "little", signed=True)
-    return (bool(bits) if dtype == "bool" else bits) << 32 | at.MARKS[dtype]
+def _float32_word(number: float) -> int:
+    if abs(number) > 3.4e38 and math.isfinite(number):
+        return 0  # it may overflow, which is for NumPy to judge
+    bits: int = _INT32.unpack(_FLOAT32.pack(number))[0]
+    return bits << 32 | at.FLOAT32_MARK
+
+
+def _float64_word(number: float) -> int:
+    bits: int = _UINT64.unpack(_FLOAT64.pack(number))[0] + at.FLOAT64_BIAS & _ALL_BITS
+    word = (bits << at.FLOAT64_ROTATION | bits >> 64 - at.FLOAT64_ROTATION) & _ALL_BITS
+    return (word ^ _SIGN) - _SIGN if word & at.FLOAT64_MARK == at.FLOAT64_MARK else 0
+
+
+#: dtype -> the immediate for a Python number of its kind, or 0 if that does not plainly fit
+NUMBER_WORDS: dict[str, Callable[[Any], int]] = {
+    "bool": lambda truth: truth << 32 | at.BOOL_MARK,
+    "int32": lambda n: n << 32 | at.INT32_MARK if -(1 << 31) <= n < 1 << 31 else 0,
+    "int64": lambda n: n << at.INT64_SHIFT | at.INT64_MARK if -(1 << 60) <= n < 1 << 60 else 0,
+    "float32": _float32_word,
+    "float64": _float64_word,
+}
+
+
+def as_immediate(array: Array, dtype: str) -> int:
+    """0 if it cannot be one. See Note [Immediates] in layout.py."""
+    if array.shape or dtype not in at.MARKS:
+        return 0
+    if dtype == "float32":
+        return int.from_bytes(array.tobytes(), "little", signed=True) << 32 | at.FLOAT32_MARK
+    return NUMBER_WORDS[dtype](array.item())
+
+
+def _payload(immediate: int, dtype: str) -> bytes:
+    if dtype == "float64":
+        word = immediate & _ALL_BITS
+        bits = word >> at.FLOAT64_ROTATION | word << 64 - at.FLOAT64_ROTATION
+        return _UINT64.pack(bits - at.FLOAT64_BIAS & _ALL_BITS)
+    return _UINT64.pack(immediate >> (at.INT64_SHIFT if dtype == "int64" else 32) & _ALL_BITS)
 
 
 def view_of(value: int, shape: Shape) -> Array:
     """A read-only array over a ready tensor or an immediate, valid while the value lives."""
     if value & 1:
-        return np.ndarray((), shape.dtype, struct.pack("<i", value >> 32))
+        return np.ndarray((), shape.dtype, _payload(value, shape.dtype))
     return np.ndarray(shape.dims, shape.zeros.dtype, _BYTES, load(value, at.DATA) - at.WORD)

@@ -43,29 +43,21 @@ def _scalar(name: str) -> int:
     return _define(name, "dst site top *x", "APPLY, with a short cut for immediate operands")
 
 
-INT_ADD = _scalar("INT_ADD")
-INT_SUBTRACT = _scalar("INT_SUBTRACT")
-INT_MULTIPLY = _scalar("INT_MULTIPLY")
-INT_DIVIDE = _scalar("INT_DIVIDE")
-INT_MOD = _scalar("INT_MOD")
-INT_FLOOR_DIVIDE = _scalar("INT_FLOOR_DIVIDE")
-INT_FLOOR_MOD = _scalar("INT_FLOOR_MOD")
-INT_LESS = _scalar("INT_LESS")
-INT_LESS_EQUAL = _scalar("INT_LESS_EQUAL")
-INT_GREATER = _scalar("INT_GREATER")
-INT_GREATER_EQUAL = _scalar("INT_GREATER_EQUAL")
-INT_EQUAL = _scalar("INT_EQUAL")
-INT_NOT_EQUAL = _scalar("INT_NOT_EQUAL")
-BOOL_AND = _scalar("BOOL_AND")
-BOOL_OR = _scalar("BOOL_OR")
-FLOAT_ADD = _scalar("FLOAT_ADD")
-FLOAT_SUBTRACT = _scalar("FLOAT_SUBTRACT")
-FLOAT_MULTIPLY = _scalar("FLOAT_MULTIPLY")
-FLOAT_DIVIDE = _scalar("FLOAT_DIVIDE")
-FLOAT_LESS = _scalar("FLOAT_LESS")
-FLOAT_LESS_EQUAL = _scalar("FLOAT_LESS_EQUAL")
-FLOAT_GREATER = _scalar("FLOAT_GREATER")
-FLOAT_GREATER_EQUAL = _scalar("FLOAT_GREATER_EQUAL")
+ADD = _scalar("ADD")
+SUBTRACT = _scalar("SUBTRACT")
+MULTIPLY = _scalar("MULTIPLY")
+DIVIDE = _scalar("DIVIDE")
+MOD = _scalar("MOD")
+FLOOR_DIVIDE = _scalar("FLOOR_DIVIDE")
+FLOOR_MOD = _scalar("FLOOR_MOD")
+LESS = _scalar("LESS")
+LESS_EQUAL = _scalar("LESS_EQUAL")
+GREATER = _scalar("GREATER")
+GREATER_EQUAL = _scalar("GREATER_EQUAL")
+EQUAL = _scalar("EQUAL")
+NOT_EQUAL = _scalar("NOT_EQUAL")
+LOGICAL_AND = _scalar("LOGICAL_AND")
+LOGICAL_OR = _scalar("LOGICAL_OR")
 APPLY = _define(
     "APPLY", "dst site top *x", "dst = the site's operator on the operands, now or later"
 )
@@ -80,33 +72,24 @@ UNLESS = _define("UNLESS", "cond target", "go to target if cond is false")
 UNLESS_TAG = _define("UNLESS_TAG", "x tag target *index", "go unless x.index.index... has the tag")
 CALL = _define("CALL", "*x top dst", "call the last operand, a closure, on the others")
 TAIL_CALL = _define("TAIL_CALL", "*x top", "the same, in place of the current frame")
+ENTER = _define("ENTER", "entries", "start a function, in machine code if an entry takes the call")
 RETURN = _define("RETURN", "x", "resume after the CALL that made this frame")
 FAIL = _define("FAIL", "", "stop: no clause matched")
 HALT = _define("HALT", "", "finish all deferred work and stop, giving the first register")
 
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
-_ARITHMETIC = ("add", "subtract", "multiply", "divide")
-_NUMBERS = {opcode.name: number for number, opcode in enumerate(OPCODES)}
-
-#: Sets of instructions, with one bit for each
-ON_FLOATS = sum(1 << number for name, number in _NUMBERS.items() if name.startswith("FLOAT_"))
+#: The instructions that have a site, with one bit for each
 APPLYING = sum(1 << number for number, opcode in enumerate(OPCODES) if "site" in opcode.fields)
 
+_ON_FLOATS = (ADD, SUBTRACT, MULTIPLY, DIVIDE, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL)
+_SHORT_CUTS = {
+    ("float32", "float64"): (*_ON_FLOATS, EQUAL, NOT_EQUAL),
+    ("int32", "int64"): (*_ON_FLOATS, EQUAL, NOT_EQUAL, MOD, FLOOR_DIVIDE, FLOOR_MOD),
+    ("bool",): (LOGICAL_AND, LOGICAL_OR),
+}
 #: (operator, dtype of its two scalar operands) -> the instruction with a short cut for it
 SCALAR_OPCODES = {
-    **{
-        (name, "int32"): _NUMBERS[f"INT_{name.upper()}"]
-        for name in (
-            *_ARITHMETIC,
-            "mod",
-            "floor_divide",
-            "floor_mod",
-            *_COMPARISONS,
-            "equal",
-            "not_equal",
-        )
-    },
-    **{(name, "float32"): _NUMBERS[f"FLOAT_{name.upper()}"] for name in _ARITHMETIC + _COMPARISONS},
-    ("logical_and", "bool"): BOOL_AND,
-    ("logical_or", "bool"): BOOL_OR,
+    (OPCODES[number].name.lower(), dtype): number
+    for dtypes, numbers in _SHORT_CUTS.items()
+    for dtype in dtypes
+    for number in numbers
 }

@@ -6,13 +6,13 @@ reference count of one means that a buffer may be overwritten.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from relaylite.ir.traversal import Task, run
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine, Temporary
-from relaylite.runtime.vm.memory import Block
+from relaylite.runtime.vm.memory import Block, shape_of, view_of
 from relaylite.runtime.vm.plans.sites import Site
 
 
@@ -56,6 +56,8 @@ class Bytecode:
         self.halt = start + output.halt * at.WORD
         self.sites = output.sites
         self._spans = output.spans
+        #: Told of one call in many: its code, its frame, and whether a batch is being gathered
+        self.on_sample: Callable[[int, int, bool], None] = lambda pc, frame, batching: None
 
     def __contains__(self, address: int) -> bool:
         return 0 <= address - self.block.address < self.block.words.nbytes
@@ -88,11 +90,13 @@ class Bytecode:
             return self.sites[word].name
         if field == "target" or (field == "tag" and -word in self):
             return f"->{(abs(word) - self.block.address) // at.WORD}"
-        if field in ("tag", "index", "top"):
-            return "" if field == "top" else str(word)
+        if field in ("tag", "index", "top", "entries"):
+            return str(word) if field in ("tag", "index") else ""
+        if word & 1:
+            return f"#{view_of(word, shape_of(word))}"
         if word & at.IN_REGISTER:
             return f"r{word // at.WORD}{'!' if word & at.LAST_USE else ''}"
-        return f"#{word >> 32}" if word & 0xFF in (at.INT32_MARK, at.BOOL_MARK) else "constant"
+        return "constant"
 
 
 class _Output:
@@ -146,7 +150,7 @@ class _RoutineAssembler:
 
     def assemble(self, routine: Routine) -> None:
         header = len(self.words)
-        self.words.append(0)
+        self.words += [0, op.ENTER, 0]
         captures, needs = _captures(routine), routine.body.needs
         for temporary in (*routine.params, routine.itself):
             self.assign(temporary)

@@ -47,13 +47,17 @@ from relaylite.runtime.vm.compiler.dynamic_types import dynamic_types, may_pass_
 from relaylite.runtime.vm.compiler.expansions import expansion_of
 from relaylite.runtime.vm.compiler.hoisting import shrinking_first
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine, Temporary
-from relaylite.runtime.vm.memory import Block, as_immediate, immortal_tensor, intern_shape
+from relaylite.runtime.vm.memory import Block, as_immediate, immortal_tensor, intern_shape, shape_of
 from relaylite.runtime.vm.plans.sites import OperatorSite
 
 #: A static type beyond this many elements is left to run time, where the memory limit applies.
 _MAX_STATIC_ELEMENTS = 1 << 28
 #: Adjacent projections of a tuple are one UNPACK, unless that would start by skipping this many.
 _MAX_UNPACKED = 8
+
+
+class _ScalarZero(int):
+    """The immediate that `zeros` gives. Unlike a literal 0.0, it can be left out of a sum."""
 
 
 class Lowering:
@@ -97,8 +101,8 @@ class Lowering:
 
     def _constant(self, constant: Constant, as_tensor: bool) -> int:
         data, array = constant.data, np.asarray(constant.data)
-        if not data.shape and data.dtype in at.MARKS and not as_tensor:
-            return as_immediate(array, data.dtype)
+        if not as_tensor and (immediate := as_immediate(array, data.dtype)):
+            return immediate
         key = data if data.shape else (data.dtype, array.tobytes())
         if key not in self.constants:
             self.constants[key] = immortal_tensor(array if data.shape else array.copy())
@@ -243,7 +247,8 @@ class Lowering:
         operator, name, result = call.op, call.op.name, call.known_type
         facts, types = operator.facts, [_type_of(atom) for atom in call.args]
         if facts.fill == 0 and (zero := _static_zero(result)):
-            return zero
+            shape = shape_of(zero)
+            return _ScalarZero(as_immediate(shape.zeros, shape.dtype)) or zero
         if facts.movement == Movement.IDENTITY or (
             facts.idle_on_same_type and result is types[0] and _static_zero(result)
         ):
@@ -258,11 +263,17 @@ class Lowering:
                 inputs += [self._field(operand, n, arm) for n in range(len(declared.fields))]
             elif position in facts.shape_only:
                 inputs.append(_static_zero(declared) or operand)
+            elif (
+                isinstance(operand, _ScalarZero) and isinstance(result, TensorType) and result.shape
+            ):
+                inputs.append(_static_zero(declared))  # which may save the work on a tensor
             else:
                 inputs.append(operand)
         if facts.neutral and facts.neutral[0] == 0 and types[0] is types[1]:
             for position in facts.neutral[1]:
-                if inputs[position] == _static_zero(result):
+                if isinstance(inputs[position], _ScalarZero) or inputs[position] == _static_zero(
+                    result
+                ):
                     return inputs[1 - position]
         attrs = call.attrs
         if name in ("nn.dense", "nn.matmul") and any(x in self._transposes for x in inputs):

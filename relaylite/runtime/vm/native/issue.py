@@ -13,11 +13,10 @@ from relaylite.runtime.vm.native.primitives import (
     copy_bytes,
     increase,
     load,
-    load_byte,
-    load_int32,
     native,
     store,
 )
+from relaylite.runtime.vm.native.scalars import payload_of, unboxed
 from relaylite.runtime.vm.native.schedule import flush
 
 #: Units of WORK that count as one function call towards the next pause.
@@ -29,7 +28,7 @@ _EITHER = 0b11
 @native
 def _shape_of(machine: int, value: int) -> int:
     if value & 1:
-        return load(machine, at.SCALAR_SHAPES + (value >> 3 & 3))
+        return load(machine, at.SCALAR_SHAPES + (value & at.MARK_MASK))
     return load(value, at.SHAPE)
 
 
@@ -126,13 +125,7 @@ def _start(machine: int, node: int) -> int:
         _defer(machine, node)
         return node
     run_node(machine, node)
-    mark = load(load(node, at.SHAPE), at.MARK)
-    if not mark or load(machine, at.STATUS):
-        return node
-    data = load(node, at.DATA)
-    bits = load_byte(data) if mark == at.BOOL_MARK else load_int32(data, 0)
-    release(machine, node)
-    return bits << 32 | mark
+    return node if load(machine, at.STATUS) else unboxed(machine, node)
 
 
 @native
@@ -211,7 +204,7 @@ def issue(machine: int, plan: int, operands: int, count: int) -> int:
         if value & 1:
             boxed = new_tensor(machine, _shape_of(machine, value))
             if boxed:
-                store(load(boxed, at.DATA), 0, value >> 32)
+                store(load(boxed, at.DATA), 0, payload_of(value))
                 store(operands, position, boxed)
     if load(machine, at.STATUS):
         return 0
@@ -227,7 +220,8 @@ def issue(machine: int, plan: int, operands: int, count: int) -> int:
     if result or load(machine, at.STATUS):
         for position in range(count):
             release(machine, load(operands, position))
-        return result
+        # So a scalar is never a known zero, and is the same number to both tiers.
+        return result and unboxed(machine, result)
     field_count = max(1, count + load(plan, at.ACCUMULATES))
     node = new_node(machine, load(plan, at.RESULT), plan, field_count)
     if not node:

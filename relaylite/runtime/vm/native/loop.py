@@ -13,23 +13,22 @@ import numba
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.layout import WORD
-from relaylite.runtime.vm.native import heap
+from relaylite.runtime.vm.native import heap, services
 from relaylite.runtime.vm.native.heap import release, retain
 from relaylite.runtime.vm.native.issue import find_plan, issue
 from relaylite.runtime.vm.native.operands import is_pending
 from relaylite.runtime.vm.native.primitives import (
-    bits_from_float,
-    float_from_bits,
+    call,
     free,
     increase,
     load,
     load_byte,
     native,
     prefetch,
-    quotient,
     realloc,
     store,
 )
+from relaylite.runtime.vm.native.scalars import on_immediates
 from relaylite.runtime.vm.native.schedule import flush
 
 #: Calls between two pauses, at which Python can handle Ctrl-C.
@@ -47,21 +46,27 @@ _JUMP = op.offsets(op.JUMP)
 _UNLESS = op.offsets(op.UNLESS)
 _UNLESS_TAG = op.offsets(op.UNLESS_TAG)
 _CALL = op.offsets(op.CALL)
+_ENTER = op.offsets(op.ENTER)
 _RETURN = op.offsets(op.RETURN)
 _STACK_NEEDED = -1  # the word before a function's code
 _RETURN_ADDRESS = -1  # the word below a frame
 
 
 @native
+def _is_register(operand: int) -> int:
+    return operand & (at.IN_REGISTER | 1) == at.IN_REGISTER
+
+
+@native
 def _peek(frame: int, operand: int) -> int:
     """An operand's value, borrowed."""
-    return load(frame + (operand & -WORD), 0) if operand & at.IN_REGISTER else operand
+    return load(frame + (operand & -WORD), 0) if _is_register(operand) else operand
 
 
 @native
 def _take(frame: int, operand: int) -> int:
     """An operand's value, with a reference of its own."""
-    if not operand & at.IN_REGISTER:
+    if not _is_register(operand):
         return operand
     value = load(frame + (operand & -WORD), 0)
     return value if operand & at.LAST_USE else retain(value)
@@ -79,61 +84,6 @@ def _take_all(frame: int, operands: int, count: int, target: int) -> None:
 def _done_with(machine: int, operand: int, value: int) -> None:
     if operand & at.LAST_USE:
         release(machine, value)
-
-
-@native
-def _truth(condition: int) -> int:
-    return condition << 32 | at.BOOL_MARK
-
-
-@native
-def _on_integers(opcode: int, a: int, b: int) -> int:
-    """An int32 or bool instruction on plain numbers: an immediate, or 0 to decline."""
-    if opcode == op.INT_ADD:
-        return (a + b) << 32 | at.INT32_MARK
-    if opcode == op.INT_SUBTRACT:
-        return (a - b) << 32 | at.INT32_MARK
-    if opcode == op.INT_MULTIPLY:
-        return (a * b) << 32 | at.INT32_MARK
-    if opcode == op.INT_DIVIDE:
-        return quotient(a, b) << 32 | at.INT32_MARK if b else 0
-    if opcode == op.INT_MOD:
-        return (a - quotient(a, b) * b) << 32 | at.INT32_MARK if b else 0
-    if opcode == op.INT_FLOOR_DIVIDE:
-        return (a // b) << 32 | at.INT32_MARK if b else 0
-    if opcode == op.INT_FLOOR_MOD:
-        return (a % b) << 32 | at.INT32_MARK if b else 0
-    if opcode == op.INT_LESS:
-        return _truth(a < b)
-    if opcode == op.INT_LESS_EQUAL:
-        return _truth(a <= b)
-    if opcode == op.INT_GREATER:
-        return _truth(a > b)
-    if opcode == op.INT_GREATER_EQUAL:
-        return _truth(a >= b)
-    if opcode == op.INT_EQUAL:
-        return _truth(a == b)
-    if opcode == op.INT_NOT_EQUAL:
-        return _truth(a != b)
-    return _truth(a & b if opcode == op.BOOL_AND else a | b)
-
-
-@native
-def _on_floats(opcode: int, a_bits: int, b_bits: int) -> int:
-    a, b = float_from_bits(a_bits), float_from_bits(b_bits)
-    if opcode == op.FLOAT_ADD:
-        return bits_from_float(a + b) << 32 | at.FLOAT32_MARK
-    if opcode == op.FLOAT_SUBTRACT:
-        return bits_from_float(a - b) << 32 | at.FLOAT32_MARK
-    if opcode == op.FLOAT_MULTIPLY:
-        return bits_from_float(a * b) << 32 | at.FLOAT32_MARK
-    if opcode == op.FLOAT_DIVIDE:
-        return bits_from_float(a / b) << 32 | at.FLOAT32_MARK
-    if opcode == op.FLOAT_LESS:
-        return _truth(a < b)
-    if opcode == op.FLOAT_LESS_EQUAL:
-        return _truth(a <= b)
-    return _truth(a > b if opcode == op.FLOAT_GREATER else a >= b)
 
 
 @native
@@ -172,6 +122,17 @@ def _grow_stack(machine: int, frame: int, needed: int) -> int:
 
 
 @native
+def _run_compiled(machine: int, frame: int, entry: int) -> int:
+    """The result of the call in `frame`, or 0 if it fails or if no entry accepts it."""
+    while entry:
+        value = call(load(entry, at.ENTRY_FUNCTION), machine, frame, load(entry, at.ENTRY_TABLE))
+        if value or load(machine, at.STATUS):
+            return value
+        entry = load(entry, at.NEXT_ENTRY)
+    return 0
+
+
+@native
 def _run(machine: int) -> None:
     pc, frame = load(machine, at.PC), load(machine, at.FRAME)
     store(machine, at.FUEL, _FUEL)
@@ -181,10 +142,7 @@ def _run(machine: int) -> None:
             if opcode != op.APPLY:
                 a, b = _peek(frame, load(pc, _APPLY.x)), _peek(frame, load(pc, _APPLY.x + 1))
                 if a & b & 1:
-                    if not op.ON_FLOATS >> opcode & 1:
-                        value = _on_integers(opcode, a >> 32, b >> 32)
-                    else:
-                        value = _on_floats(opcode, a >> 32, b >> 32)
+                    value = on_immediates(opcode, a, b)
                     if value:
                         store(frame + load(pc, _APPLY.dst), 0, value)
                         pc += (_APPLY.size + 2) * WORD
@@ -276,8 +234,23 @@ def _run(machine: int) -> None:
             if increase(machine, at.FUEL, -1) < 0:
                 store(machine, at.STATUS, at.PAUSED)
                 break
-        elif opcode == op.RETURN:
-            value = _take(frame, load(pc, _RETURN.x))
+        elif opcode == op.RETURN or opcode == op.ENTER:
+            if opcode == op.RETURN:
+                value = _take(frame, load(pc, _RETURN.x))
+            else:
+                depth = frame - load(machine, at.STACK)
+                value = _run_compiled(machine, frame, load(pc, _ENTER.entries))
+                frame = load(machine, at.STACK) + depth  # the stack may have moved
+                if load(machine, at.STATUS):
+                    pc = load(machine, at.PC)
+                    break
+                if not value:
+                    if increase(machine, at.UNSAMPLED_CALLS, 1) >= at.CALLS_PER_SAMPLE:
+                        store(machine, at.UNSAMPLED_CALLS, -1)
+                        store(machine, at.STATUS, at.SAMPLED)
+                        break
+                    pc += _ENTER.size * WORD
+                    continue
             pc = load(frame, _RETURN_ADDRESS)
             frame -= load(pc, _CALL.top - _CALL.size)
             store(frame + load(pc, _CALL.dst - _CALL.size), 0, value)
@@ -330,6 +303,12 @@ def _serve(machine: int, request: int, a: int, b: int, c: int) -> int:
         if not load(machine, at.STATUS):
             _run(machine)
         return load(machine, at.STATUS)
+    if request == at.APPLY:
+        return services.apply(machine, a, b)
+    if request == at.UNSHARE:
+        return services.unshare(machine, a)
+    if request == at.GROW_STACK:
+        return _grow_stack(machine, a, b)
     if request == at.ISSUE:
         return issue(machine, a, b, c)
     if request == at.NEW_TENSOR:
@@ -340,6 +319,10 @@ def _serve(machine: int, request: int, a: int, b: int, c: int) -> int:
         return heap.detach(machine, a)
     if request == at.FLUSH:
         flush(machine)
+    elif request == at.DESTROY:
+        release(machine, a)
+    elif request == at.PAUSE:
+        services.pause(machine)
     elif request == at.RELEASE:
         for position in range(b):
             release(machine, load(a, position))

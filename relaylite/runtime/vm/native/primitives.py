@@ -155,21 +155,28 @@ def quotient(builder: Any, dividend: Any, divisor: Any) -> Any:
     return builder.sdiv(dividend, divisor)
 
 
-@intrinsic
-def _float_from_bits(typing_context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(builder.trunc(values[0], _I32), _F32)
-
-    return types.float32(types.int64), generate
+@_primitive
+def rotate_left(builder: Any, value: Any, count: Any) -> Any:
+    return _call_c(builder, "llvm.fshl.i64", _I64, value, value, count)
 
 
-@intrinsic
-def _bits_from_float(typing_context: Any, number: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.zext(builder.bitcast(values[0], _I32), _I64)
+def _conversion(name: str, result: Any, operand: Any, emit: Callable[[Any, Any], Any]) -> Any:
+    def typer(typing_context: Any, value: Any) -> Any:
+        return result(operand), lambda context, builder, signature, values: emit(builder, *values)
 
-    return types.int64(types.float32), generate
+    typer.__name__ = name
+    return intrinsic(typer)
 
 
-float_from_bits: Callable[[int], float] = _float_from_bits
-bits_from_float: Callable[[float], int] = _bits_from_float
+float_from_bits: Callable[[int], float] = _conversion(
+    "float_from_bits", types.float32, types.int64, lambda b, x: b.bitcast(b.trunc(x, _I32), _F32)
+)
+bits_from_float: Callable[[float], int] = _conversion(
+    "bits_from_float", types.int64, types.float32, lambda b, x: b.zext(b.bitcast(x, _I32), _I64)
+)
+float64_from_bits: Callable[[int], float] = _conversion(
+    "float64_from_bits", types.float64, types.int64, lambda b, x: b.bitcast(x, ir.DoubleType())
+)
+bits_from_float64: Callable[[float], int] = _conversion(
+    "bits_from_float64", types.int64, types.float64, lambda b, x: b.bitcast(x, _I64)
+)
