@@ -3,11 +3,19 @@
 A function of the network mentions weights freely. `Network.module` then closes it: the weights
 that it needs, itself or through its callees, become trailing parameters, and each call passes
 them on. What comes out is an ordinary module with no hidden state.
+
+Note [Running a cell again]
+Each weight, input and function has a *maker*: the statement that was running, or the function
+whose body was being built. When a statement repeats (see `cells`), what it made before is
+*retired*, which frees the names. A function that mentioned any of it is built again, and so sees
+what Python's variables hold now. Should it still mention something retired, that was in use after
+all, and comes back under a free name. So a wrong guess costs a name, and never ties two layers.
 """
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,7 +40,9 @@ from relaylite.ir.expr import (
 from relaylite.ir.module import IRModule
 from relaylite.ir.tensor import Array
 from relaylite.ir.traversal import post_order, rewrite
-from relaylite.ir.types import TensorType, Type
+from relaylite.ir.type_traversal import type_post_order
+from relaylite.ir.types import GlobalTypeVar, TensorType, Type
+from relaylite.models.cells import Statement
 from relaylite.prelude import Prelude
 
 #: A Python function that builds an expression, or a tuple of them, from the variables it is given.
@@ -63,12 +73,28 @@ def let(value: Expr, body: Body) -> Expr:
     return Let(scope.params[0], value, scope.body)
 
 
-@dataclass(frozen=True)
-class _Declaration:
-    var: GlobalVar
+@dataclass(eq=False)
+class _Member:
+    """A weight, an input or a function. `name` is the one that it has in a module."""
+
+    name: str
+    maker: "Statement | _Declaration | None"
+    is_retired: bool = field(default=False, kw_only=True)
+
+
+@dataclass(eq=False)
+class _Weight(_Member):
+    retired_value: Array | None = None
+
+
+@dataclass(eq=False)
+class _Declaration(_Member):
     body: Body
     types: tuple[Type, ...]
     returns: Type | None
+    function: Function | None = None
+    mentions: set[Expr] = field(default_factory=set)
+    has_failed: bool = False
 
 
 class Network:
@@ -85,10 +111,10 @@ class Network:
         self.dtype = dtype
         self.rng = np.random.default_rng(seed)
         self.weights: dict[str, Array] = {}
-        self._input_vars: list[Var] = []
-        self._weight_vars: list[Var] = []
-        self._declarations: list[_Declaration] = []
-        self._functions: dict[GlobalVar, Function] = {}
+        self._members: dict[Expr, _Member] = {}
+        self._building: _Declaration | None = None
+        self._weight_order: dict[str, int] = {}
+        self._own_types: dict[str, str] = {}  # the text that defined each, by name
 
     def row(self, size: int) -> TensorType:
         """The type that layers take and give: one row of `size` features."""
@@ -97,16 +123,34 @@ class Network:
     def data_type(self, definition: str) -> Any:
         """Add `type Name { Case(T, ...), ... }` and give the type. Call it if it has parameters.
 
-        Several definitions, which may mention one another, give a tuple of types.
+        Several definitions, which may mention one another, give a tuple of types. A name that was
+        added before is defined anew, unless the text is the same.
         """
-        parsed = parse(f'#[version = "{CURRENT_VERSION}"] {definition}', "data_type", self.mod)
-        new = [data for header, data in parsed.type_definitions.items() if header not in self.mod]
-        if not new or len(parsed.functions) > len(self.mod.functions):
+        names = re.findall(r"(?:^|\})\s*type\s+(\w+)", definition, re.MULTILINE)
+        if not names or any(self._own_types.get(name) != definition for name in names):
+            names = self._define_types(definition, self._own_types.keys() & names)
+        defined = [self.mod[self.mod.get_global_type_var(name)] for name in names]
+        types = tuple(data.header if data.type_vars else data.header() for data in defined)
+        return types if len(types) > 1 else types[0]
+
+    def _define_types(self, definition: str, replaced: set[str]) -> list[str]:
+        kept = {
+            h: data for h, data in self.mod.type_definitions.items() if h.name_hint not in replaced
+        }
+        text = f'#[version = "{CURRENT_VERSION}"] {definition}'
+        parsed = parse(text, "data_type", IRModule(None, kept))
+        new = [data for header, data in parsed.type_definitions.items() if header not in kept]
+        if not new or parsed.functions:
             raise RelayError("data_type: expected only definitions such as `type T { A, B(T) }`")
+        if replaced:
+            self._own_types = dict.fromkeys(self._own_types, "")  # they may mention the old ones
+            for declared in self._declarations().values():
+                self._unbuild(declared)
+                declared.has_failed = True  # if it no longer builds, it may be a leftover
         for data in new:
             self.mod[data.header] = data
-        types = tuple(data.header if data.type_vars else data.header() for data in new)
-        return types if len(types) > 1 else types[0]
+            self._own_types[data.header.name_hint] = definition
+        return [data.header.name_hint for data in new]
 
     def match(self, value: Expr, /, **cases: Body) -> Expr:
         """A match with a clause for each constructor named, whose body takes its fields."""
@@ -127,16 +171,31 @@ class Network:
 
     def weight(self, name: str, initial: Array, shape: ShapeLike | None = None) -> Var:
         """A new weight. `shape` may loosen its type with `Any`. A name in use is numbered."""
-        name = _unused(name, self.weights)
-        value = self.weights[name] = np.array(initial, self.dtype, order="C")
+        maker = self._maker()
+        name, value = _unused(name, self.weights), np.array(initial, self.dtype, order="C")
+        if maker is self._building:  # a body that is built again keeps what its weights learned
+            for old in self._members.values():
+                if isinstance(old, _Weight) and (old.maker, old.name) == (maker, name):
+                    kept = old.retired_value
+                    value = kept if kept is not None and kept.shape == value.shape else value
         var = Var(name, TensorType(value.shape if shape is None else shape, self.dtype))
-        self._weight_vars.append(var)
+        self._members[var] = _Weight(name, maker)
+        self._store_weight(name, value)
         return var
+
+    def _store_weight(self, name: str, value: Array) -> None:
+        """A name keeps its position, as callers pass `*weights.values()`."""
+        self.weights[name] = value
+        position = self._weight_order.setdefault(name, len(self._weight_order))
+        for later in list(self._weight_order)[position + 1 :]:
+            if later in self.weights:
+                self.weights[later] = self.weights.pop(later)
 
     def input(self, name: str, input_type: Type) -> Var:
         """A value that is in scope everywhere, as a weight is, but is given anew with each call."""
-        self._input_vars.append(Var(name, input_type))
-        return self._input_vars[-1]
+        var, maker = Var(name, input_type), self._maker()
+        self._members[var] = _Member(name, maker)
+        return var
 
     def function(
         self, *types: Type, returns: Type | None = None, name: str | None = None
@@ -147,57 +206,159 @@ class Network:
         """
 
         def declare(body: Body) -> GlobalVar:
-            taken = [*self.mod.get_global_vars(), *(known.var for known in self._declarations)]
-            stem = name or body.__name__.strip("<>")
-            var = GlobalVar(_unused(stem, {known.name_hint for known in taken}))
-            self._declarations.append(_Declaration(var, body, types, returns))
+            maker = self._maker()
+            var = GlobalVar(self._function_name(name or body.__name__.strip("<>")))
+            self._members[var] = _Declaration(var.name_hint, maker, body, types, returns)
             return var
 
         return declare
 
+    def _function_name(self, stem: str) -> str:
+        taken = [var.name_hint for var in self.mod.get_global_vars()]
+        return _unused(stem, [*taken, *(known.name for known in self._declarations().values())])
+
+    def _declarations(self) -> dict[Expr, _Declaration]:
+        return {
+            var: member
+            for var, member in self._members.items()
+            if isinstance(member, _Declaration) and not member.is_retired
+        }
+
+    # See Note [Running a cell again].
+
+    def _maker(self) -> Statement | _Declaration:
+        """Who is making something now. What the same statement made before is retired."""
+        if self._building is not None:
+            return self._building
+        statement = Statement.running()
+        for var, member in list(self._members.items()):
+            if isinstance(member.maker, Statement) and statement.repeats(member.maker):
+                member.maker = None
+                self._retire([var])
+        return statement
+
+    def _retire(self, pending: list[Expr]) -> None:
+        for var in pending:  # grows as it is read
+            member = self._members[var]
+            if member.is_retired:
+                continue
+            outdated = [
+                d for d in self._declarations().values() if d is member or var in d.mentions
+            ]
+            member.is_retired = True
+            if isinstance(member, _Weight):
+                member.retired_value = self.weights.pop(member.name, None)
+            for declared in outdated:
+                declared.function, declared.mentions = None, set()
+                pending += self._made_by(declared)
+
+    def _made_by(self, declared: _Declaration) -> list[Expr]:
+        return [var for var, member in self._members.items() if member.maker is declared]
+
+    def _unbuild(self, declared: _Declaration) -> None:
+        declared.function, declared.mentions = None, set()
+        self._retire(self._made_by(declared))
+
+    def _bring_back(self, member: _Member) -> None:
+        if isinstance(member, _Declaration):
+            member.name = self._function_name(member.name)
+        elif isinstance(member, _Weight) and member.retired_value is not None:
+            member.name = _unused(member.name, self.weights)
+            self._store_weight(member.name, member.retired_value)
+        member.is_retired, member.maker = False, None
+
+    # Building a module
+
     def module(self, *entries: GlobalVar) -> IRModule:
         """The finished program.
 
-        Each of `entries` takes its own parameters, then every `input`, then every weight.
+        Each of `entries` takes its own parameters, then every `input`, then every weight. A
+        function whose body has raised before is left out, unless an entry needs it.
         """
-        for declared in self._declarations:  # building a body may declare more
-            if declared.var not in self._functions:
-                function = lam(declared.body, *declared.types, returns=declared.returns)
-                self._functions[declared.var] = function
-        needs = self._weights_needed(entries)
+        for entry in entries:
+            if entry not in self._declarations() or self._global(entry) is not entry:
+                what = "an earlier definition of " * (entry in self._members) + str(entry)
+                raise RelayError(f"module: expected a function of this network, got {what}")
+        errors = self._build_all()
+        declarations = self._declarations()
+        reach = {var: _reached(var, declarations) for var in declarations}
+        for var, error in errors.items():
+            if not entries or any(var in reach[entry] for entry in entries):
+                raise error
+        shared = self._shared()
+        needs = {}
+        for var, reached in reach.items():
+            if reached.isdisjoint(errors):
+                needs_all = not reached.isdisjoint(entries)
+                needs[var] = [value for value in shared if needs_all or value in reached]
         mod = self.mod.clone()
-        for var in self._functions:
-            mod[var] = self._closed(var, needs)
+        for var in needs:
+            mod[self._global(var)] = self._closed(var, needs)
         return mod
 
-    def _weights_needed(self, entries: Iterable[GlobalVar]) -> dict[GlobalVar, list[Var]]:
-        mentions = {var: set(post_order(function)) for var, function in self._functions.items()}
-        shared = [*self._input_vars, *self._weight_vars]
-        for entry in entries:
-            if entry not in mentions:
-                raise RelayError(f"module: expected a function of this network, got {entry}")
-            mentions[entry].update(shared)
-        needs = {}
-        for var in mentions:
-            reached: set[Expr] = set()
-            pending = [var]
-            while pending:
-                new = mentions[pending.pop()] - reached
-                reached |= new
-                pending += [callee for callee in mentions if callee in new]
-            needs[var] = [value for value in shared if value in reached]
-        return needs
+    def _build_all(self) -> dict[Expr, Exception]:
+        """Gives the errors of the bodies that had raised before, and raises any other."""
+        errors: dict[Expr, Exception] = {}
+        while waiting := [  # building a body may declare more
+            (var, declared)
+            for var, declared in self._declarations().items()
+            if declared.function is None and var not in errors
+        ]:
+            for var, declared in waiting:
+                try:
+                    self._build(declared)
+                except Exception as error:
+                    if not declared.has_failed:
+                        declared.has_failed = True
+                        raise
+                    errors[var] = error
+        return errors
 
-    def _closed(self, var: GlobalVar, needs: Mapping[GlobalVar, list[Var]]) -> Function:
-        function = self._functions[var]
-        own: dict[Expr, Var] = {weight: weight.fresh() for weight in needs[var]}
+    def _build(self, declared: _Declaration) -> None:
+        current = self.mod.type_definitions
+        for part in (part for root in declared.types for part in type_post_order(root)):
+            name = part.name_hint if isinstance(part, GlobalTypeVar) else None
+            if name in self._own_types and part not in current:
+                raise RelayError(
+                    f"@{declared.name} takes an earlier definition of the type {name}: "
+                    "declare the function again"
+                )
+        self._building = declared
+        try:
+            declared.function = lam(declared.body, *declared.types, returns=declared.returns)
+        finally:
+            self._building = None
+            if declared.function is None:
+                self._unbuild(declared)
+        declared.mentions = self._members.keys() & post_order(declared.function)
+        for var, member in self._members.items():
+            if member.is_retired and var in declared.mentions:
+                self._bring_back(member)
 
-        def call(callee: GlobalVar, args: Iterable[Expr]) -> Call:
-            return Call(callee, [*args, *(own[weight] for weight in needs[callee])])
+    def _shared(self) -> list[Expr]:
+        """The inputs, then the weights."""
+        members = [pair for pair in self._members.items() if not pair[1].is_retired]
+        inputs = [var for var, member in members if type(member) is _Member]
+        weights = {member.name: var for var, member in members if isinstance(member, _Weight)}
+        return [*inputs, *(weights[name] for name in self._weight_order if name in weights)]
+
+    def _global(self, var: Any) -> GlobalVar:
+        name = self._members[var].name
+        return var if var.name_hint == name else GlobalVar(name)
+
+    def _closed(self, var: Expr, needs: Mapping[Any, list[Any]]) -> Function:
+        functions: dict[Any, Any] = {key: d.function for key, d in self._declarations().items()}
+        function = functions[var]
+        own = {value: Var(self._members[value].name, value.type_annotation) for value in needs[var]}
+
+        def call(callee: Expr, args: Iterable[Expr]) -> Call:
+            return Call(self._global(callee), [*args, *(own[value] for value in needs[callee])])
 
         def pass_weights(old: Expr, new: Any) -> Any:
-            if isinstance(old, GlobalVar) and needs.get(old):
-                params = [param.fresh() for param in self._functions[old].params]
+            if isinstance(old, GlobalVar) and old in needs:
+                if not needs[old]:
+                    return self._global(old)
+                params = [param.fresh() for param in functions[old].params]
                 return Function(params, call(old, params))
             if isinstance(old, Call) and isinstance(old.op, GlobalVar) and needs.get(old.op):
                 direct = call(old.op, new.args)
@@ -207,6 +368,16 @@ class Network:
 
         body = rewrite(function.body, pass_weights)
         return Function([*function.params, *own.values()], body, function.ret_type)
+
+
+def _reached(start: Expr, declarations: Mapping[Expr, _Declaration]) -> set[Expr]:
+    """`start`, and the members that it mentions, itself or through its callees."""
+    reached, pending = {start}, [start]
+    while pending:
+        new = declarations[pending.pop()].mentions - reached
+        reached |= new
+        pending += new & declarations.keys()
+    return reached
 
 
 def _unused(stem: str, taken: Iterable[str]) -> str:
