@@ -10,7 +10,7 @@ import numpy as np
 
 from relaylite import ops
 from relaylite.ir.dims import ANY
-from relaylite.ir.expr import Call, Expr, Tuple, TupleGetItem
+from relaylite.ir.expr import Call, Expr, If, Tuple, TupleGetItem, const
 from relaylite.ir.types import TensorType, TupleType, Type
 from relaylite.models.network import Network, lam, let
 
@@ -23,9 +23,17 @@ def second(pair: Expr) -> Expr:
     return TupleGetItem(pair, 1)
 
 
-def cross_entropy(logits: Expr, label: Expr) -> Expr:
-    """The negative log-probability that a row of logits gives to the class numbered `label`."""
-    return -ops.take(ops.reshape(ops.nn.log_softmax(logits), (-1,)), label, axis=0)
+def cross_entropy(logits: Expr, label: Expr, *, ignore_index: int | None = None) -> Expr:
+    """The negative log-probability that a row of logits gives to the class numbered `label`.
+
+    A label that is no class's number is an error, except `ignore_index`, whose loss is zero.
+    """
+    picked = ops.take(ops.nn.log_softmax(logits), label, axis=-1, mode="fast")
+    loss = -ops.reshape_like(picked, label)
+    if ignore_index is None:
+        return loss
+    is_ignored = ops.equal(ops.cast(label, "int64"), const(ignore_index, "int64"))
+    return If(is_ignored, ops.zeros_like(ops.sum(logits)), loss)
 
 
 class Linear:
@@ -53,7 +61,8 @@ class Linear:
 class Embedding:
     """A row for each integer below `count`, starting normal with deviation `scale`.
 
-    The table's type leaves its length open, so a step can pass only the rows that it uses.
+    Any other integer is an error. The table's type leaves its length open, so a step can pass
+    only the rows that it uses.
     """
 
     def __init__(
@@ -63,7 +72,7 @@ class Embedding:
         self.table = net.weight(name, net.rng.normal(0, scale, (count, size)), (ANY, size))
 
     def __call__(self, index: Expr) -> Expr:
-        return ops.reshape(ops.take(self.table, index, axis=0), (1, self.size))
+        return ops.reshape(ops.take(self.table, index, axis=0, mode="fast"), (1, self.size))
 
 
 class ChildSumCell:

@@ -229,3 +229,34 @@ def test_a_type_error_in_a_layer_points_at_the_line_that_called_it(net):
     line = main.__code__.co_firstlineno + 1
     with pytest.raises(RelayError, match=rf"test_layers.py:{line}: in @main: nn.dense"):
         compile(net.module(net.function(net.row(INPUT))(main)))
+
+
+@pytest.mark.parametrize(("word", "label"), [(3, 0), (-1, 0), (0, 4), (0, -1), (0, -100)])
+def test_a_word_or_label_that_does_not_exist_is_an_error(net, call, word, label):
+    table, index = Embedding(net, 3, 4), TensorType((), "int32")
+    main = net.function(index, index, name="main")(lambda w, n: cross_entropy(table(w), n))
+    with pytest.raises(RelayError, match=f"index {word or label} is out of range"):
+        call(main, word, label)
+    with pytest.raises(RelayError, match=f"index {word or label} is out of range"):
+        value_and_grad(net.module(main), wrt=net.weights)(word, label, **net.weights)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_an_ignored_label_has_no_loss_and_no_gradient(net, dtype):
+    @net.function(net.row(2), TensorType((), dtype))
+    def main(logits, label):
+        return cross_entropy(logits, label, ignore_index=-100)
+
+    function, logits = value_and_grad(net.module(main), wrt=0), np.log([[0.25, 0.75]])
+    loss, gradient = function(logits, 1)
+    close([loss, *gradient[0]], [-np.log(0.75), 0.25, -0.25])
+    loss, gradient = function(logits * np.nan, -100)
+    assert loss == 0 and not gradient.any()
+    with pytest.raises(RelayError, match="index -1 is out of range"):
+        function(logits, -1)
+
+
+def test_a_label_cannot_reach_into_a_second_row(net):
+    types = TensorType((2, 3), "float64"), TensorType((), "int32")
+    with pytest.raises(RelayError, match="reshape_like"):
+        compile(net.module(net.function(*types, name="main")(lambda x, n: cross_entropy(x, n))))
