@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `relaylite grad f.rly | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
         return 141
-    except (RelayError, OSError) as error:
+    except (RelayError, OSError, MemoryError) as error:
         print(f"relaylite: error: {_message(error)}", file=sys.stderr)
         return int(args.error_code)
     except KeyboardInterrupt:
@@ -57,4 +57,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _message(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return f"out of memory: {error}".removesuffix(": ")
     return str(error)

@@ -4,7 +4,6 @@ import argparse
 import sys
 import unicodedata
 from dataclasses import dataclass
-from pathlib import Path
 
 from relaylite.api.sources import parse_program
 from relaylite.formats import (
@@ -15,6 +14,7 @@ from relaylite.formats import (
     save_json,
     write_atomically,
 )
+from relaylite.formats.files import read_stream, suffix_of
 from relaylite.infer import infer_module
 from relaylite.ir.errors import DiagnosticError, RelayError
 from relaylite.ir.module import IRModule
@@ -34,7 +34,7 @@ class Text:
     @classmethod
     def read(cls, file: str) -> "Text":
         if file == "-":
-            return cls("<stdin>", decode_text(sys.stdin.buffer.read(), "<stdin>"))
+            return cls("<stdin>", decode_text(read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>"))
         return cls(file, read_text(file))
 
     def excerpt(self, span: Span | None) -> str:
@@ -72,7 +72,7 @@ def _width(text: str) -> int:
 
 def load(file: str) -> tuple[IRModule, Text]:
     """The inferred module in `file`, and the text that its spans point into, if there is one."""
-    if Path(file).suffix.lower() != ".json":
+    if suffix_of(file) != ".json":
         text = Text.read(file)
         return text.parse(), text
     mod = load_module(file)
@@ -112,7 +112,7 @@ def add_output(parser: argparse.ArgumentParser) -> None:
 
 
 def write(mod: IRModule, output: str | None) -> None:
-    is_json = output is not None and Path(output).suffix.lower() == ".json"
+    is_json = output is not None and suffix_of(output) == ".json"
     text = save_json(mod) if is_json else _plain_text(mod).rstrip("\n") + "\n"
     if output is None:
         sys.stdout.write(text)

@@ -4,8 +4,11 @@ import argparse
 import ast
 import io
 import os
+import tokenize
 import zipfile
 import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +17,18 @@ import numpy as np
 from relaylite.api.callables import compile
 from relaylite.api.data import Data, show
 from relaylite.cli import programs
-from relaylite.formats import load_param_dict, read_bytes, save_param_dict, write_atomically
+from relaylite.formats import load_params, read_bytes, save_param_dict, write_atomically
+from relaylite.formats.files import suffix_of, unpacked
+from relaylite.formats.limiting import check_size
 from relaylite.ir.errors import RelayError
 
 _SHOWN_VALUES = 1_000_000
 _WORDS = {"inf": float("inf"), "nan": float("nan")}
 # NumPy and zipfile report damage as any of these.
-_DAMAGE = (ValueError, EOFError, OSError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    *(ValueError, EOFError, OSError, RuntimeError, MemoryError, OverflowError, SyntaxError),
+    *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -39,8 +47,9 @@ def add_parser(subparsers: Any) -> None:
         action="extend",
         default=[],
         metavar="INPUT",
-        help="an .npz or .params file of tensors named after parameters, or NAME=VALUE, where a "
-        "value is a number, a list, a tuple or a constructor call; the last one given counts",
+        help="an .npz or .params file of tensors named after parameters, a .npy file for one "
+        "parameter, or NAME=VALUE, where a value is a .npy file, a number, a list, a tuple or a "
+        "constructor call; the last one given counts",
     )
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="store the result's tensors as .npz or .params"
@@ -53,13 +62,7 @@ def _run(args: argparse.Namespace) -> int:
         raise RelayError(f"{args.output}: expected a name that ends in .npz or .params")
     mod, _ = programs.load(args.file)
     params = [param.name_hint for param in mod[args.entry].params]
-    values: dict[str, Any] = {}
-    for given in args.inputs:
-        name, is_assignment, text = given.partition("=")
-        if is_assignment and not os.path.exists(given):
-            values[name.strip().removeprefix("%")] = _literal(text, name)
-        else:
-            values.update(_chosen(_read_tensors(given), params, given))
+    values = _values(args.inputs, params)
     if missing := [f"%{name}" for name in params if name not in values]:
         raise RelayError(f"@{args.entry}: --inputs has no value for {', '.join(missing)}")
     result = compile(mod, args.entry)(**values)
@@ -68,6 +71,28 @@ def _run(args: argparse.Namespace) -> int:
     else:
         _write_tensors(_named_tensors(result), args.output)
     return 0
+
+
+def _values(inputs: list[str], params: list[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    unnamed = []
+    for given in inputs:
+        name, is_assignment, text = given.partition("=")
+        if is_assignment and not os.path.exists(given):
+            value = _read_array(text) if suffix_of(text) == ".npy" else _literal(text, name)
+            values[name.strip().removeprefix("%")] = value
+        elif suffix_of(given) != ".npy":
+            values.update(_read_tensors(given, params))
+        elif (stem := Path(given.removesuffix(".gz")).stem) in params or len(params) == 1:
+            values[stem if stem in params else params[0]] = _read_array(given)
+        else:
+            unnamed.append(given)
+    if unnamed:
+        missing = [name for name in params if name not in values]
+        if len(unnamed) > 1 or len(missing) != 1:
+            raise RelayError(f"{unnamed[0]}: say which parameter it is for, as NAME={unnamed[0]}")
+        values[missing[0]] = _read_array(unnamed[0])
+    return values
 
 
 def _literal(text: str, name: str) -> Any:
@@ -96,26 +121,50 @@ def _literal(text: str, name: str) -> Any:
         raise RelayError(f"--inputs {name}: expected {expected}, got {text[:60]!r}") from None
 
 
-def _read_tensors(file: str) -> dict[str, Any]:
-    content = read_bytes(file)
+@contextmanager
+def _refusing_damage(what: str) -> Iterator[None]:
     try:
-        if content.startswith(b"PK"):
-            with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-                return dict(archive)
-        if Path(file).suffix.lower() == ".params":
-            return load_param_dict(content)
+        yield
+    except RelayError:
+        raise
     except _DAMAGE as error:
-        raise RelayError(f"{file}: cannot read its tensors: {error}") from None
-    raise RelayError(f"{file}: expected an .npz archive, as numpy.savez writes, or a .params file")
+        raise RelayError(f"{what}: {error}") from None
 
 
-def _chosen(tensors: dict[str, Any], params: list[str], file: str) -> dict[str, Any]:
-    """A file may hold more than one function needs, but not nothing that it needs."""
+def _read_array(file: str) -> Any:
+    content = unpacked(read_bytes(file), file)
+    with _refusing_damage(f"{file}: cannot read its tensor"):
+        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+
+
+def _read_tensors(file: str, params: list[str]) -> dict[str, Any]:
+    """The tensors that `params` need. Whatever else an archive holds is never unpacked."""
+    if suffix_of(file) == ".params":
+        stored = load_params(file)
+        return {name: stored[key] for name, key in _chosen(stored, params, file).items()}
+    content = unpacked(read_bytes(file), file)
+    if not content.startswith(b"PK"):
+        raise RelayError(
+            f"{file}: expected an .npz archive, as numpy.savez writes, or a .npy or .params file"
+        )
+    with _refusing_damage(f"{file}: cannot read its tensors"):
+        archive = zipfile.ZipFile(io.BytesIO(content))
+    members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+    tensors = {}
+    for name, key in _chosen(members, params, file).items():
+        check_size(members[key].file_size, f"{file}: {key}")
+        with _refusing_damage(f"{file}: cannot read its tensors: {key}"):
+            tensors[name] = np.lib.format.read_array(archive.open(members[key]), allow_pickle=False)
+    return tensors
+
+
+def _chosen(keys: Collection[str], params: list[str], file: str) -> dict[str, str]:
+    """Each parameter's key. A file may hold more than a function needs, but not none of that."""
     by_position = {f"arr_{n}": name for n, name in enumerate(params)}  # as `savez` names them
-    renamed = {key if key in params else by_position.get(key): x for key, x in tensors.items()}
+    renamed = {key if key in params else by_position.get(key): key for key in keys}
     chosen = {name: renamed[name] for name in params if name in renamed}
     if params and not chosen:
-        expected, got = ", ".join(params), ", ".join(tensors) or "none"
+        expected, got = ", ".join(params), ", ".join(keys) or "none"
         raise RelayError(f"{file}: expected tensors named after parameters ({expected}), got {got}")
     return chosen
 

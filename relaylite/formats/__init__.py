@@ -1,5 +1,6 @@
 """Programs and weights as text, JSON and `.params` files."""
 
+from relaylite.formats.drafts import write_atomically
 from relaylite.formats.files import (
     decode_text,
     load_module,
@@ -8,7 +9,6 @@ from relaylite.formats.files import (
     read_text,
     save_module,
     save_params,
-    write_atomically,
 )
 from relaylite.formats.json_reader import load_json
 from relaylite.formats.json_writer import save_json

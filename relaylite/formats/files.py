@@ -1,13 +1,16 @@
-"""Reading and writing files. Text is decoded here and nowhere else."""
+"""Reading files, and saving programs and weights. Text is decoded here and nowhere else."""
 
 import codecs
+import gzip
+import io
 import os
-import secrets
-import shutil
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from relaylite.formats.drafts import write_atomically
 from relaylite.formats.json_reader import load_json
 from relaylite.formats.json_writer import save_json
 from relaylite.formats.limiting import check_size
@@ -22,6 +25,7 @@ from relaylite.ir.tensor import NDArray
 PathLike = str | os.PathLike[str]
 
 _CHUNK = 1 << 24
+_GZIP_MARK = b"\x1f\x8b"
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -32,18 +36,50 @@ _BYTE_ORDER_MARKS = {
 }
 
 
+@contextmanager
+def _reading(source: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise RelayError(f"cannot read {source}: its gzip data is damaged: {error}") from None
+    except OSError as error:
+        raise RelayError(f"cannot read {source}: {error.strerror}") from error
+
+
+def read_stream(stream: IO[bytes] | gzip.GzipFile, source: PathLike) -> bytes:
+    """All that is left in a stream, which must be within the size limit."""
+    chunks, size = [], 0
+    with _reading(source):
+        while chunk := stream.read(_CHUNK):
+            check_size(size := size + len(chunk), source)
+            chunks.append(chunk)
+    return b"".join(chunks)
+
+
 def read_bytes(path: PathLike) -> bytes:
     """The content of a file, which must be within the size limit."""
-    chunks, size = [], 0
-    try:
-        with open(path, "rb") as file:
-            check_size(os.fstat(file.fileno()).st_size, path)
-            while chunk := file.read(_CHUNK):  # a pipe does not say how long it is
-                check_size(size := size + len(chunk), path)
-                chunks.append(chunk)
-    except OSError as error:
-        raise RelayError(f"cannot read {path}: {error.strerror}") from error
-    return b"".join(chunks)
+    with _reading(path), open(path, "rb") as file:
+        check_size(os.fstat(file.fileno()).st_size, path)  # a pipe does not say how long it is
+        return read_stream(file, path)
+
+
+def unpacked(data: bytes, source: PathLike) -> bytes:
+    """`data`, or if it is gzipped, what it holds. No format of ours starts as gzip does."""
+    if not data.startswith(_GZIP_MARK):
+        return data
+    return read_stream(gzip.GzipFile(fileobj=io.BytesIO(data)), source)
+
+
+@contextmanager
+def streamed(path: PathLike) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    """A file of any size, gzipped or not, to read a little at a time."""
+    with _reading(path), open(path, "rb") as file:
+        yield gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP_MARK) else file
+
+
+def suffix_of(path: PathLike) -> str:
+    """The suffix that says what a file holds: `.json` for `model.JSON` and `model.json.gz`."""
+    return Path(os.fspath(path).lower().removesuffix(".gz")).suffix
 
 
 def read_text(path: PathLike) -> str:
@@ -54,48 +90,36 @@ def read_text(path: PathLike) -> str:
 def decode_text(data: bytes, source: PathLike) -> str:
     """The text in `data`, with every line ending as "\\n". `source` names it in errors.
 
-    It is UTF-8, unless a byte order mark, which is dropped, says UTF-16 or UTF-32.
+    It may be gzipped. It is UTF-8, unless a byte order mark, which is dropped, says UTF-16 or
+    UTF-32.
     """
+    data = unpacked(data, source)
     mark = next((mark for mark in _BYTE_ORDER_MARKS if data.startswith(mark)), b"")
     data, encoding = data[len(mark) :], _BYTE_ORDER_MARKS.get(mark, "utf-8")
+
+    def refuse(position: int, advice: str = "") -> RelayError:
+        before = _with_plain_newlines(data[:position].decode(encoding, "replace"))
+        line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
+        problem = f"expected {encoding.upper()} text, got the byte {data[position]:#04x}"
+        return RelayError(f"{source}:{line}:{column}: {problem}{advice}")
+
+    # Such text would decode without an error, with a NUL beside each letter.
+    if encoding == "utf-8" and (position := data.find(0)) >= 0:
+        raise refuse(position, "; if this is UTF-16, save it as UTF-8 or with a byte order mark")
     try:
         return _with_plain_newlines(data.decode(encoding))
     except UnicodeDecodeError as error:
-        before = _with_plain_newlines(data[: error.start].decode(encoding))
-        line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
-        problem = f"expected {encoding.upper()} text, got the byte {data[error.start]:#04x}"
-        raise RelayError(f"{source}:{line}:{column}: {problem}") from None
+        raise refuse(error.start) from None
 
 
 def _with_plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def write_atomically(path: PathLike, data: bytes | bytearray) -> None:
-    """Write a file so that, whatever happens, it has all of its old content or all of `data`."""
-    target = Path(os.path.realpath(path))
-    draft = target.parent / f".relaylite-{secrets.token_hex(8)}.tmp"
-    try:
-        if target.exists() and not target.is_file():
-            raise RelayError(f"cannot write {path}: it is not a regular file")
-        try:
-            with open(draft, "xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, target)
-        finally:  # the draft is closed by now, or Windows could not delete it
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise RelayError(f"cannot write {path}: {error.strerror}") from error
-
-
 def load_module(path: PathLike) -> IRModule:
     """The module in a `.json` file, as it was saved, or in a text file, with its types inferred."""
     text = read_text(path)
-    if Path(path).suffix.lower() != ".json":
+    if suffix_of(path) != ".json":
         return parse(text, os.fspath(path))
     try:
         root = load_json(text)
@@ -111,13 +135,13 @@ def load_module(path: PathLike) -> IRModule:
 
 def save_module(mod: IRModule, path: PathLike) -> None:
     """Save a module, atomically, as JSON if `path` ends in `.json` and otherwise as text."""
-    text = save_json(mod) if Path(path).suffix.lower() == ".json" else astext(mod)
+    text = save_json(mod) if suffix_of(path) == ".json" else astext(mod)
     write_atomically(path, text.encode(errors="backslashreplace"))
 
 
 def load_params(path: PathLike) -> dict[str, NDArray]:
     """The tensors in a `.params` file, by name."""
-    data = read_bytes(path)
+    data = unpacked(read_bytes(path), path)
     try:
         return load_param_dict(data)
     except RelayError as error:

@@ -13,7 +13,7 @@ from relaylite.models.layers import (
 )
 from relaylite.models.network import Network, lam, let
 from relaylite.models.optimizers import SGD, Adagrad, Adam, Optimizer
-from relaylite.models.treebanks import Node, read_conllu, read_trees
+from relaylite.models.treebanks import Node, read_conllu, read_dependency_trees, read_trees
 
 __all__ = [
     "SGD",
@@ -33,6 +33,7 @@ __all__ = [
     "lam",
     "let",
     "read_conllu",
+    "read_dependency_trees",
     "read_trees",
     "second",
 ]

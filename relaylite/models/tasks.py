@@ -5,16 +5,19 @@ examples, and `predict`, with the same parameters. `rows` maps a feature's numbe
 the embedding table that is passed, so a step can pass just the rows that its batch uses.
 """
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from relaylite import ops
 from relaylite.api.data import Data
+from relaylite.formats import read_text
 from relaylite.ir.dims import ANY
 from relaylite.ir.expr import Call, Expr, If, TupleGetItem, const
 from relaylite.ir.module import IRModule
@@ -67,6 +70,8 @@ class Task(ABC):
 
     settings: Settings
     small_settings: Settings
+    #: How to read unlabelled examples from a text and its name, by `predict --format`.
+    formats: Mapping[str, Callable[[str, str], list[Example]]]
 
     def datasets(self, files: Sequence[FilePath], seed: int) -> tuple[list[Example], list[Example]]:
         """The training and the test examples: read from two files, or without any, generated."""
@@ -88,7 +93,7 @@ class Task(ABC):
 
     @abstractmethod
     def parse_unlabelled(self, text: str, source: str) -> list[Example]:
-        """The examples in `text`, which needs no labels."""
+        """The examples in `text`, which needs no labels, in whichever of `formats` it is."""
 
     @abstractmethod
     def generate(self, rng: np.random.Generator) -> Example:
@@ -126,12 +131,19 @@ class TreeClassification(Task):
 
     settings = Settings(300, 150, 25, 3, "adagrad", 0.05, decay=0.7, dropout=0.5)
     small_settings = Settings(32, 64, 25, 6, "adam", 0.01, decay=0.8)
+    formats = {
+        "trees": partial(treebanks.parse_trees, labelled=False),
+        "conllu": partial(treebanks.parse_dependency_trees, labelled=False),
+    }
 
     def read(self, path: FilePath) -> list[Example]:
-        return treebanks.read_trees(path)
+        text, source = read_text(path), os.fspath(path)
+        if treebanks.is_conllu(text):
+            return treebanks.parse_dependency_trees(text, source)
+        return treebanks.parse_trees(text, source)
 
     def parse_unlabelled(self, text: str, source: str) -> list[Example]:
-        return treebanks.parse_trees(text, source, labelled=False)
+        return self.formats["conllu" if treebanks.is_conllu(text) else "trees"](text, source)
 
     def generate(self, rng: np.random.Generator) -> Example:
         return generated.list_operations(rng)
@@ -182,8 +194,9 @@ class TreeClassification(Task):
         return example[-1:]
 
     def show(self, example: Example, labels: Sequence[str]) -> str:
-        words = " ".join(node.word for node in example if node.word is not None)
-        return f"{labels[0]}\t{words}"
+        words = [node.word for node in example if node.word is not None]
+        in_order = example.words if isinstance(example, treebanks.DependencyTree) else words
+        return f"{labels[0]}\t{' '.join(in_order)}"
 
 
 class SequenceTagging(Task):
@@ -191,6 +204,10 @@ class SequenceTagging(Task):
 
     settings = Settings(64, 64, 16, 8, "adam", 0.01, decay=0.8, dropout=0.25, rare_dropout=1.0)
     small_settings = Settings(16, 32, 16, 3, "adam", 0.01, decay=0.8)
+    formats = {
+        "text": treebanks.parse_plain,
+        "conllu": partial(treebanks.parse_conllu, labelled=False),
+    }
 
     def read(self, path: FilePath) -> list[Example]:
         return treebanks.read_conllu(path)

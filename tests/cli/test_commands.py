@@ -1,5 +1,6 @@
 """The commands on programs, as a user types them."""
 
+import gzip
 import io
 import subprocess
 import sys
@@ -184,3 +185,36 @@ def test_a_closed_pipe_ends_it_quietly():
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    ["x.npy w.npy", "x=first.npy w=w.npy", "first.npy w=[3,4]", "mixed.npz w.npy.gz"],
+)
+def test_run_takes_npy_files_and_leaves_unused_objects_alone(command, inputs):
+    for name, array in {"x": X, "first": X, "w": W}.items():
+        np.save(name, array)
+    Path("w.npy.gz").write_bytes(gzip.compress(Path("w.npy").read_bytes()))
+    np.savez("mixed", x=X, settings=np.array({"rate": 1}))
+    assert command(f"run dot.rly -i {inputs}") == (0, "11.0\n", "")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ("first.npy", "say which parameter it is for, as NAME=first.npy"),
+        ("x=cut.npy", "cut.npy: cannot read its tensor"),
+    ],
+)
+def test_run_refuses_arrays_that_it_cannot_place_or_read(command, inputs, message):
+    np.save("first", X)
+    Path("cut.npy").write_bytes(Path("first.npy").read_bytes()[:-1])
+    code, _, err = command(f"run dot.rly -i {inputs}")
+    assert code == 1 and message in err
+
+
+def test_a_gzipped_program(command):
+    command("opt dot.rly -o dot.json")
+    for name in "dot.rly", "dot.json":
+        Path(f"{name}.gz").write_bytes(gzip.compress(Path(name).read_bytes()))
+        assert command(f"diff dot.rly {name}.gz")[0] == 0
