@@ -1,8 +1,8 @@
 """`Data`, the plain Python form of a value of an algebraic data type, and `freeze`.
 
-A plain value is made of `Data`, lists and tuples, with arrays and numbers at the leaves. It knows
-its constructors by name only, so it belongs to no module. Nothing here recurses over a value,
-and a shared part is visited once.
+A plain value is made of `Data`, lists, tuples, dicts and a user's own objects, with arrays and
+numbers at the leaves. It knows its constructors by name only, so it belongs to no module. Nothing
+here recurses over a value, and a shared part is visited once.
 """
 
 import copyreg
@@ -14,6 +14,7 @@ import numpy as np
 from relaylite.ir.errors import ArgumentError
 from relaylite.ir.traversal import collector_paused
 from relaylite.runtime.arguments import as_array
+from relaylite.runtime.objects import builder, members
 from relaylite.runtime.values import SHOWN_VALUES, Named, Outline, Snapshot, show_nested
 
 __all__ = ["Data", "Frozen", "freeze"]
@@ -100,7 +101,7 @@ class Frozen(Snapshot):
 
     def __init__(self, value: Any, *, _is_private: bool = False) -> None:
         self._value = value if _is_private else _copy(value)
-        self._kept = None
+        self._kept = ()
 
     @property
     def value(self) -> Any:
@@ -111,11 +112,15 @@ class Frozen(Snapshot):
         return show(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frozen, (self._value,)
+        return _thaw, (_to_records(self._value),)
+
+
+def _thaw(records: list[tuple[Any, Any]]) -> Frozen:
+    return Frozen(_from_records(records), _is_private=True)
 
 
 def freeze(value: Any) -> Frozen:
-    """A snapshot of a list or a `Data`, to pass in its place, alone or inside another value.
+    """A snapshot of a value, to pass in its place, alone or inside another value.
 
     Passing a plain value costs time for each of its nodes, in every call. Passing a frozen one
     costs that once. Later changes to `value`, its lists or its arrays do not reach the snapshot.
@@ -123,67 +128,93 @@ def freeze(value: Any) -> Frozen:
     return value if isinstance(value, Frozen) else Frozen(value)
 
 
-def _parts(value: Any) -> Sequence[Any] | None:
+#: What it takes, besides the parts, to make the like of a value: a constructor's name, `list`,
+#: `tuple`, or a class and its keys.
+_Label = str | type | tuple[type, tuple[Any, ...]]
+_NUMBERS = frozenset([int, float, bool])
+
+
+def _split(value: Any) -> tuple[_Label, Sequence[Any]] | None:
     if isinstance(value, Data):
-        return value._fields
-    return value if isinstance(value, list | tuple) else None
+        return value.name, value._fields
+    if type(value) is np.ndarray:
+        return None
+    if type(value) is not tuple and (found := members(value)):
+        return (type(value), found[0]), found[1]
+    if isinstance(value, list | tuple):
+        return list if isinstance(value, list) else tuple, value
+    return None
 
 
-def _label(value: Any) -> str | type:
-    """What `_build` needs, besides the parts, to make the like of `value`."""
-    if isinstance(value, Data):
-        return value.name
-    return list if isinstance(value, list) else tuple
-
-
-def _build(label: str | type, parts: list[Any]) -> Any:
-    return data_class(label)(*parts) if isinstance(label, str) else label(parts)
+def _build(label: _Label, parts: list[Any]) -> Any:
+    if isinstance(label, str):
+        return data_class(label)(*parts)
+    return builder(*label)(parts) if isinstance(label, tuple) else label(parts)
 
 
 @collector_paused()
-def _fold(root: Any, leaf: Callable[[Any], T], node: Callable[[str | type, list[T]], T]) -> T:
-    """Combine a value from its leaves up."""
-    done: dict[int, T] = {}
-    opened: set[int] = set()
-    stack = [(root, False)]
-    while stack:
-        value, is_ready = stack.pop()
-        if id(value) in done:
-            continue
-        parts = _parts(value)
-        if parts is None:
-            done[id(value)] = leaf(value)
-        elif is_ready:
-            done[id(value)] = node(_label(value), [done[id(part)] for part in parts])
-        elif id(value) in opened:
-            raise ArgumentError("expected a finite value, got a list that contains itself")
+def fold(root: Any, leaf: Callable[[Any], T], node: Callable[[_Label, list[T]], T]) -> T:
+    """Combine a value from its leaves up, left to right."""
+    done: dict[int, Any] = {}
+    visited, stack = [], []  # The first keeps any identity from being used twice.
+    waiting = iter([root])
+    made: list[T] = []
+    while True:
+        for value in waiting:
+            if type(value) in _NUMBERS:
+                made.append(leaf(value))
+            elif id(value) in done:
+                if done[id(value)] is done:
+                    raise ArgumentError("expected a finite value, got one that contains itself")
+                made.append(done[id(value)])
+            else:
+                visited.append(value)
+                if (found := _split(value)) is None:
+                    made.append(done.setdefault(id(value), leaf(value)))
+                    continue
+                done[id(value)] = done  # which marks it as unfinished
+                stack.append((waiting, made, id(value), found[0]))
+                waiting, made = iter(found[1]), []
+                break
         else:
-            opened.add(id(value))
-            stack.append((value, True))
-            stack += [(part, False) for part in parts]
-    return done[id(root)]
+            if not stack:
+                return made[0]
+            parts = made
+            waiting, made, key, label = stack.pop()
+            done[key] = combined = node(label, parts)
+            made.append(combined)
+
+
+def map_leaves(change: Callable[[Any], Any], root: Any) -> Any:
+    """A value like `root`, with `change(leaf)` for each leaf."""
+    return fold(root, change, _build)
 
 
 def _copy(root: Any) -> Any:
-    def leaf(value: Any) -> Any:
-        return as_array(value, "a tensor").copy() if _is_array(value) else value
+    return map_leaves(_copied, root)
 
-    return _fold(root, leaf, _build)
+
+def _copied(leaf: Any) -> Any:
+    if type(leaf) in _NUMBERS:
+        return leaf
+    if isinstance(leaf, np.random.Generator):
+        raise ArgumentError("freeze: a random generator cannot be frozen: pass it by itself")
+    return as_array(leaf, "a tensor").copy() if _is_array(leaf) else leaf
 
 
 def _is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack__")
 
 
-def _to_records(root: Data) -> list[tuple[Any, Any]]:
+def _to_records(root: Any) -> list[tuple[Any, Any]]:
     """The values under `root` as a flat list, root last, in which parts are positions."""
     records: list[tuple[Any, Any]] = []
 
-    def record(label: str | type | None, content: Any) -> int:
+    def record(label: _Label | None, content: Any) -> int:
         records.append((label, content))
         return len(records) - 1
 
-    _fold(root, lambda value: record(None, value), record)
+    fold(root, lambda value: record(None, value), record)
     return records
 
 
@@ -203,14 +234,14 @@ def _equal(left: Any, right: Any) -> bool:
         if a is b or (id(a), id(b)) in seen:
             continue
         seen.add((id(a), id(b)))
-        ours, theirs = _parts(a), _parts(b)
+        ours, theirs = (None if isinstance(side, dict) else _split(side) for side in (a, b))
         if ours is None or theirs is None:
             if isinstance(a, Data) or isinstance(b, Data) or not _leaves_equal(a, b):
                 return False
-        elif _label(a) != _label(b) or len(ours) != len(theirs):
+        elif ours[0] != theirs[0] or len(ours[1]) != len(theirs[1]):
             return False
         else:
-            stack += zip(ours, theirs, strict=True)
+            stack += zip(ours[1], theirs[1], strict=True)
     return True
 
 

@@ -97,7 +97,7 @@ LEFT_OUT = {
         _OPERATORS: "image vision random sparse_fill_empty_rows sparse_reshape sparse_to_dense",
     },
     "the operators that Op.list_op_names() does not list": {
-        _OPERATORS: """adv_index argwhere cumprod debug dft einsum fixed_point_multiply
+        _OPERATORS: """adv_index argwhere cumprod dft einsum fixed_point_multiply
             invert_permutation layout_transform matrix_set_diag mean_std mean_variance meshgrid
             reinterpret reverse_sequence searchsorted segment_sum sequence_mask sliding_window stft
             trunc_divide trunc_mod unique unravel_index""",

@@ -23,6 +23,15 @@ class ExecutionError(RelayError):
     """A running program failed: no clause matched, an index was out of range, a limit was hit."""
 
 
+class Raised(RelayError):
+    """A program raised an error of its own. The executor adds the place, and makes it an
+    `ExecutionError` that is also a `kind`."""
+
+    def __init__(self, message: str, kind: type[Exception] | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
 class UnsupportedError(RelayError, NotImplementedError):
     """A part of TVM that relaylite leaves out was used."""
 

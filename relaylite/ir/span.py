@@ -3,8 +3,10 @@
 import sys
 from dataclasses import dataclass
 from types import FrameType
+from typing import Any
 
 Origin = tuple[str, int]
+_MAX_INLINED = 8  # so that unrolling a recursion stays linear
 
 # These modules build nodes on their caller's behalf; the rest of the package builds its own.
 _BUILDERS = (
@@ -52,7 +54,7 @@ class Span:
         if column is None:
             end_line, column = line, end_line
         values = (source_name, line, end_line, column, column if end_column is None else end_column)
-        for name, value in zip(self.__slots__, values, strict=True):
+        for name, value in zip(Span.__slots__, values, strict=True):
             object.__setattr__(self, name, value)
 
     source = property(lambda span: span.source_name)
@@ -60,10 +62,46 @@ class Span:
     col_offset = property(lambda span: span.column)
 
     def __str__(self) -> str:
-        return f"{self.source_name or '<unknown>'}:{self.line}:{self.column}"
+        column = f":{self.column}" if self.column else ""  # A line of Python has none.
+        return f"{self.source_name or '<unknown>'}:{self.line}{column}"
 
     def same_as(self, other: object) -> bool:
         return self is other
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class CallSpan(Span):
+    """A place in `function`, whose code was inlined at `caller`. Faults list the whole chain."""
+
+    function: str
+    caller: Span | None
+
+    def __init__(self, span: Span, function: str, caller: Span | None = None) -> None:
+        Span.__init__(self, *(getattr(span, name) for name in Span.__slots__))
+        object.__setattr__(self, "function", function)
+        object.__setattr__(self, "caller", caller)
+
+
+def inlined(span: Span | None, function: str, call: Span | None) -> Span | None:
+    """The place of a node of `function`, once that has been inlined for the call at `call`."""
+    if span is None or call is None:
+        return span or call
+    inner: list[CallSpan] = []
+    while isinstance(span, CallSpan) and span.caller is not None:
+        inner.append(span)
+        span = span.caller
+    place = CallSpan(span, span.function if isinstance(span, CallSpan) else function, call)
+    for link in reversed(inner[:_MAX_INLINED]):
+        place = CallSpan(link, link.function, place)
+    return place
+
+
+def place_of(node: Any) -> Span | None:
+    """An expression's span, or else the line of Python that built it."""
+    if node.span is None and node.origin is not None:
+        return Span(SourceName(node.origin[0]), node.origin[1], 0)
+    span: Span | None = node.span
+    return span
 
 
 def user_line() -> Origin | None:

@@ -34,7 +34,13 @@ class Convention:
         if len(args) != len(self.params):
             expected = counted(len(self.params), "argument")
             raise ArgumentError(f"{self.title}: expected {expected}, got {len(args)}")
-        return list(map(crossing.inward, args, self.params, self._places))
+        made = list(map(crossing.inward, args, self.params, self._places))
+        if crossing.postponed:
+            crossing.is_committed = True
+            for position, place in enumerate(self._places):
+                if place in crossing.postponed:
+                    made[position] = crossing.inward(args[position], self.params[position], place)
+        return made
 
 
 class Callee(ABC):

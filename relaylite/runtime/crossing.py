@@ -15,13 +15,27 @@ from relaylite.ir.errors import ArgumentError
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TupleType
 from relaylite.runtime.arguments import describe_value
-from relaylite.runtime.forms import Case, Form, FunctionForm, Items, ReferenceForm, TensorForm
+from relaylite.runtime.forms import (
+    Case,
+    Form,
+    FunctionForm,
+    Items,
+    PostponedForm,
+    ReferenceForm,
+    TensorForm,
+)
 from relaylite.runtime.values import Closure, Immutable, RefValue, Snapshot
 
 _UNFINISHED = object()
 _SHOWN_STEPS = 12
+#: For how many forms a value remembers its layout: a loss and a prediction may share their data.
+_KEPT_FORMS = 4
 #: Values, their forms, and what to do with them once they have crossed.
 Later = tuple[Sequence[Any], Iterable[Form], Callable[[list[Any]], None]]
+
+
+class Misfit(ArgumentError):
+    """An argument does not suit its form. Nothing has run."""
 
 
 class Place(NamedTuple):
@@ -31,12 +45,12 @@ class Place(NamedTuple):
     name: str
 
 
-def located(error: ArgumentError, place: Place, steps: Sequence[str]) -> ArgumentError:
+def located(error: ArgumentError, place: Place, steps: Sequence[str]) -> Misfit:
     """`error`, led by its argument and by the path from there, such as `batch[7][1]`."""
     if len(steps) > 2 * _SHOWN_STEPS:
         steps = [*steps[:_SHOWN_STEPS], " ... ", *steps[-_SHOWN_STEPS:]]
     path = f"at {place.name}{''.join(steps)}: " if steps else ""
-    return ArgumentError(f"{place.description}: {path}{error}")
+    return Misfit(f"{place.description}: {path}{error}")
 
 
 class Crossing(ABC):
@@ -44,6 +58,7 @@ class Crossing(ABC):
 
     #: Whether an `Immutable` value may remember what it became, and so cost nothing next time.
     can_keep = False
+    is_committed = False
     #: Tells one of the executor's values from another.
     identity: Callable[[Any], int] = id
 
@@ -51,6 +66,8 @@ class Crossing(ABC):
         #: What must stay alive as long as the values that went in are in use.
         self.owners: list[Any] = []
         self.later: list[Later] = []
+        #: The arguments in which a `PostponedForm` was passed over, until `is_committed` is set.
+        self.postponed: tuple[Place, ...] = ()
         self._read: dict[int, Any] = {}
 
     @abstractmethod
@@ -113,7 +130,7 @@ class Crossing(ABC):
                     if not form.has_fields:
                         form = form.fitting(value)
                         if not form.has_fields:
-                            made.append(self._make_leaf(value, form))
+                            made.append(self._make_leaf(value, form, place))
                             continue
                     key = id(value) + form.salt
                     if key in seen:
@@ -124,9 +141,8 @@ class Crossing(ABC):
                     content, outer = value, None
                     if isinstance(value, Immutable):
                         if self.can_keep and _is_worth_keeping(value, form):
-                            if (kept := value._kept) and kept[0] is form.type:
-                                self._own(kept[2])
-                                made.append(kept[1])
+                            if value._kept and (record := self._recall(value, form)):
+                                made.append(record)
                                 continue
                             outer = form, seen, self.owners, is_inside_kept
                         content = value._value if isinstance(value, Snapshot) else value
@@ -151,7 +167,7 @@ class Crossing(ABC):
                     if outer:
                         owners = self.owners
                         form, seen, self.owners, is_inside_kept = outer
-                        value._kept = form.type, record, owners
+                        value._kept = (form.key, record, owners), *value._kept[: _KEPT_FORMS - 1]
                         self._own(owners)
                     seen[key] = record
                     made.append(record)
@@ -159,6 +175,13 @@ class Crossing(ABC):
             done = [*(frame[1] for frame in stack), made][1:]
             steps = [frame[2].step(len(fields)) for frame, fields in zip(stack, done, strict=True)]
             raise located(error, place, steps) from None
+
+    def _recall(self, value: Immutable, form: Form) -> Any:
+        for key, record, owners in value._kept:
+            if key is form.key:
+                self._own(owners)
+                return record
+        return None
 
     def _own(self, owners: list[Any]) -> None:
         if owners is not self.owners:
@@ -170,13 +193,18 @@ class Crossing(ABC):
             chain = self.make_record(cons, (item, chain))
         return chain
 
-    def _make_leaf(self, value: Any, form: Form) -> Any:
+    def _make_leaf(self, value: Any, form: Form, place: Place) -> Any:
         if isinstance(form, TensorForm):
             return self.make_tensor(value, form)
         if isinstance(form, FunctionForm):
             return self.make_function(form.take(value), form)
         if isinstance(form, ReferenceForm) and isinstance(value, RefValue):
             return self.make_reference(value, form)
+        if isinstance(form, PostponedForm) and isinstance(value, form.cls):
+            if self.is_committed:
+                return self.make_tensor(form.convert(value), form.form)
+            self.postponed += (place,)
+            return 0  # The argument will be walked again.
         raise form.refusal(value)
 
     def outward(self, values: Sequence[Any], forms: Any) -> list[Any]:
@@ -198,8 +226,8 @@ class Crossing(ABC):
                     tag, fields = read_record(value)
                     case = form.case(tag)
                     if type(case) is Items and case.chain:
-                        fields, key = self._read_chain(fields), 0  # Each list is the caller's own.
-                    stack.append((waiting, made, case, key))
+                        fields = self._read_chain(fields)
+                    stack.append((waiting, made, case, key if form.is_shared else 0))
                     waiting, made = zip(fields, case.forms), []
                     break
                 elif isinstance(form, ReferenceForm):

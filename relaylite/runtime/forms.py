@@ -30,6 +30,7 @@ from relaylite.runtime.values import ADT, Closure, ConstructorValue, Named, RefV
 
 #: Makes a Python value from the list of its fields.
 Build = Callable[[list[Any]], Any]
+_NUMBERS: dict[str, type] = {"f": float, "b": bool}
 
 
 class Form:
@@ -41,6 +42,8 @@ class Form:
         self.type = declared
         #: Added to a value's identity, it makes a key for that value in this form.
         self.salt = id(self) << 64
+        #: Forms of one key lay a value out alike.
+        self.key: object = declared
 
     def fitting(self, value: Any) -> "Form":
         """This form or, if its type is open, the one that `value` has by itself."""
@@ -61,6 +64,11 @@ class TensorForm(Form):
     type: TensorType
     is_tensor = True
 
+    def __init__(self, declared: TensorType) -> None:
+        super().__init__(declared)
+        #: The classes of the Python numbers that an executor may take without `take`.
+        self.numbers = frozenset(() if declared.shape else [_NUMBERS.get(declared.dtype[0], int)])
+
     def take(self, value: Any) -> Array:
         """`value` as a C-ordered array of this type, copied only if it must be."""
         return as_tensor(value, self.type)
@@ -68,6 +76,15 @@ class TensorForm(Form):
     def give(self, array: Array) -> Any:
         """What the caller gets for an array that is theirs to keep."""
         return NDArray._unchecked(array, self.type.dtype)
+
+
+class PostponedForm(Form):
+    """Takes a `cls`, and `convert` makes it a value of `form`. That has an effect, such as a
+    random draw, so it waits until all the arguments are known to fit."""
+
+    cls: type
+    convert: Callable[[Any], Any]
+    form: TensorForm
 
 
 class ReferenceForm(Form):
@@ -124,6 +141,8 @@ class RecordForm(Form):
     """The form of values with fields."""
 
     has_fields = True
+    #: Whether what the program shared comes out as one object.
+    is_shared = True
 
     def __init__(self, declared: Type, *cases: Case) -> None:
         super().__init__(declared)
@@ -186,6 +205,7 @@ class ListForm(DataForm):
 
     def __init__(self, declared: Type, cons: Case, nil: Case, build: Build | None) -> None:
         super().__init__(declared, cons, nil)
+        self.is_shared = build is None  # Each list is the caller's own.
         self._chain, self._build = (cons, nil), build
 
     @cached_property

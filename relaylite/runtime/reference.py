@@ -13,7 +13,7 @@ import numpy as np
 
 from relaylite.infer.diagnostics import describe
 from relaylite.ir.anf import normalize_function
-from relaylite.ir.errors import ArgumentError, ExecutionError, OperandError
+from relaylite.ir.errors import ArgumentError, ExecutionError, OperandError, Raised
 from relaylite.ir.expr import (
     Call,
     Constant,
@@ -44,6 +44,7 @@ from relaylite.ops import evaluate
 from relaylite.runtime.arguments import as_tensor, describe_value, shape_fits
 from relaylite.runtime.calling import Callee, Convention
 from relaylite.runtime.crossing import Crossing, Place
+from relaylite.runtime.faults import MAX_FRAMES, Frame, fault
 from relaylite.runtime.forms import ANY_FUNCTION, UNTYPED, Case, Form, ReferenceForm, TensorForm
 from relaylite.runtime.values import ADT, Closure, ConstructorValue, RefValue, tuple_object
 
@@ -202,6 +203,7 @@ class _Machine:
         if not isinstance(callee, _Function):
             return _apply_directly(callee, args)
         try:
+            self.entry = GlobalVar(callee.name)
             self._enter(callee, args)
             return self._run()
         except MemoryError:
@@ -332,6 +334,8 @@ class _Machine:
         operands = [_to_numpy(self._atom(arg)) for arg in call.args]
         try:
             return _from_numpy(evaluate(op, operands, call.attrs))
+        except Raised as error:
+            raise self._fault(call, error) from None
         except (OperandError, ExecutionError) as error:
             prefix = f"{op.name}: "
             raise self._fault(call, prefix + str(error).removeprefix(prefix)) from None
@@ -346,9 +350,13 @@ class _Machine:
                 what = f"the result of {place.op.name}: "
             raise self._fault(place, f"{what}expected {describe(t)}, got {describe_value(value)}")
 
-    def _fault(self, node: Expr, message: str) -> ExecutionError:
-        place = node.span or (node.origin and f"{node.origin[0]}:{node.origin[1]}")
-        return ExecutionError(f"{f'{place}: ' if place else ''}in @{self.function.name}: {message}")
+    def _fault(self, node: Expr, problem: Exception | str) -> ExecutionError:
+        frames, depth = [Frame(self.function.name, node)], self.depth
+        for waiting in self.stack[: -MAX_FRAMES - 1 : -1]:
+            if waiting.depth < depth:  # It waits for a call, not for a branch.
+                frames.append(Frame(waiting.function.name, waiting.let.value))
+            depth = waiting.depth
+        return fault(problem, [*frames, Frame("", self.entry)], self.function.program.spelling.mod)
 
 
 def _type_of(node: Expr) -> Type:

@@ -20,7 +20,7 @@ class Immutable:
     """A value that never changes, so an executor may keep its own form of it in `_kept`."""
 
     __slots__ = ("_kept",)
-    _kept: Any
+    _kept: tuple[Any, ...]
 
 
 class Snapshot(Immutable):
@@ -47,7 +47,7 @@ class ADT(Immutable):
         self.tag = int(tag)
         self.fields = tuple(fields)
         self.constructor: Constructor | None = None
-        self._kept = None
+        self._kept = ()
 
     def __len__(self) -> int:
         return len(self.fields)

@@ -1,0 +1,62 @@
+"""Makes a program stop at its first NaN, and any gradient that is taken of it afterwards.
+
+    %y = log(%x)    becomes    %a = annotation.check_gradient(%x, culprit="the gradient of log");
+                               %y = log(%a);
+                               check(all(%y == %y), (), message="log gave NaN")
+
+The checks are ordinary IR and carry the operator's place in their text, so they mean the same on
+every executor, and whatever later passes make of the code around them.
+"""
+
+from relaylite.infer import infer_module
+from relaylite.ir.anf import normalize_function
+from relaylite.ir.dtypes import is_float
+from relaylite.ir.expr import Call, Expr, Function, TupleGetItem, Var
+from relaylite.ir.let_builder import LetBuilder
+from relaylite.ir.module import IRModule
+from relaylite.ir.op import Op
+from relaylite.ir.span import place_of
+from relaylite.ir.traversal import collector_paused, rewrite
+from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.ops.debugging import CHECK_GRADIENT, nan_check
+
+
+@collector_paused()
+def with_nan_checks(mod: IRModule) -> IRModule:
+    """A new module in which each operator that computes floats is checked, in both directions."""
+    typed = infer_module(mod)
+    checked = IRModule(None, typed.type_definitions)
+    for var, function in typed.functions_items():
+        body = rewrite(normalize_function(function), _checked)
+        assert isinstance(body, Function)
+        checked.define(var.name_hint, body)
+    return checked
+
+
+def _is_real(known: Type | None) -> bool:
+    return isinstance(known, TensorType) and is_float(known.dtype)
+
+
+def _checked(old: Expr, new: Expr) -> Expr:
+    if not isinstance(new, Call) or not isinstance(op := new.op, Op) or op.is_stateful:
+        return new
+    known = old.known_type
+    parts = known.fields if isinstance(known, TupleType) else [known]
+    if op.facts.movement or op.facts.fill is not None or not any(map(_is_real, parts)):
+        return new  # It cannot make a NaN.
+    place = place_of(old)
+    culprit, block = f"{op.name} at {place}" if place else op.name, LetBuilder()
+    operands = [
+        block.bind(CHECK_GRADIENT.call(x, culprit=f"the gradient of {culprit}"))
+        if isinstance(x, Var) and _is_real(x.known_type) and n not in op.facts.shape_only
+        else x
+        for n, x in enumerate(new.args)
+    ]
+    result = block.bind(Call(op, operands, new.attrs, None, place))
+    for position, part in enumerate(parts):
+        if _is_real(part):
+            tensor = result if part is known else block.bind(TupleGetItem(result, position))
+            guard = nan_check(tensor, culprit)
+            guard.span = place
+            block.bind(guard, "checked")
+    return block.finish(result)
