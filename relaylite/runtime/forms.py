@@ -30,7 +30,7 @@ from relaylite.runtime.values import ADT, Closure, ConstructorValue, Named, RefV
 
 #: Makes a Python value from the list of its fields.
 Build = Callable[[list[Any]], Any]
-_NUMBERS: dict[str, type] = {"f": float, "b": bool}
+_NUMBERS = {"bool": bool, "int32": int, "int64": int, "float32": float, "float64": float}
 
 
 class Form:
@@ -66,8 +66,8 @@ class TensorForm(Form):
 
     def __init__(self, declared: TensorType) -> None:
         super().__init__(declared)
-        #: The classes of the Python numbers that an executor may take without `take`.
-        self.numbers = frozenset(() if declared.shape else [_NUMBERS.get(declared.dtype[0], int)])
+        #: The class of the Python numbers that an executor may take without `take`, if any.
+        self.number: type | None = None if declared.shape else _NUMBERS.get(declared.dtype)
 
     def take(self, value: Any) -> Array:
         """`value` as a C-ordered array of this type, copied only if it must be."""

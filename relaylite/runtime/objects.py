@@ -110,7 +110,7 @@ class Array(TensorForm):
     def __init__(self, declared: TensorType) -> None:
         super().__init__(declared)
         self.classes: tuple[type, ...] = (np.ndarray,)
-        self.numbers = frozenset()
+        self.number = None
 
     def take(self, value: Any) -> tensor.Array:
         if type(value) not in self.classes:
@@ -134,7 +134,7 @@ class Number(Array):
         self.weak = weak
         usual = (np.dtype(dtype).type, *_PYTHON_NUMBERS.get(dtype, ()))
         self.classes = usual if classes is None else tuple(classes)
-        self.numbers = frozenset(self.classes) & TensorForm(self.type).numbers
+        self.number = next((c for c in self.classes if c is TensorForm(self.type).number), None)
 
     def give(self, array: tensor.Array) -> Any:
         return array.item() if self.weak else array[()]

@@ -10,8 +10,6 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
 from relaylite.infer.diagnostics import describe
 from relaylite.infer.solver import Mismatch, Solver
 from relaylite.ir.errors import ArgumentError
@@ -27,8 +25,6 @@ from relaylite.runtime.vm import memory
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.memory import WORDS, address_of, intern_shape, tensor_words
 
-#: A scalar type -> the class of the Python numbers that need no conversion to it
-_NUMBERS = {TensorType((), dtype): type(np.zeros((), dtype).item()) for dtype in at.MARKS}
 _BYTES_HEADER = bytes.__basicsize__ - 1  # Its size counts the zero that ends the content.
 
 
@@ -67,8 +63,7 @@ class Passage(Crossing):
 
     def make_tensor(self, value: Any, form: TensorForm) -> int:
         declared = form.type
-        is_number = type(value) is _NUMBERS.get(declared)
-        if is_number and (word := memory.NUMBER_WORDS[declared.dtype](value)):
+        if type(value) is form.number and (word := memory.NUMBER_WORDS[declared.dtype](value)):
             return word
         array = form.take(value)
         if word := memory.as_immediate(array, declared.dtype):
