@@ -14,7 +14,6 @@ from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.facts import Fails
 from relaylite.ir.op import Op
 from relaylite.ir.types import TensorType, Type
-from relaylite.ops.registry import OpPattern
 from relaylite.passes.framework.typed_nodes import has_static_shape
 
 
@@ -79,8 +78,7 @@ def simplify(op: Op, operands: Sequence[Operand], result: Type) -> Fill | Same |
 
 def takes_second_shape(op: Op) -> bool:
     """Whether an operator gives its first operand the shape of its second."""
-    is_cast = op.get_attr("TOpPattern") == OpPattern.ELEMWISE
-    return op.facts.shape_only == (1,) and op.facts.idle_on_same_type and not is_cast
+    return op.facts.shaped_like == 1 and op.facts.idle_on_same_type
 
 
 def is_binary(op: Op) -> bool:

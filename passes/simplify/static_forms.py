@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from relaylite import ops
 from relaylite.ir.expr import Call, Constant, Expr
 from relaylite.ir.op import Op
+from relaylite.ops.expanding import static_call
 from relaylite.ops.registry import attributes
 
 
@@ -18,17 +17,8 @@ def static_form(call: Call, value_of: Callable[[Expr], Expr]) -> Call | None:
         return None
     if op.name in ("arange", "collapse_sum_to"):
         return _rebuilt(op.name, call, [value_of(arg) for arg in call.args])
-    if not (op.facts.sizing and op.name.startswith("dyn.")):
-        return None
-    positions, given = op.facts.sizing, attributes(op, call.attrs)
-    for position in positions:
-        value = value_of(call.args[position])
-        if not isinstance(value, Constant):
-            return None
-        numbers = np.asarray(value.data)
-        given[op.arguments[position].name] = numbers.item() if numbers.size == 1 else numbers
-    operands = [arg for position, arg in enumerate(call.args) if position not in positions]
-    return Op.get(op.name.removeprefix("dyn.")).call(*operands, **given)
+    operands = [value_of(x) if n in op.facts.sizing else x for n, x in enumerate(call.args)]
+    return static_call(op, operands, attributes(op, call.attrs))
 
 
 def _rebuilt(name: str, call: Call, values: Sequence[Expr]) -> Call | None:

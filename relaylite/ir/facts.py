@@ -35,8 +35,13 @@ class Facts:
 
     #: The operands of which only the shape and the dtype are read.
     shape_only: tuple[int, ...] = ()
-    #: The operands that hold sizes, bounds or axes. Those of `dyn.x` are attributes of `x`.
+    #: The operands whose values decide the result's shape. Those of `dyn.x` are attributes of `x`.
     sizing: tuple[int, ...] = ()
+    #: (operands, **attributes) -> a small tensor, such as a count, that decides that shape. Calls
+    #: for which it is equal share a plan, and the expansion is given its value as `measured`.
+    measure: Callable[..., Any] | None = None
+    #: The operand whose shape the result has (for `reshape_like`, with its default ranges).
+    shaped_like: int | None = None
     fails: Fails = Fails.ON_VALUES
     movement: Movement = Movement.NONE
     #: The result is the one operand that is read, cast and broadcast.
@@ -53,10 +58,15 @@ class Facts:
     commutative: bool = False
     #: The result is a sum of terms, which can be added straight into another tensor.
     accumulates: bool = False
+    #: The result is the first operand with some elements changed, so it can be made in place.
+    updates: bool = False
     #: (a term per operand, **attributes) -> one element of the result. See `ops.terms`.
     formula: Callable[..., Any] | None = None
-    #: (typed operands, **attributes) -> the same call in other operators, or None.
+    #: (typed operands, **attributes) -> the same call in other operators, or None. See
+    #: `ops.expanding`.
     expansion: Callable[..., Any] | None = None
+    #: The expansion and the gradient rule see float32 in place of float16.
+    widens: bool = False
 
     @property
     def keeps_fills(self) -> bool:

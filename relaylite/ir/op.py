@@ -90,6 +90,10 @@ class Op(Expr):
     def list_op_names() -> list[str]:
         return list(_registry)
 
+    def unregister(self) -> None:
+        """Give up the name. Calls that are built on this operator keep their meaning."""
+        del _registry[self.name]
+
     def call(self, *operands: Expr, **attributes: Any) -> Call:
         """A call of this operator, with defaults for the attributes not given."""
         return Call(self, operands, self.make_attrs(attributes))

@@ -3,6 +3,7 @@
 Integers wrap on overflow, and `divide` and `mod` truncate toward zero as in C.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, Protocol
@@ -19,7 +20,7 @@ from relaylite.ir.types import TensorType, Type
 from relaylite.ops.registry import Contributions, OpPattern, defop, named_after
 from relaylite.ops.shapes import broadcast_shapes, same_dtype, scalar
 from relaylite.ops.terms import Term, apply, choose
-from relaylite.ops.unary import bits_type
+from relaylite.ops.unary import as_real, bits_type
 
 _Function = Callable[[Array, Array], Any]
 _Formula = Callable[[Term, Term], Term]
@@ -138,9 +139,21 @@ def _power_derivatives(dy: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]
     return dy * (b * ops.power(base, b - one)), dy * (y * ops.log(where(at_zero, one, a)))
 
 
-def _extremum_derivatives(dy: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    share, zero = where(equal(a, b), dy * scalar(0.5, a), dy), scalar(0, a)
-    return where(equal(a, y), share, zero), where(equal(b, y), share, zero)
+def _extremum(name: str, description: str, loses: Callable[[Expr, Expr], Expr]) -> BinaryBuilder:
+    def derivatives(dy: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+        # Beside a NaN neither side loses, so the gradient does not vanish.
+        share, zero = where(equal(a, b), dy * scalar(0.5, a), dy), scalar(0, a)
+        return where(loses(a, b), zero, share), where(loses(b, a), zero, share)
+
+    return _binary(name, description, getattr(np, name), name, derivatives, commutative=True)
+
+
+def _floor_divide(a: Array, b: Array) -> Any:
+    return np.floor(as_real(a) / as_real(b)) if a.dtype.kind == "f" else np.floor_divide(a, b)
+
+
+def _floor_divide_formula(a: Term, b: Term) -> Term:
+    return apply("floor", a / b) if a.is_float else apply("floor_divide", a, b)
 
 
 add = _binary(
@@ -192,12 +205,37 @@ mod = _division(
     "fmod",
     _remainder_derivatives,
 )
+trunc_divide = _division(
+    "trunc_divide",
+    "The quotient, rounded toward zero.",
+    _dividing(lambda a, b: np.trunc(as_real(a) / b) if a.dtype.kind == "f" else _divide(a, b)),
+    lambda a, b: apply("trunc", a / b) if a.is_float else a / b,
+)
+trunc_mod = _division(
+    "trunc_mod", "The same as `mod`.", _dividing(np.fmod), "fmod", _remainder_derivatives
+)
 floor_divide = _division(
-    "floor_divide", "The quotient, rounded down.", _dividing(np.floor_divide), "floor_divide"
+    "floor_divide",
+    "The quotient, rounded down; of floats, floor(lhs / rhs).",
+    _dividing(_floor_divide),
+    _floor_divide_formula,
 )
 floor_mod = _division(
     "floor_mod",
-    "The remainder, with the sign of the divisor.",
+    "What `floor_divide` leaves: lhs - floor(lhs / rhs) * rhs.",
+    _dividing(lambda a, b: a - _floor_divide(a, b) * b),
+    lambda a, b: a - _floor_divide_formula(a, b) * b if a.is_float else apply("floor_mod", a, b),
+    _remainder_derivatives,
+)
+exact_floor_divide = _division(
+    "exact_floor_divide",
+    "Python's lhs // rhs: the exact quotient, rounded down. 1.0 // 0.1 is 9.",
+    _dividing(np.floor_divide),
+    "floor_divide",
+)
+exact_floor_mod = _division(
+    "exact_floor_mod",
+    "Python's lhs % rhs: the exact remainder, with the sign of the divisor.",
     _dividing(np.mod),
     "floor_mod",
     _remainder_derivatives,
@@ -206,9 +244,76 @@ power = _division(
     "power", "The left to the power of the right.", _power, "pow", _power_derivatives, level=4
 )
 
-_extremum = partial(_binary, derivatives=_extremum_derivatives, commutative=True)
-maximum: BinaryBuilder = _extremum("maximum", "The larger.", np.maximum, "maximum")
-minimum: BinaryBuilder = _extremum("minimum", "The smaller.", np.minimum, "minimum")
+maximum: BinaryBuilder = _extremum("maximum", "The larger.", lambda a, b: a < b)
+minimum: BinaryBuilder = _extremum("minimum", "The smaller.", lambda a, b: a > b)
+
+
+def _real(
+    name: str, description: str, function: _Function, formula: _Formula, derivatives: _Derivatives
+) -> BinaryBuilder:
+    """Define a real function. On integers it is computed in float64 and truncated."""
+    return _binary(
+        name,
+        description,
+        lambda a, b: function(as_real(a), as_real(b)),
+        lambda a, b: formula(a.as_real(), b.as_real()),
+        derivatives,
+    )
+
+
+def _logaddexp_formula(a: Term, b: Term) -> Term:
+    excess = apply("log1p", apply("exp", -abs(a - b)))
+    return apply("maximum", a, b) + choose(a.equals(b), math.log(2), excess)
+
+
+def _logaddexp_derivatives(dy: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    # Two infinities of one sign have no difference, and terms at -inf contribute nothing.
+    zero = scalar(0, a)
+    lead = where(logical_and(equal(a, b), ops.isinf(a)), zero, a - b)
+    dy = where(equal(y, scalar(-math.inf, a)), zero, dy)
+    return dy * ops.sigmoid(lead), dy * ops.sigmoid(-lead)
+
+
+def _hypot_derivatives(dy: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    length = where(equal(y, scalar(0, a)), scalar(1, a), y)
+    return dy * (a / length), dy * (b / length)
+
+
+def _atan2_derivatives(dy: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    length = hypot(a, b)
+    da, db = _hypot_derivatives(dy, length, a, b)
+    length = where(equal(length, scalar(0, a)), scalar(1, a), length)
+    return db / length, -da / length
+
+
+logaddexp = _real(
+    "logaddexp",
+    "log(exp(lhs) + exp(rhs)), without overflow.",
+    np.logaddexp,
+    _logaddexp_formula,
+    _logaddexp_derivatives,
+)
+hypot: BinaryBuilder = _real(
+    "hypot",
+    "sqrt(lhs * lhs + rhs * rhs), without overflow.",
+    np.hypot,
+    lambda a, b: apply("hypot", a.astype("float64"), b.astype("float64")),  # Windows has no hypotf
+    _hypot_derivatives,
+)
+atan2 = _real(
+    "atan2",
+    "The angle of the point with y = lhs and x = rhs.",
+    np.arctan2,
+    partial(apply, "atan2"),
+    _atan2_derivatives,
+)
+copysign = _real(
+    "copysign",
+    "The left, with the sign of the right.",
+    np.copysign,
+    partial(apply, "copysign"),
+    lambda dy, y, a, b: (where(equal(a, y), dy, -dy), ops.zeros_like(y)),
+)
 
 
 def _comparison(name: str, symbol: str, **facts: Any) -> BinaryBuilder:

@@ -73,6 +73,7 @@ _BROADCAST_TO_LIKE = defop(
     shape_only="broadcast_type",
     converts=True,
     idle_on_same_type=True,
+    shaped_like="broadcast_type",
 )
 
 
@@ -115,6 +116,7 @@ _COLLAPSE_SUM_LIKE = defop(
     shape_only="collapse_type",
     linear="data",
     idle_on_same_type=True,
+    shaped_like="collapse_type",
 )
 _COLLAPSE_SUM_TO = defop(
     "collapse_sum_to",

@@ -16,7 +16,7 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
 from relaylite.ops.limiting import with_room
-from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.registry import Contributions, OpPattern, converted, defop
 from relaylite.ops.shapes import sizes_in
 from relaylite.ops.unary import unary
 
@@ -52,6 +52,7 @@ def _define_filled(name: str, make: Any, fill: int) -> None:
         reference=lambda shape, dtype: make(shape, dtype or "float32"),
         gradient=None,
         fill=fill,
+        expansion=lambda shape, dtype: full(const(fill, dtype or "float32"), shape),
     )
     defop(
         f"dyn.{name}",
@@ -76,7 +77,13 @@ zeros_like = unary(
     "zeros_like", "Zeros of the operand's type.", np.zeros_like, None, shape_only="data", fill=0
 )
 ones_like = unary(
-    "ones_like", "Ones of the operand's type.", np.ones_like, None, shape_only="data", fill=1
+    "ones_like",
+    "Ones of the operand's type.",
+    np.ones_like,
+    None,
+    shape_only="data",
+    fill=1,
+    expansion=lambda x: full_like(x, shapes.scalar(1, x)),
 )
 
 
@@ -169,19 +176,39 @@ def _arange_type(*bounds: TensorType, start: Any, stop: Any, step: Any, dtype: s
     for name, bound in zip(("start", "stop", "step"), bounds, strict=True):
         shapes.check_single(bound, name)
     length = ANY if None in (start, stop, step) else _arange_length(start, stop, step)
+    if isinstance(length, int) and length:
+        _check_range(start, step, length, dtype or "float32")
     return TensorType((length,), dtype or "float32")
 
 
-def _arange(first: Array, limit: Array, stride: Array, /, **_: Any) -> Any:
+def _check_range(start: float, step: float, length: int, dtype: str) -> None:
+    shapes.check_holds(dtype, [int(start), int(start + (length - 1) * step)], "the value")
+
+
+def _arange_measure(start: Expr, stop: Expr, step: Expr, /, **_: Any) -> Expr:
+    """The length. It is not finite if there is none."""
+    are_whole = not any(is_float(shapes.type_of(x).dtype) for x in (start, stop, step))
+    first, last = (_as_scalar(x, "int64" if are_whole else "float64") for x in (start, stop))
+    steps = ops.cast(last - first, "float64") / _as_scalar(step, "float64")
+    return ops.where(ops.isfinite(steps), ops.maximum(ops.ceil(steps), const(0, "float64")), steps)
+
+
+def _as_scalar(single: Expr, dtype: str) -> Expr:
+    return ops.cast(ops.reshape(single, ()) if shapes.rank_of(single) else single, dtype)
+
+
+def _arange(first: Array, limit: Array, stride: Array, /, dtype: str, **_: Any) -> Any:
     start, stop, step = first.item(), limit.item(), stride.item()
     (length,) = with_room([_arange_length(start, stop, step)], "int64")
+    if length:
+        _check_range(start, step, length, dtype or "float32")
     return start + np.arange(length) * step
 
 
 def _arange_gradient(
     dy: Expr, y: Expr, start: Expr, stop: Expr, step: Expr, /, **_: Any
 ) -> Contributions:
-    counts = arange(ndarray_size(y), dtype=shapes.type_of(y).dtype)
+    counts = ops.cast_like(ops.reshape_like(arange(ndarray_size(y, "int64"), dtype="int64"), y), y)
     return [total_for(dy, start), None, total_for(dy * counts, step)]
 
 
@@ -199,6 +226,8 @@ _ARANGE = defop(
     reference=_arange,
     gradient=_arange_gradient,
     sizing="start stop step",
+    measure=_arange_measure,
+    widens=True,
 )
 
 
@@ -232,17 +261,20 @@ def _dyn_one_hot_type(
 def _one_hot(indices: Array, on: Array, off: Array, *, depth: int, axis: int, dtype: str) -> Any:
     with_room((*indices.shape, depth), dtype or on.dtype)
     hot = np.moveaxis(indices[..., None] == np.arange(depth), -1, axis)
-    return np.where(hot, on.astype(dtype or on.dtype), off.astype(dtype or on.dtype))
+    return np.where(hot, *(converted(x, dtype or on.dtype.name) for x in (on, off)))
 
 
 def _one_hot_expansion(
     indices: Expr, on: Expr, off: Expr, *, depth: int, axis: int, dtype: str
-) -> Expr | None:
-    if axis not in (-1, shapes.rank_of(indices)):
-        return None
-    classes = const(np.arange(depth), "int64")
-    hot = ops.equal(ops.expand_dims(ops.cast(indices, "int64"), -1), classes)
-    return ops.where(hot, *(ops.cast(x, dtype) if dtype else x for x in (on, off)))
+) -> Expr:
+    rank = shapes.rank_of(indices)
+    axis, wide = (
+        axis % (rank + 1),
+        "float64" if is_float(shapes.type_of(indices).dtype) else "int64",
+    )
+    classes = ops.expand_dims(arange(depth, dtype=wide), 1, rank - axis)
+    hot = ops.equal(ops.expand_dims(ops.cast(indices, wide), axis), classes)
+    return ops.where(hot, *(ops.cast(x, dtype or shapes.type_of(on).dtype) for x in (on, off)))
 
 
 def _one_hot_gradient(
@@ -302,6 +334,11 @@ def ndarray_size(data: Expr, dtype: Any = "int32") -> Call:
     return _NDARRAY_SIZE.call(data, dtype=dtype)
 
 
+def _measuring_type(shape: Shape, sizes: Shape, dtype: str) -> TensorType:
+    shapes.check_holds(dtype or "int32", sizes, "the size")
+    return TensorType(shape, dtype or "int32")
+
+
 _SHAPE_OF = defop(
     "shape_of",
     "A tensor's shape, as a vector.",
@@ -309,7 +346,7 @@ _SHAPE_OF = defop(
     level=10,
     pattern=OpPattern.OPAQUE,
     schema=Schema("relay.attrs.ShapeOfAttrs", dtype=fields.dtype()),
-    type_rule=lambda data, dtype: TensorType((len(data.shape),), dtype or "int32"),
+    type_rule=lambda data, dtype: _measuring_type((len(data.shape),), data.shape, dtype),
     reference=lambda data, dtype: data.shape,
     gradient=None,
     shape_only="data",
@@ -320,7 +357,7 @@ _NDARRAY_SIZE = defop(
     operands="data",
     level=10,
     schema=Schema("relay.attrs.NdarraySizeAttrs", dtype=fields.dtype()),
-    type_rule=lambda data, dtype: TensorType((), dtype or "int32"),
+    type_rule=lambda data, dtype: _measuring_type((), (shapes.size_of(data.shape),), dtype),
     reference=lambda data, dtype: data.size,
     gradient=None,
     shape_only="data",

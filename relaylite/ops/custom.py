@@ -20,6 +20,7 @@ from relaylite.ops.registry import (
     BUILT_IN,
     Contributions,
     attributes,
+    free_name,
     named_after,
     type_of_arrays,
 )
@@ -46,6 +47,7 @@ def custom_op(
     """
     if not isinstance(name, str) or not name:
         raise RelayError(f"custom_op: expected a name such as 'my.softplus', got {name!r}")
+    free_name(name)
     if name in BUILT_IN:
         raise RelayError(f"custom_op: {name} is a built-in operator: choose another name")
     for role, given in (("function", function), ("gradient", gradient), ("type_rule", type_rule)):

@@ -10,14 +10,21 @@ import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import ANY, Dim, Shape, is_static
 from relaylite.ir.errors import OperandError
-from relaylite.ir.expr import Call, Expr, Tuple, TupleGetItem, TupleWrapper, as_expr
+from relaylite.ir.expr import (
+    Call,
+    Expr,
+    Tuple,
+    TupleGetItem,
+    TupleWrapper,
+    as_expr,
+    const,
+)
 from relaylite.ir.facts import Movement
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import fields, shapes
 from relaylite.ops.fields import Ints
 from relaylite.ops.limiting import with_room
-from relaylite.ops.lookup import positions
 from relaylite.ops.registry import Contributions, defop
 from relaylite.ops.shapes import with_dim
 
@@ -196,6 +203,13 @@ def _repeat_gradient(dy: Expr, y: Expr, x: Expr, repeats: int, axis: int) -> Con
     return [ops.sum(ops.reshape(dy, (*[0] * axis, -4, -1, repeats, -2)), axis + 1)]
 
 
+def _repeat_expansion(x: Expr, repeats: int, axis: int) -> Expr:
+    dims = shapes.dims_of(x)
+    after = axis % len(dims) + 1
+    copies = ops.broadcast_to(ops.expand_dims(x, after), (*dims[:after], repeats, *dims[after:]))
+    return ops.reshape(copies, with_dim(dims, axis, dims[axis] * repeats), allowzero=True)
+
+
 _REPEAT = defop(
     "repeat",
     "Repeat each element along an axis.",
@@ -210,6 +224,7 @@ _REPEAT = defop(
     reference=np.repeat,
     gradient=_repeat_gradient,
     movement=Movement.COPY,
+    expansion=_repeat_expansion,
 )
 
 
@@ -232,6 +247,14 @@ def _tile_type(data: TensorType, reps: Shape | None) -> TensorType:
     return TensorType([dim if count == 1 else dim * count for dim, count in pairs], data.dtype)
 
 
+def _tile_expansion(x: Expr, reps: Ints) -> Expr:
+    dims = shapes.dims_of(x)
+    pairs = list(zip(_padded(reps, len(dims)), _padded(dims, len(reps)), strict=True))
+    single = ops.reshape(x, [n for _, dim in pairs for n in (1, dim)], allowzero=True)
+    copies = ops.broadcast_to(single, [n for pair in pairs for n in pair])
+    return ops.reshape(copies, [count * dim for count, dim in pairs], allowzero=True)
+
+
 def _tile_gradient(dy: Expr, y: Expr, x: Expr, reps: Ints) -> Contributions:
     rank = shapes.rank_of(y)
     copies = ops.reshape(dy, [code for count in _padded(reps, rank) for code in (-4, count, -1)])
@@ -245,7 +268,15 @@ def _dyn_tile(x: Array, counts: Array, **_: Any) -> Any:
 
 
 def _dyn_tile_gradient(dy: Expr, y: Expr, x: Expr, counts: Expr, **_: Any) -> Contributions:
-    return [ops.take_backward(dy, x, tile(positions(x), counts)), None]
+    rank, given = shapes.rank_of(y), shapes.size_of(shapes.type_of(counts).shape)
+
+    def padded(sizes: Expr, length: Any) -> Expr:
+        return concatenate([const(np.ones(rank - length), "int64"), sizes])
+
+    reps = padded(ops.reshape(ops.cast(counts, "int64"), [given], allowzero=True), given)
+    pairs = stack([reps, padded(ops.shape_of(x, "int64"), shapes.rank_of(x))], 1)
+    copies = ops.reshape(dy, ops.reshape(pairs, [2 * rank], allowzero=True), allowzero=True)
+    return [ops.reshape_like(ops.sum(copies, range(0, 2 * rank, 2)), x), None]
 
 
 _TILE_ATTRS = Schema("relay.attrs.TileAttrs", reps=fields.integers(fields.UNSET))
@@ -259,6 +290,7 @@ _TILE = defop(
     reference=np.tile,
     gradient=_tile_gradient,
     movement=Movement.COPY,
+    expansion=_tile_expansion,
 )
 _DYN_TILE = defop(
     "dyn.tile",
@@ -266,8 +298,11 @@ _DYN_TILE = defop(
     operands="data reps",
     level=3,
     schema=_TILE_ATTRS,
-    type_rule=lambda data, counts, reps: _tile_type(data, shapes.dynamic_shape(counts)),
+    type_rule=lambda data, counts, reps: _tile_type(
+        data, shapes.dynamic_shape(counts, floats=True)
+    ),
     reference=_dyn_tile,
     gradient=_dyn_tile_gradient,
     sizing="reps",
+    expansion=lambda x, counts, reps: _tile_expansion(x, shapes.sizes_in(np.asarray(counts.data))),
 )

@@ -28,7 +28,8 @@ def take(
     """The slices of `data` at `indices` along an axis, or its elements if there is no axis.
 
     An index out of range is moved to the nearer end ("clip"), taken modulo the size ("wrap"), or
-    an error ("fast"). The first `batch_dims` axes of `data` and `indices` are paired up.
+    an error ("fast"). With "index" it is an error too, but a negative one counts from the end, as
+    in Python. The first `batch_dims` axes of `data` and `indices` are paired up.
     """
     if isinstance(batch_dims, str):  # the mode came fourth before there were batch dimensions
         batch_dims, mode = 0, batch_dims
@@ -52,7 +53,7 @@ def positions(x: Expr) -> Call:
     return ops.reshape_like(ops.arange(ops.ndarray_size(x, "int64"), dtype="int64"), x)
 
 
-def _batch_rank(batch_dims: int, index_rank: int) -> int:
+def batch_rank(batch_dims: int, index_rank: int) -> int:
     return batch_dims + index_rank if batch_dims < 0 else batch_dims
 
 
@@ -63,7 +64,7 @@ def _take_type(
     if axis is None:
         return TensorType(indices.shape, data.dtype)
     axis = shapes.axis_index(axis, len(data.shape))
-    batch = _batch_rank(batch_dims, len(indices.shape))
+    batch = batch_rank(batch_dims, len(indices.shape))
     if not 0 <= batch <= min(axis, len(indices.shape)):
         raise OperandError(f"batch_dims {batch_dims} exceeds the axis or the rank of the indices")
     shapes.same_shape(data.shape[:batch], indices.shape[:batch], "the batch axes of indices")
@@ -80,8 +81,8 @@ def check_indices(indices: Array, lowest: int, size: int) -> None:
 
 def _resolved(indices: Array, size: int, mode: str) -> Array:
     wide = indices.astype(np.uint64 if indices.dtype.kind == "u" else np.int64)
-    if mode == "fast" or size == 0:
-        check_indices(wide, 0, size)
+    if mode in ("fast", "index") or size == 0:
+        check_indices(wide, -size if mode == "index" else 0, size)
     elif mode == "wrap":
         wide = wide % size
     else:
@@ -99,7 +100,7 @@ def _plan(
     if axis is None:
         shape, axis, batch_dims = (math.prod(shape),), 0, 0
     axis %= len(shape)
-    batch = _batch_rank(batch_dims, indices.ndim)
+    batch = batch_rank(batch_dims, indices.ndim)
     groups = (shape[:batch], shape[batch:axis], shape[axis : axis + 1], shape[axis + 1 :])
     view = tuple(map(math.prod, groups))
     rows = _resolved(indices.reshape(view[0], math.prod(indices.shape[batch:])), view[2], mode)
@@ -112,6 +113,11 @@ def _take(x: Array, indices: Array, **attributes: Any) -> Any:
     return x.reshape(view)[index].swapaxes(1, 2).reshape(shape)
 
 
+def summing_dtype(terms: Array) -> Any:
+    """The dtype in which many terms can meet in one place, and keep their digits."""
+    return np.float64 if terms.dtype.kind == "f" else terms.dtype
+
+
 def _take_backward_type(
     dy: TensorType, data: TensorType, indices: TensorType, **attributes: Any
 ) -> TensorType:
@@ -121,8 +127,9 @@ def _take_backward_type(
 
 def _take_backward(dy: Array, x: Array, indices: Array, **attributes: Any) -> Any:
     view, index, _ = _plan(x.shape, indices, **attributes)
-    sums = np.zeros(view, dy.dtype)
-    np.add.at(sums, index, dy.reshape(*view[:2], index[2].shape[1], view[3]).swapaxes(1, 2))
+    sums = np.zeros(view, summing_dtype(dy))
+    rows = dy.astype(sums.dtype).reshape(*view[:2], index[2].shape[1], view[3])
+    np.add.at(sums, index, rows.swapaxes(1, 2))
     return sums.reshape(x.shape)
 
 
@@ -130,7 +137,7 @@ _TAKE_ATTRS = Schema(
     "relay.attrs.TakeAttrs",
     batch_dims=fields.boxed_integer(0),
     axis=fields.boxed_integer(),
-    mode=fields.choice("clip", "wrap", "fast"),
+    mode=fields.choice("clip", "wrap", "fast", "index"),
 )
 _TAKE = defop(
     "take",
@@ -158,4 +165,5 @@ _TAKE_BACKWARD = defop(
     fails=Fails.ON_VALUES,
     linear="dy",
     accumulates=True,
+    shaped_like="data",
 )

@@ -1,8 +1,9 @@
 """Operators that combine the elements along some axes.
 
-`axis=None` means every axis, and `exclude` means every axis but those given.
+`axis=None` or `[]` means every axis, and `exclude` means every axis but those given.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -18,9 +19,9 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
 from relaylite.ops.fields import Ints
-from relaylite.ops.registry import Contributions, OpPattern, defop, named_after, typed
+from relaylite.ops.registry import Contributions, OpPattern, converted, defop, named_after, typed
 from relaylite.ops.shapes import rank_of, scalar, type_of
-from relaylite.ops.unary import as_real
+from relaylite.ops.unary import as_real, is_chosen
 
 _FIELDS = {"axis": fields.integers(None), "keepdims": fields.flag(), "exclude": fields.flag()}
 _REDUCE_ATTRS = Schema("relay.attrs.ReduceAttrs", **_FIELDS)
@@ -38,7 +39,7 @@ class ReductionBuilder(Protocol):
 
 
 def reduced_axes(rank: int, axis: Ints | None, exclude: bool) -> Ints:
-    if axis is None:
+    if not axis:
         return tuple(range(rank))
     named = shapes.axis_indices(axis, rank)
     return tuple(index for index in range(rank) if (index in named) != exclude)
@@ -81,6 +82,8 @@ def _reduction(
         if derivative is None:
             return [None]
         axes = reduced_axes(rank_of(x), axis, exclude)
+        if not axes:
+            return [dy]
         return [derivative(_aligned(dy, axes, keepdims), _aligned(y, axes, keepdims), x, axes)]
 
     op = defop(
@@ -145,7 +148,7 @@ def _extreme(function: np.ufunc, lowest: bool) -> Callable[..., Any]:
 
 
 def _extreme_derivative(dy: Expr, y: Expr, x: Expr, axes: Ints) -> Expr:
-    chosen = ops.equal(x, y)
+    chosen = is_chosen(x, y)
     ties = ops.sum(ops.cast(chosen, type_of(x).dtype), axes, keepdims=True)
     return ops.where(chosen, dy / ops.maximum(ties, scalar(1, x)), scalar(0, x))
 
@@ -188,10 +191,39 @@ def _logsumexp(x: Array, axis: Ints, keepdims: bool) -> Any:
     return result if keepdims else result.squeeze(axis)
 
 
-def _logsumexp_derivative(dy: Expr, y: Expr, x: Expr, axes: Ints) -> Expr:
-    # Normalising again cancels the rounding error of y, which is large when the logits are.
-    weights = ops.exp(x - y)
-    return dy * (weights / ops.sum(weights, axes, keepdims=True))
+def _logsumexp_weights(x: Array, axis: Ints | None, keepdims: bool, exclude: bool) -> Any:
+    x, axes = as_real(x), reduced_axes(x.ndim, axis, exclude)
+    top = peak(x, axes)
+    weights = np.exp(np.where((x == top) & (top > 0), 0, x - np.where(top == -np.inf, 0, top)))
+    return weights / np.maximum(total(weights, axes, keepdims=True), 1)
+
+
+def _logsumexp_weights_gradient(
+    dy: Expr, y: Expr, x: Expr, axis: Ints | None, keepdims: bool, exclude: bool
+) -> Contributions:
+    return [(dy - ops.sum(dy * y, axis, True, exclude)) * y]
+
+
+def _logsumexp_weights_type(data: TensorType, **along: Any) -> TensorType:
+    _reduced_type(data, **along)
+    return data
+
+
+_LOGSUMEXP_WEIGHTS = defop(
+    "logsumexp_weights",
+    "The gradient of `logsumexp`: a softmax in which -inf has no weight, even alone.",
+    operands="data",
+    level=10,
+    pattern=OpPattern.OPAQUE,
+    schema=_REDUCE_ATTRS,
+    type_rule=_logsumexp_weights_type,
+    reference=_logsumexp_weights,
+    gradient=_logsumexp_weights_gradient,
+)
+
+
+def _product(x: Array, **along: Any) -> Any:
+    return np.prod(x, dtype=np.float64 if x.dtype.kind == "f" else None, **along)
 
 
 sum = _reduction(
@@ -202,14 +234,22 @@ mean = _reduction(
     "The mean.",
     _mean,
     lambda dy, y, x, axes: ops.broadcast_to_like(dy * share_of_each(x, axes), x),
+    widens=True,
 )
-prod = _reduction("prod", "The product.", np.prod, _prod_derivative)
-max = _reduction("max", "The largest element.", _extreme(np.maximum, True), _extreme_derivative)
-min = _reduction("min", "The smallest element.", _extreme(np.minimum, False), _extreme_derivative)
+prod = _reduction("prod", "The product.", _product, _prod_derivative)
+max = _reduction(
+    "max", "The largest element.", _extreme(np.maximum, True), _extreme_derivative, widens=True
+)
+min = _reduction(
+    "min", "The smallest element.", _extreme(np.minimum, False), _extreme_derivative, widens=True
+)
 all = _reduction("all", "Whether every element is true.", np.all, None)
 any = _reduction("any", "Whether some element is true.", np.any, None)
 logsumexp = _reduction(
-    "logsumexp", "log(sum(exp(x))), without overflow.", _logsumexp, _logsumexp_derivative
+    "logsumexp",
+    "log(sum(exp(x))), without overflow.",
+    _logsumexp,
+    lambda dy, y, x, axes: dy * _LOGSUMEXP_WEIGHTS.call(x, axis=axes),
 )
 
 
@@ -241,6 +281,8 @@ def argmin(
 
 def _arg_reduction(name: str, description: str, function: Callable[..., Any]) -> Op:
     def type_rule(data: TensorType, select_last_index: bool, **rest: Any) -> TensorType:
+        axes = reduced_axes(len(data.shape), rest["axis"], rest["exclude"])
+        shapes.check_holds("int32", [shapes.size_of(data.shape[n] for n in axes) - 1], "position")
         return TensorType(_reduced_type(data, **rest).shape, "int32")
 
     def reference(
@@ -310,6 +352,17 @@ def _variance(
     return total(np.square(as_real(x) - centre), axes, keepdims) / (_count(x, axes) - unbiased)
 
 
+def _variance_expansion(
+    x: Expr, centre: Expr, axis: Ints | None, keepdims: bool, exclude: bool, unbiased: bool
+) -> Expr:
+    dims, dtype = shapes.dims_of(x), type_of(x).dtype
+    real = shapes.real_dtype(dtype)
+    count = math.prod(dims[n] for n in reduced_axes(len(dims), axis, exclude))
+    offsets = ops.cast(x, real) - ops.cast(centre, real)
+    squares = ops.sum(offsets * offsets, axis, keepdims, exclude)
+    return ops.cast(squares / const(count - unbiased, real), dtype)
+
+
 def _variance_gradient(
     dy: Expr,
     y: Expr,
@@ -336,6 +389,8 @@ _VARIANCE = defop(
     type_rule=_variance_type,
     reference=_variance,
     gradient=_variance_gradient,
+    expansion=_variance_expansion,
+    widens=True,
 )
 
 
@@ -352,7 +407,7 @@ def _cumsum_type(data: TensorType, axis: int | None, dtype: str, exclusive: Any)
 
 
 def _cumsum(x: Array, axis: int | None, dtype: str, exclusive: Any) -> Any:
-    x = x.astype(dtype or x.dtype)
+    x = converted(x, dtype or x.dtype.name)
     rows = x.reshape(-1) if axis is None else np.moveaxis(x, axis, 0)
     if exclusive:
         rows = np.concatenate([np.zeros_like(rows[:1]), rows[:-1]])

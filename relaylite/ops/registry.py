@@ -20,7 +20,7 @@ import numpy as np
 
 from relaylite.ir.attrs import Attrs, Schema
 from relaylite.ir.dims import is_static
-from relaylite.ir.dtypes import RUNNABLE_DTYPES, is_float
+from relaylite.ir.dtypes import RUNNABLE_DTYPES, is_float, is_integer
 from relaylite.ir.errors import OperandError, RelayError
 from relaylite.ir.expr import Call, Expr, as_expr
 from relaylite.ir.facts import Facts, Fails, Movement
@@ -28,6 +28,8 @@ from relaylite.ir.op import GRADIENT, STATEFUL, Op
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import TensorType, TupleType, Type
 from relaylite.ops.limiting import with_room
+from relaylite.ops.released_names import RELEASED_NAMES
+from relaylite.ops.widening import narrowed, widened
 
 Contributions = Sequence[Expr | None]
 _Builder = TypeVar("_Builder", bound=Callable[..., Any])
@@ -95,7 +97,17 @@ def defop(
     def gradient_rule(call: Call, dy: Expr) -> Contributions:
         if gradient is None:
             return [None] * len(call.args)
-        contributions = gradient(dy, call, *call.args, **attributes(op, call.attrs))
+        given = attributes(op, call.attrs)
+        if op.facts.widens:
+            wide = gradient(
+                widened(dy, call.checked_type), *map(widened, (call, *call.args)), **given
+            )
+            contributions: Contributions = [
+                None if dx is None else narrowed(dx, x.checked_type)
+                for dx, x in zip(wide, call.args, strict=True)
+            ]
+        else:
+            contributions = gradient(dy, call, *call.args, **given)
         return contributions if pattern == OpPattern.ELEMWISE else _retyped(contributions, call)
 
     if gradient is not None:
@@ -120,6 +132,8 @@ def _facts(
     if movement or rest.get("converts"):
         groups = (tuple(n for n in range(len(names)) if n not in unread + sizes),)
     is_map = len(names) == 1 and "formula" in rest
+    if "shaped_like" in rest:
+        rest["shaped_like"] = names.index(rest["shaped_like"])
     implied: dict[str, Any] = {
         "fails": Fails.ON_VALUES if sizes else Fails.NEVER if is_map else Fails.ON_SIZES,
         "idle_on_same_type": movement >= Movement.RESHAPE,
@@ -196,7 +210,7 @@ def _is_like(dx: Expr, x: Expr) -> bool:
     return (
         isinstance(dx, Call)
         and isinstance(dx.op, Op)
-        and dx.op.facts.shape_only == (1,)
+        and dx.op.facts.shaped_like == 1
         and dx.args[1] is x
     )
 
@@ -253,7 +267,27 @@ def evaluate(op: Op, operands: Sequence[Any], attrs: Attrs | None = None) -> Any
 
 
 def _as_arrays(value: Any) -> Any:
-    return tuple(map(_as_arrays, value)) if isinstance(value, tuple | list) else np.asarray(value)
+    if isinstance(value, tuple | list):
+        return tuple(map(_as_arrays, value))
+    array = np.asarray(value)
+    if array.dtype == bool and array.size and array.view(np.uint8).max() > 1:
+        return np.asarray(array.view(np.uint8) != 0)  # NumPy misreads such a true in places
+    return array
+
+
+def converted(x: Any, dtype: str) -> Any:
+    """`x.astype(dtype)`, the same on every processor.
+
+    A float is truncated to int32, or to int64 for a dtype that int32 does not cover, and then
+    wraps. NaN, and a float beyond that integer, give its lowest value.
+    """
+    if x.dtype.kind == "f" and is_integer(dtype):
+        wide = np.dtype("int32" if np.can_cast(dtype, "int32") else "int64")
+        x, lowest = x.astype(np.float64), float(np.iinfo(wide).min)
+        if dtype == "uint64":
+            x = np.where(x >= -lowest, x + 2 * lowest, x)
+        x = np.where(np.abs(x) < -lowest, x, lowest).astype(wide)
+    return x.astype(dtype, order="C", copy=False)
 
 
 def type_of_arrays(value: Any) -> Type:
@@ -285,7 +319,7 @@ def _as_typed(value: Any, expected: Type) -> Any:
         return tuple(map(_as_typed, value, expected.fields))
     if not isinstance(expected, TensorType) or expected.dtype not in RUNNABLE_DTYPES:
         raise OperandError(f"cannot compute a value of type {expected}")
-    result = np.asarray(value).astype(expected.dtype, order="C", copy=False)
+    result = converted(np.asarray(value), expected.dtype)
     if result.shape != expected.shape and (
         result.ndim != len(expected.shape)
         or any(
@@ -343,7 +377,14 @@ def get(op_name: str) -> Op:
 
 def register(op_name: str, describe: str = "") -> Op:
     """Create an operator. It can be typed once it has a rule: see `Op.add_type_rel`."""
+    free_name(op_name)
     return Op(op_name, describe)
+
+
+def free_name(op_name: str) -> None:
+    """Let a program have a name that was free in the first release. See `released_names`."""
+    if op_name in BUILT_IN and op_name not in RELEASED_NAMES:
+        BUILT_IN.pop(op_name).unregister()
 
 
 def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:

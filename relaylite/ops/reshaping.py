@@ -182,6 +182,7 @@ _RESHAPE_LIKE = defop(
     gradient=reshape_gradient,
     shape_only="shape_like",
     movement=Movement.RESHAPE,
+    shaped_like="shape_like",
 )
 
 

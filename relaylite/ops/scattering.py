@@ -2,27 +2,31 @@
 
 A negative index counts from the end, and one out of range is an error. A scatter combines each
 update with the element that the matching gather would read, in row order, so the last wins.
+
+The gradients of gathers, and of scatters that write or add, touch only the elements that the call
+does, and read only the shape of the data. So a loop of updates can work in place both ways.
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.errors import OperandError
-from relaylite.ir.expr import Call, Expr
+from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.facts import Fails
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
-from relaylite.ops.lookup import check_indices, positions
+from relaylite.ops.lookup import check_indices, summing_dtype
 from relaylite.ops.reductions import product_of_others
 from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.unary import is_chosen
 
-_COMBINE = {"add": np.add, "mean": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+#: mode -> the operator that combines an element with an update
+COMBINERS = {"add": "add", "mean": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
 
 
 def _checked(indices: Array, size: int) -> Array:
@@ -59,10 +63,7 @@ _GATHER = defop(
     schema=Schema("relay.attrs.GatherAttrs", axis=fields.boxed_integer(0)),
     type_rule=_gather_type,
     reference=_gather,
-    gradient=lambda dy, y, x, indices, axis: [
-        ops.take_backward(dy, x, gather(positions(x), axis, indices)),
-        None,
-    ],
+    gradient=lambda dy, y, x, indices, axis: [gather_backward(dy, x, axis, indices), None],
     fails=Fails.ON_VALUES,
     linear="data",
 )
@@ -109,7 +110,7 @@ _GATHER_ND = defop(
     type_rule=_gather_nd_type,
     reference=_gather_nd,
     gradient=lambda dy, y, x, indices, **rest: [
-        ops.take_backward(dy, x, gather_nd(positions(x), indices, **rest)),
+        _ADJOINTS[_GATHER_ND].call(dy, x, indices, **rest),
         None,
     ],
     fails=Fails.ON_VALUES,
@@ -139,45 +140,162 @@ def scatter_nd(data: Expr, indices: Expr, updates: Expr, mode: str = "update") -
     return _SCATTER_ND.call(data, indices, updates, mode=mode)
 
 
-def _scattered(x: Array, targets: Array, updates: Array, mode: str) -> Any:
-    result, targets = x.flatten(), targets.reshape(-1)
+def _scattered(x: Array, reader: Op, indices: Array, place: Any, updates: Array, mode: str) -> Any:
+    assert reader.reference is not None
+    targets = np.ravel(reader.reference(np.arange(x.size).reshape(x.shape), indices, **place))
+    result = x.astype(summing_dtype(x) if mode in ("add", "mean") else x.dtype, order="C").ravel()
     if mode == "update":
         result[targets] = updates.reshape(-1)
     else:
-        _COMBINE[mode].at(result, targets, updates.reshape(-1))
+        getattr(np, COMBINERS[mode]).at(result, targets, updates.astype(result.dtype).reshape(-1))
     if mode == "mean":
         result = result / (1 + np.bincount(targets, minlength=x.size))
     return result.reshape(x.shape)
 
 
+def _check_part(
+    reader: Op, data: TensorType, indices: TensorType, place: Any, part: TensorType, name: str
+) -> None:
+    """Check that `part` is like what `reader` reads."""
+    shapes.same_dtype(data, part)
+    read = _gather_type if reader is _GATHER else _gather_nd_type
+    shapes.same_shape(read(data, indices, **place).shape, part.shape, name)
+
+
+def _define_adjoint(reader: Op) -> Op:
+    def type_rule(dy: TensorType, data: TensorType, indices: TensorType, **place: Any) -> Any:
+        _check_part(reader, data, indices, place, dy, "dy")
+        return data
+
+    return defop(
+        f"{reader.name}_backward",
+        f"Add into zeros by index: the gradient of `{reader.name}`.",
+        operands="dy data indices",
+        level=10,
+        pattern=OpPattern.OPAQUE,
+        schema=reader.schema,
+        type_rule=type_rule,
+        reference=lambda dy, x, indices, **place: _scattered(
+            np.zeros(x.shape, x.dtype), reader, indices, place, dy, "add"
+        ),
+        gradient=lambda dz, z, dy, x, indices, **place: [
+            reader.call(dz, indices, **place),
+            None,
+            None,
+        ],
+        fails=Fails.ON_VALUES,
+        shape_only="data",
+        shaped_like="data",
+        linear="dy",
+        accumulates=True,
+    )
+
+
+_ADJOINTS = {reader: _define_adjoint(reader) for reader in (_GATHER, _GATHER_ND)}
+
+
+def gather_backward(dy: Expr, data: Expr, axis: int, indices: Expr) -> Call:
+    """Zeros shaped like `data`, plus each element of `dy` at the place that `gather` reads."""
+    return _ADJOINTS[_GATHER].call(dy, data, indices, axis=axis)
+
+
+def _is_last(keys: Array, axis: int) -> Any:
+    order = np.argsort(keys, axis, kind="stable")
+    ranked, marks = (
+        np.moveaxis(np.take_along_axis(keys, order, axis), axis, 0),
+        np.ones(keys.shape, bool),
+    )
+    ends = np.ones(ranked.shape, bool)
+    ends[:-1] = ranked[:-1] != ranked[1:]
+    np.put_along_axis(marks, order, np.moveaxis(ends, 0, axis), axis)
+    return marks
+
+
+def _is_last_expansion(keys: Expr, axis: int) -> Expr:
+    dims = shapes.dims_of(keys)
+    marks = ops.ones(dims, "bool")
+    if dims[axis] <= 1:
+        return marks
+    order = ops.argsort(keys, axis, dtype="int64")
+    ranked = gather(keys, axis, order)
+    earlier, later, places = (
+        ops.strided_slice(x, [start], [start + dims[axis] - 1], axes=[axis])
+        for x, start in ((ranked, 0), (ranked, 1), (order, 0))
+    )
+    return scatter(marks, places, ops.not_equal(earlier, later), axis)
+
+
+def _is_last_type(keys: TensorType, axis: int) -> TensorType:
+    shapes.check_integer(keys, "keys")
+    return TensorType(shapes.same_type_along(keys, axis).shape, "bool")
+
+
+_IS_LAST = defop(
+    "is_last",
+    "Whether no later element along an axis is equal: which writes of a scatter remain.",
+    operands="keys",
+    level=10,
+    pattern=OpPattern.OPAQUE,
+    schema=_GATHER.schema,
+    type_rule=_is_last_type,
+    reference=_is_last,
+    gradient=None,
+    expansion=_is_last_expansion,
+)
+
+
+def _remaining(x: Expr, indices: Expr, axis: int | None) -> Expr | None:
+    """Which updates no later one overwrites, or None if the types say that all remain."""
+    dims = shapes.type_of(indices).shape
+    if (shapes.size_of(dims[1:]) if axis is None else dims[axis]) == 1:
+        return None
+    sizes, wide = ops.shape_of(x, "int64"), ops.cast(indices, "int64")
+
+    def size(along: int) -> Expr:
+        return ops.maximum(ops.take(sizes, const(along), mode="wrap"), const(1, "int64"))
+
+    if axis is not None:
+        return _IS_LAST.call(ops.floor_mod(wide, size(axis)), axis=axis)
+    keys: Expr = const(0, "int64")
+    count = cast(int, dims[0])
+    for along in range(count):
+        keys = keys * size(along) + ops.floor_mod(ops.take(wide, const(along), 0), size(along))
+    marks = ops.reshape_like(_IS_LAST.call(ops.reshape(keys, -1)), keys)
+    return ops.expand_dims(marks, -1, shapes.rank_of(x) - count)
+
+
 def _scatter_gradient(
-    dy: Expr, y: Expr, x: Expr, targets: Expr, updates: Expr, mode: str
+    dy: Expr, y: Expr, x: Expr, indices: Expr, updates: Expr, axis: int | None, mode: str
 ) -> tuple[Expr, Expr]:
-    """`targets` holds, for each update, the position in `x` that it goes to."""
+    """`axis` is None for `scatter_nd`."""
     zero = shapes.scalar(0, x)
+    reader, place = (_GATHER_ND, {}) if axis is None else (_GATHER, {"axis": axis})
 
     def read(values: Expr) -> Expr:
-        return ops.take(values, targets)
+        return reader.call(values, indices, **place)
 
     def write(base: Expr, values: Expr, how: str) -> Expr:
-        flat = [ops.reshape(part, -1) for part in (base, targets, values)]
-        return ops.reshape_like(scatter_elements(flat[0], flat[1], flat[2], 0, how), x)
+        if axis is None:
+            return scatter_nd(base, indices, values, how)
+        return scatter_elements(base, indices, values, axis, how)
 
     def sums(values: Expr) -> Expr:
-        return ops.take_backward(values, ops.cast_like(x, values), targets)
+        return _ADJOINTS[reader].call(
+            values, ops.cast_like(ops.zeros_like(x), values), indices, **place
+        )
 
     def products(values: Expr) -> Expr:
         return write(ops.ones_like(x), values, "mul")
 
     if mode == "update":
-        order = positions(updates)
-        is_last = ops.equal(read(write(positions(x), order, mode)), order)
-        return write(dy, ops.zeros_like(updates), mode), ops.where(is_last, read(dy), zero)
+        remaining = _remaining(x, indices, axis)
+        dupdates = read(dy) if remaining is None else ops.where(remaining, read(dy), zero)
+        return write(dy, ops.zeros_like(updates), mode), dupdates
     if mode == "mul":
         others = product_of_others(updates, lambda v: read(sums(v)), lambda v: read(products(v)))
         return dy * products(updates), read(dy * x) * others
     if mode in ("min", "max"):
-        kept, chosen = ops.equal(x, y), ops.equal(updates, read(y))
+        kept, chosen = is_chosen(x, y), is_chosen(updates, read(y))
         share = dy / (ops.cast_like(kept, x) + sums(ops.cast_like(chosen, x)))
         return ops.where(kept, share, zero), ops.where(chosen, read(share), zero)
     if mode == "mean":
@@ -185,33 +303,42 @@ def _scatter_gradient(
     return dy, read(dy)
 
 
-def _define_scatter(
-    name: str, description: str, schema: Schema, reader: Op, mode_of: Callable[[Any], str]
-) -> Op:
-    """Define the scatter that writes where `reader` reads, in the mode that `mode_of` finds."""
-    gather_type: Callable[..., TensorType] = _gather_type if reader is _GATHER else _gather_nd_type
-    gather_values: Callable[..., Any] = _gather if reader is _GATHER else _gather_nd
+def scatter_mode(op: Op, attributes: dict[str, Any]) -> str:
+    """How a call of one of the scatters combines: "update", or a key of `COMBINERS`."""
+    fixed = "add" if op is _SCATTER_ADD else "update"
+    return str(attributes.get("reduction") or attributes.get("mode") or fixed)
+
+
+def _mean_expansion(x: Expr, indices: Expr, updates: Expr, axis: int, reduction: str) -> Any:
+    if reduction != "mean":
+        return None
+    real = shapes.real_dtype(shapes.type_of(x).dtype)
+    ones = [ops.ones(shapes.dims_of(part), real) for part in (x, updates)]
+    sums = ops.cast(scatter_add(x, indices, updates, axis), real)
+    return ops.cast_like(sums / scatter_add(ones[0], indices, ones[1], axis), x)
+
+
+def _define_scatter(name: str, description: str, schema: Schema, reader: Op, **facts: Any) -> Op:
+    """Define the scatter that writes where `reader` reads."""
 
     def place(attributes: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in attributes.items() if key == "axis"}
 
     def type_rule(data: TensorType, indices: TensorType, updates: TensorType, **rest: Any) -> Any:
-        shapes.same_dtype(data, updates)
-        shapes.same_shape(gather_type(data, indices, **place(rest)).shape, updates.shape, "updates")
+        _check_part(reader, data, indices, place(rest), updates, "updates")
         return data
 
     def reference(x: Array, indices: Array, updates: Array, **rest: Any) -> Any:
-        targets = gather_values(np.arange(x.size).reshape(x.shape), indices, **place(rest))
-        return _scattered(x, targets, updates, mode_of(rest))
+        return _scattered(x, reader, indices, place(rest), updates, scatter_mode(op, rest))
 
     def gradient(
         dy: Expr, y: Expr, x: Expr, indices: Expr, updates: Expr, **rest: Any
     ) -> Contributions:
-        targets = reader.call(positions(x), indices, **place(rest))
-        dx, dupdates = _scatter_gradient(dy, y, x, targets, updates, mode_of(rest))
+        mode = scatter_mode(op, rest)
+        dx, dupdates = _scatter_gradient(dy, y, x, indices, updates, rest.get("axis"), mode)
         return [dx, None, dupdates]
 
-    return defop(
+    op: Op = defop(
         name,
         description,
         operands="data indices updates",
@@ -222,7 +349,11 @@ def _define_scatter(
         reference=reference,
         gradient=gradient,
         fails=Fails.ON_VALUES,
+        shaped_like="data",
+        updates=True,
+        **facts,
     )
+    return op
 
 
 _SCATTER_ELEMENTS = _define_scatter(
@@ -231,29 +362,26 @@ _SCATTER_ELEMENTS = _define_scatter(
     Schema(
         "relay.attrs.ScatterElementsAttrs",
         axis=fields.boxed_integer(0),
-        reduction=fields.choice("update", *_COMBINE),
+        reduction=fields.choice("update", *COMBINERS),
     ),
     _GATHER,
-    lambda attributes: str(attributes["reduction"]),
+    expansion=_mean_expansion,
 )
 _SCATTER = _define_scatter(
     "scatter",
     "Write elements by their index along one axis.",
     Schema("relay.attrs.ScatterAttrs", axis=fields.boxed_integer(0)),
     _GATHER,
-    lambda attributes: "update",
 )
 _SCATTER_ADD = _define_scatter(
     "scatter_add",
     "Add elements by their index along one axis.",
     Schema("relay.attrs.ScatterAddAttrs", axis=fields.boxed_integer(0)),
     _GATHER,
-    lambda attributes: "add",
 )
 _SCATTER_ND = _define_scatter(
     "scatter_nd",
     "Write or combine slices by their indices along the leading axes.",
     Schema("relay.attrs.ScatterNDAttrs", mode=fields.choice("update", "add", "mul", "min", "max")),
     _GATHER_ND,
-    lambda attributes: str(attributes["mode"]),
 )

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any, cast
 
+import numpy as np
+
 from relaylite.ir.dims import ANY, Dim, Shape
-from relaylite.ir.dtypes import is_integer
+from relaylite.ir.dtypes import RUNNABLE_DTYPES, is_integer
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Constant, Expr, const
 from relaylite.ir.tensor import Array
@@ -105,6 +107,19 @@ def check_at_least(lowest: int, values: Iterable[Dim], name: str) -> None:
             raise OperandError(f"{name}: expected {lowest} or more, got {value}")
 
 
+def check_holds(dtype: str, values: Iterable[Dim | float], name: str) -> None:
+    """Refuse sizes or positions that would wrap or overflow in `dtype`."""
+    if dtype not in RUNNABLE_DTYPES:
+        return
+    limits: Any = (
+        np.iinfo(dtype) if is_integer(dtype) else None if dtype == "bool" else np.finfo(dtype)
+    )
+    lowest, highest = (limits.min, limits.max) if limits else (0, 1)
+    for value in values:
+        if isinstance(value, int | float) and not int(lowest) <= value <= int(highest):
+            raise OperandError(f"{name} {value} does not fit in {dtype}")
+
+
 def checked_rank(rank: int) -> int:
     if rank > _MAX_RANK:
         raise OperandError(f"expected a result of rank {_MAX_RANK} at most, got {rank}")
@@ -139,9 +154,10 @@ def given_shape(shape: Shape | None) -> Shape:
     return shape
 
 
-def dynamic_shape(sizes: TensorType, name: str = "shape") -> Shape:
+def dynamic_shape(sizes: TensorType, name: str = "shape", *, floats: bool = False) -> Shape:
     """The shape that an operand will spell out at run time, of which only the rank is known."""
-    check_integer(sizes, name)
+    if not floats:
+        check_integer(sizes, name)
     length = sizes.shape[0] if sizes.shape else 1
     if len(sizes.shape) > 1 or not isinstance(length, int):
         raise OperandError(f"{name}: expected a vector of known length, got {show(sizes.shape)}")
@@ -149,7 +165,7 @@ def dynamic_shape(sizes: TensorType, name: str = "shape") -> Shape:
 
 
 def integers_in(vector: Array) -> tuple[int, ...]:
-    return tuple(vector.reshape(-1).tolist())
+    return tuple(map(int, vector.reshape(-1).tolist()))
 
 
 def sizes_in(vector: Array) -> tuple[int, ...]:
@@ -177,6 +193,16 @@ def type_of(atom: Expr) -> TensorType:
 
 def rank_of(atom: Expr) -> int:
     return len(type_of(atom).shape)
+
+
+def dims_of(operand: Expr) -> tuple[int, ...]:
+    """The shape of an operand inside an expansion."""
+    return type_of(operand).concrete_shape
+
+
+def real_dtype(dtype: str) -> str:
+    """The dtype in which real functions of `dtype` are computed."""
+    return "float32" if dtype in ("float16", "float32") else "float64"
 
 
 def scalar(value: float, like: Expr) -> Constant:

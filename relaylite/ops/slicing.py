@@ -11,7 +11,7 @@ from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import ANY, Dim, Shape
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, const
-from relaylite.ir.facts import Movement
+from relaylite.ir.facts import Fails, Movement
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -67,7 +67,7 @@ def _as_vector(values: Any) -> Expr:
     return values if isinstance(values, Expr) else const(np.array(values, np.int64), "int64")
 
 
-def _slices(
+def slices_of(
     rank: int,
     begin: Ints | None,
     end: Ints | None,
@@ -100,18 +100,21 @@ def _sliced_dim(dim: Dim, part: slice) -> Dim:
 
 
 def _strided_slice_type(data: TensorType, **bounds: Any) -> TensorType:
-    slices = _slices(len(data.shape), **bounds)
+    slices = slices_of(len(data.shape), **bounds)
     return TensorType(list(map(_sliced_dim, data.shape, slices)), data.dtype)
 
 
 def _strided_slice_gradient(dy: Expr, y: Expr, x: Expr, **bounds: Any) -> Contributions:
     begin, end, strides = [], [], []
-    for part in _slices(shapes.rank_of(x), **bounds):
+    parts = list(slices_of(shapes.rank_of(x), **bounds))
+    while parts and parts[-1] == slice(None):
+        parts.pop()
+    for part in parts:
         strides.append(part.step or 1)
         first, last = (0, _LAST) if strides[-1] > 0 else (_LAST, _FIRST)
         begin.append(first if part.start is None else part.start)
         end.append(last if part.stop is None else part.stop)
-    return [strided_set(ops.zeros_like(x), dy, begin, end, strides)]
+    return [_SLICE_BACKWARD.call(dy, x, *map(_as_vector, (begin, end, strides)))]
 
 
 def _check_bounds(bounds: Sequence[TensorType]) -> None:
@@ -120,21 +123,38 @@ def _check_bounds(bounds: Sequence[TensorType]) -> None:
         shapes.check_rank(bound, 1, name)
 
 
-def _dyn_strided_slice_type(data: TensorType, *bounds: TensorType, **_: Any) -> TensorType:
+def _dyn_strided_slice_type(
+    data: TensorType, *bounds: TensorType, axes: Ints | None = None, **_: Any
+) -> TensorType:
     _check_bounds(bounds)
-    return TensorType([ANY for _ in data.shape], data.dtype)
+    rank, lengths = len(data.shape), [bound.shape[0] for bound in bounds]
+    along = range(rank) if axes is None else shapes.axis_indices(axes, rank)
+    cut = along[: max(length if isinstance(length, int) else rank for length in lengths)]
+    return TensorType([ANY if n in cut else dim for n, dim in enumerate(data.shape)], data.dtype)
 
 
-def _dyn_strided_slice(x: Array, *bounds: Array, axes: Any, slice_mode: str, **_: Any) -> Any:
+def _given_slices(
+    x: Array, bounds: Sequence[Array], axes: Any = None, slice_mode: str = "end", **_: Any
+) -> tuple[slice, ...]:
     begin, end, strides = map(integers_in, bounds)
-    return x[_slices(x.ndim, begin, end, strides, axes, slice_mode)]
+    return slices_of(x.ndim, begin, end, strides, axes, slice_mode)
 
 
-def _dyn_strided_slice_gradient(
-    dy: Expr, y: Expr, x: Expr, *bounds: Expr, **attributes: Any
-) -> Contributions:
-    sources = _DYN_STRIDED_SLICE.call(positions(x), *bounds, **attributes)
-    return [ops.take_backward(dy, x, sources), None, None, None]
+def _slice_shape_type(data: TensorType, *bounds: TensorType, **rest: Any) -> TensorType:
+    return TensorType([len(_dyn_strided_slice_type(data, *bounds, **rest).shape)], "int64")
+
+
+def _slice_backward_type(
+    dy: TensorType, data: TensorType, *bounds: TensorType, **rest: Any
+) -> TensorType:
+    shapes.same_shape(_dyn_strided_slice_type(data, *bounds, **rest).shape, dy.shape, "dy")
+    return TensorType(data.shape, shapes.same_dtype(data, dy))
+
+
+def _written(x: Array, part: Array, slices: tuple[slice, ...], name: str) -> Array:
+    shapes.same_shape(x[slices].shape, part.shape, name)
+    x[slices] = part
+    return x
 
 
 _SLICE_ATTRS = Schema(
@@ -152,7 +172,7 @@ _STRIDED_SLICE = defop(
     level=4,
     schema=_SLICE_ATTRS,
     type_rule=_strided_slice_type,
-    reference=lambda x, **bounds: x[_slices(x.ndim, **bounds)],
+    reference=lambda x, **bounds: x[slices_of(x.ndim, **bounds)],
     gradient=_strided_slice_gradient,
     movement=Movement.STRIDED,
 )
@@ -163,9 +183,49 @@ _DYN_STRIDED_SLICE = defop(
     level=4,
     schema=_SLICE_ATTRS,
     type_rule=_dyn_strided_slice_type,
-    reference=_dyn_strided_slice,
-    gradient=_dyn_strided_slice_gradient,
+    reference=lambda x, *bounds, **rest: x[_given_slices(x, bounds, **rest)],
+    gradient=lambda dy, y, x, *bounds, **rest: [
+        _SLICE_BACKWARD.call(dy, x, *bounds, **rest),
+        None,
+        None,
+        None,
+    ],
     sizing="begin end strides",
+    measure=lambda *operands, **rest: _SLICE_SHAPE.call(*operands, **rest),
+    linear="data",
+)
+_SLICE_SHAPE = defop(
+    "slice_shape",
+    "The shape of a slice with computed bounds.",
+    operands="data begin end strides",
+    level=10,
+    pattern=OpPattern.OPAQUE,
+    schema=_SLICE_ATTRS,
+    type_rule=_slice_shape_type,
+    reference=lambda x, *bounds, **rest: x[_given_slices(x, bounds, **rest)].shape,
+    gradient=None,
+    shape_only="data",
+    fails=Fails.ON_VALUES,
+)
+_SLICE_BACKWARD = defop(
+    "slice_backward",
+    "Zeros, but for one slice: the gradient of slicing.",
+    operands="dy data begin end strides",
+    level=10,
+    schema=_SLICE_ATTRS,
+    type_rule=_slice_backward_type,
+    reference=lambda dy, x, *bounds, **rest: _written(
+        np.zeros(x.shape, x.dtype), dy, _given_slices(x, bounds, **rest), "dy"
+    ),
+    gradient=lambda dz, z, dy, x, *bounds, **rest: [
+        ops.reshape_like(_DYN_STRIDED_SLICE.call(dz, *bounds, **rest), dy),
+        *[None] * 4,
+    ],
+    shape_only="data",
+    shaped_like="data",
+    linear="dy",
+    accumulates=True,
+    fails=Fails.ON_VALUES,
 )
 
 
@@ -182,31 +242,6 @@ def _strided_set_type(data: TensorType, v: TensorType, *bounds: TensorType) -> T
     return data
 
 
-def _strided_set(x: Array, v: Array, begin: Array, end: Array, strides: Array) -> Array:
-    slices = _slices(x.ndim, integers_in(begin), integers_in(end), integers_in(strides))
-    shapes.same_shape(x[slices].shape, v.shape, "v")
-    result = x.copy()
-    result[slices] = v
-    return result
-
-
-def _strided_set_expansion(x: Expr, part: Expr, *bounds: Any) -> Expr | None:
-    """A part that is one stretch of one axis, as in the gradient of most slices."""
-    dims, sizes = shapes.type_of(x).concrete_shape, shapes.type_of(part).concrete_shape
-    if any(len(bound) != len(dims) for bound in bounds) or set(bounds[2]) != {1}:
-        return None
-    spans = [range(dim)[start:stop] for dim, start, stop, _ in zip(dims, *bounds, strict=True)]
-    cut = [axis for axis, dim in enumerate(dims) if len(spans[axis]) != dim]
-    if len(cut) != 1 or tuple(map(len, spans)) != sizes:
-        return None
-    (axis,), pieces = cut, [part]
-    if spans[axis].start > 0:
-        pieces.insert(0, strided_slice(x, [0], [spans[axis].start], axes=cut))
-    if spans[axis].stop < dims[axis]:
-        pieces.append(strided_slice(x, [spans[axis].stop], [dims[axis]], axes=cut))
-    return ops.concatenate(pieces, axis)
-
-
 def _strided_set_gradient(dy: Expr, y: Expr, x: Expr, v: Expr, *bounds: Expr) -> Contributions:
     dx = _STRIDED_SET.call(dy, ops.zeros_like(v), *bounds)
     return [dx, ops.reshape_like(_DYN_STRIDED_SLICE.call(dy, *bounds), v), None, None, None]
@@ -218,11 +253,12 @@ _STRIDED_SET = defop(
     operands="data v begin end strides",
     level=4,
     type_rule=_strided_set_type,
-    reference=_strided_set,
+    reference=lambda x, v, *bounds: _written(x.copy(), v, _given_slices(x, bounds), "v"),
     gradient=_strided_set_gradient,
-    sizing="begin end strides",
+    fails=Fails.ON_VALUES,
     linear="data+v",
-    expansion=_strided_set_expansion,
+    shaped_like="data",
+    updates=True,
 )
 
 
@@ -243,8 +279,8 @@ def _corner(shape: Shape, like: Shape, axes: Ints | None) -> Shape:
 
 
 def _slice_like_gradient(dy: Expr, y: Expr, x: Expr, like: Expr, **_: Any) -> Contributions:
-    origin = [0] * shapes.rank_of(x)
-    return [strided_set(ops.zeros_like(x), dy, origin, ops.shape_of(y, "int64")), None]
+    origin, steps = _as_vector([0] * shapes.rank_of(x)), _as_vector([])
+    return [_SLICE_BACKWARD.call(dy, x, origin, ops.shape_of(y, "int64"), steps), None]
 
 
 _SLICE_LIKE = defop(
@@ -292,6 +328,12 @@ def _trilu_type(data: TensorType, k: TensorType, upper: bool) -> TensorType:
     return data
 
 
+def _trilu_expansion(x: Expr, k: Expr, upper: bool) -> Expr:
+    rows, columns = (ops.arange(n, dtype="float64") for n in shapes.dims_of(x)[-2:])
+    diagonals, limit = columns - ops.expand_dims(rows, 1), ops.reshape(ops.cast(k, "float64"), ())
+    return ops.where(diagonals >= limit if upper else diagonals <= limit, x, shapes.scalar(0, x))
+
+
 _TRILU = defop(
     "trilu",
     "The upper or lower triangle of each matrix.",
@@ -300,6 +342,48 @@ _TRILU = defop(
     pattern=OpPattern.ELEMWISE,
     schema=Schema("relay.attrs.TriluAttrs", upper=fields.flag(True)),
     type_rule=_trilu_type,
-    reference=lambda x, k, upper: (np.triu if upper else np.tril)(x, k.item()),
+    reference=lambda x, k, upper: (np.triu if upper else np.tril)(
+        x, min(max(k.item(), -x.shape[-2]), x.shape[-1])
+    ),
     gradient=lambda dy, y, x, k, upper: [trilu(dy, k, upper), None],
+    expansion=_trilu_expansion,
+)
+
+
+def strided_view(data: Expr, dims: Any, strides: Any, offset: int = 0) -> Call:
+    """`result[i, j] = data.flat[offset + i * strides[0] + j * strides[1]]`, for any rank."""
+    return _STRIDED_VIEW.call(data, dims=dims, strides=strides, offset=offset)
+
+
+def _strided_view_type(data: TensorType, dims: Ints, strides: Ints, offset: int) -> TensorType:
+    shapes.check_at_least(0, dims, "dims")
+    if len(strides) != shapes.checked_rank(len(dims)):
+        raise OperandError(f"expected {len(dims)} strides, got {len(strides)}")
+    size = shapes.size_of(data.shape)
+    reaches = [(dim - 1) * stride for dim, stride in zip(dims, strides, strict=True)]
+    first, last = (offset + sum(end(reach, 0) for reach in reaches) for end in (min, max))
+    if all(dims) and (first < 0 or (isinstance(size, int) and last >= size)):
+        raise OperandError(f"elements {first} to {last} are not all in {shapes.show(data.shape)}")
+    return TensorType(dims, data.dtype)
+
+
+_STRIDED_VIEW = defop(
+    "strided_view",
+    "The elements at an offset and strides, which may overlap or be zero.",
+    operands="data",
+    level=10,
+    schema=Schema(
+        "relaylite.attrs.StridedViewAttrs",
+        dims=fields.integers(),
+        strides=fields.integers(),
+        offset=fields.integer(0),
+    ),
+    type_rule=_strided_view_type,
+    reference=lambda x, dims, strides, offset: np.lib.stride_tricks.as_strided(
+        x.ravel()[offset:], dims, [stride * x.itemsize for stride in strides], writeable=False
+    ),
+    gradient=lambda dy, y, x, **view: [
+        ops.take_backward(dy, x, strided_view(positions(x), **view))
+    ],
+    movement=Movement.STRIDED,
 )

@@ -7,12 +7,12 @@ import numpy as np
 import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import ANY, Dim
-from relaylite.ir.expr import Call, Expr, TupleGetItem, TupleWrapper
+from relaylite.ir.expr import Call, Expr, Tuple, TupleGetItem, TupleWrapper
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, TupleType, Type
 from relaylite.ops import fields, shapes
-from relaylite.ops.lookup import positions
 from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.scattering import gather_backward
 
 
 def sort(data: Expr, axis: int = -1, is_ascend: Any = 1) -> Call:
@@ -31,10 +31,15 @@ def _order(x: Array, axis: int, is_ascend: bool, **_: Any) -> Any:
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
 
 
-def _unsorted(dy: Expr, x: Expr, axis: int, is_ascend: bool) -> Expr:
-    """The gradient of the first few elements in sorted order."""
-    sources = ops.gather(positions(x), axis, argsort(x, axis, is_ascend, "int64"))
-    return ops.take_backward(dy, x, ops.slice_like(sources, dy))
+def _indices_type(data: TensorType, axis: int, length: Dim, dtype: str) -> TensorType:
+    shapes.check_holds(
+        dtype or "int32", [data.shape[axis] - 1] if data.shape[axis] != 0 else [], "position"
+    )
+    return TensorType(shapes.with_dim(data.shape, axis, length), dtype or "int32")
+
+
+def _argsort_type(data: TensorType, axis: int, is_ascend: bool, dtype: str) -> TensorType:
+    return _indices_type(data, axis, data.shape[shapes.axis_index(axis, len(data.shape))], dtype)
 
 
 _SORT_ATTRS = Schema(
@@ -52,7 +57,12 @@ _SORT = defop(
     schema=_SORT_ATTRS,
     type_rule=shapes.same_type_along,
     reference=lambda x, axis, **rest: np.take_along_axis(x, _order(x, axis, **rest), axis),
-    gradient=lambda dy, y, x, axis, is_ascend, dtype: [_unsorted(dy, x, axis, is_ascend)],
+    gradient=lambda dy, y, x, axis, is_ascend, dtype: [
+        gather_backward(dy, x, axis, argsort(x, axis, is_ascend, "int64"))
+    ],
+    expansion=lambda x, axis, is_ascend, dtype: ops.gather(
+        x, axis, argsort(x, axis, is_ascend, "int64")
+    ),
 )
 _ARGSORT = defop(
     "argsort",
@@ -61,9 +71,7 @@ _ARGSORT = defop(
     level=6,
     pattern=OpPattern.OPAQUE,
     schema=_SORT_ATTRS,
-    type_rule=lambda data, axis, is_ascend, dtype: TensorType(
-        shapes.same_type_along(data, axis).shape, dtype or "int32"
-    ),
+    type_rule=_argsort_type,
     reference=_order,
     gradient=None,
 )
@@ -95,13 +103,15 @@ def _topk_type(
     length = data.shape[shapes.axis_index(axis, len(data.shape))]
     if k is not None and not (isinstance(k, int) and k < 1):
         length = min(k, length) if isinstance(k, int) and isinstance(length, int) else ANY
-    shape = shapes.with_dim(data.shape, axis, length)
-    values, indices = TensorType(shape, data.dtype), TensorType(shape, dtype or "int32")
-    return {"values": values, "indices": indices, "both": TupleType([values, indices])}[ret_type]
+    values = TensorType(shapes.with_dim(data.shape, axis, length), data.dtype)
+    if ret_type == "values":
+        return values
+    indices = _indices_type(data, axis, length, dtype)
+    return indices if ret_type == "indices" else TupleType([values, indices])
 
 
 def _dyn_topk_type(data: TensorType, count: TensorType, k: None, **rest: Any) -> Type:
-    shapes.check_count(count, "k")
+    shapes.check_single(count, "k")
     return _topk_type(data, ANY, **rest)
 
 
@@ -113,11 +123,26 @@ def _topk(x: Array, k: int | None, axis: int, ret_type: str, **rest: Any) -> Any
     return {"values": values, "indices": indices, "both": (values, indices)}[ret_type]
 
 
-def _topk_gradient(
-    dy: Expr, y: Expr, x: Expr, *count: Expr, axis: int, ret_type: str, is_ascend: bool, **_: Any
-) -> Contributions:
-    dvalues = TupleGetItem(dy, 0) if ret_type == "both" else dy
-    dx = None if ret_type == "indices" else _unsorted(dvalues, x, axis, is_ascend)
+def _topk_indices(x: Expr, *count: Expr, **attributes: Any) -> Expr:
+    wanted = attributes | {"ret_type": "indices", "dtype": "int64"}
+    return (_DYN_TOPK if count else _TOPK).call(x, *count, **wanted)
+
+
+def _topk_expansion(x: Expr, **attributes: Any) -> Expr | None:
+    if attributes["ret_type"] == "indices":
+        return None
+    indices = _topk_indices(x, **attributes)
+    values = ops.gather(x, attributes["axis"], indices)
+    if attributes["ret_type"] == "values":
+        return values
+    return Tuple([values, ops.cast(indices, attributes["dtype"] or "int32")])
+
+
+def _topk_gradient(dy: Expr, y: Expr, x: Expr, *count: Expr, **attributes: Any) -> Contributions:
+    dx, wanted = None, attributes["ret_type"]
+    if wanted != "indices":
+        dvalues = TupleGetItem(dy, 0) if wanted == "both" else dy
+        dx = gather_backward(dvalues, x, attributes["axis"], _topk_indices(x, *count, **attributes))
     return [dx, *[None] * len(count)]
 
 
@@ -139,6 +164,7 @@ _TOPK = defop(
     type_rule=_topk_type,
     reference=_topk,
     gradient=_topk_gradient,
+    expansion=_topk_expansion,
 )
 _DYN_TOPK = defop(
     "dyn.topk",
@@ -148,7 +174,7 @@ _DYN_TOPK = defop(
     pattern=OpPattern.OPAQUE,
     schema=_TOPK_ATTRS,
     type_rule=_dyn_topk_type,
-    reference=lambda x, count, k, **rest: _topk(x, count.item(), **rest),
+    reference=lambda x, count, k, **rest: _topk(x, int(count.item()), **rest),
     gradient=_topk_gradient,
     sizing="k",
 )

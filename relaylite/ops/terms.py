@@ -14,11 +14,15 @@ is made of these primitives, whose operands share a dtype unless it says otherwi
     choose, astype          (a bool, if true, if false); a conversion to the term's dtype
     maximum minimum         NaN if either operand is
     abs sign
+    floor_divide floor_mod  as Python's // and %
+    fmod pow                on integers too
     any other name          that function of the C library, on floats
 """
 
 import hashlib
+import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 from relaylite.ir.dtypes import is_float
@@ -116,8 +120,22 @@ def choose(condition: Term, if_true: Term | float, if_false: Term | float) -> Te
 def term_of(op: Op, operands: Sequence[Term], dtype: str, attributes: Mapping[str, Any]) -> Term:
     """One element, of `dtype`, of the result of an operator that has a formula."""
     assert op.facts.formula is not None
-    result: Term = op.facts.formula(*operands, **attributes)
+    wide = [x.astype("float32") if x.dtype == "float16" else x for x in operands]
+    result: Term = op.facts.formula(*wide, **attributes)
     return result.astype(dtype)
+
+
+def fault_of(root: Term) -> Term | None:
+    """Whether computing `root` divides an integer by zero, or None if it never does."""
+    faults = []
+    for term in parts_of(root):
+        if term.is_float:
+            continue
+        if term.primitive in ("/", "fmod", "floor_divide", "floor_mod"):
+            faults.append(term.operands[1].equals(0))
+        elif term.primitive == "pow" and term.dtype.startswith("int"):
+            faults.append(term.operands[0].equals(0) & (term.operands[1] < 0))
+    return reduce(operator.or_, faults) if faults else None
 
 
 def parts_of(*roots: Term) -> list[Term]:

@@ -12,7 +12,7 @@ import numpy as np
 
 import relaylite.ops as ops
 from relaylite.ir.attrs import REQUIRED, Schema
-from relaylite.ir.dtypes import is_float
+from relaylite.ir.dtypes import RUNNABLE_DTYPES, is_float
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr
 from relaylite.ir.facts import Movement
@@ -105,6 +105,16 @@ def _erf(x: Array) -> Any:
 
 exp = _real("exp", "The exponential.", np.exp, lambda dy, y, x: dy * y)
 log = _real("log", "The natural logarithm.", np.log, lambda dy, y, x: dy / x)
+expm1 = _real(
+    "expm1", "exp(x) - 1, with its digits near 0.", np.expm1, lambda dy, y, x: dy * exp(x)
+)
+exp2 = _real(
+    "exp2", "2 to the power of x.", np.exp2, lambda dy, y, x: dy * y * scalar(math.log(2), x)
+)
+log1p = _real(
+    "log1p", "log(1 + x), with its digits near 0.", np.log1p, lambda dy, y, x: dy / (_one(x) + x)
+)
+cbrt = _real("cbrt", "The cube root.", np.cbrt, lambda dy, y, x: dy / (scalar(3, x) * y * y))
 log2 = _real(
     "log2", "The logarithm to base 2.", np.log2, lambda dy, y, x: dy / (x * scalar(math.log(2), x))
 )
@@ -182,6 +192,7 @@ floor = _rounding("floor", "Round down.", np.floor)
 ceil = _rounding("ceil", "Round up.", np.ceil)
 trunc = _rounding("trunc", "Round toward zero.", np.trunc)
 round = _rounding("round", "Round, with halves away from zero.", _round_half_away)
+rint = _rounding("rint", "Round, with halves to the even neighbour.", np.rint)
 sign = unary(
     "sign",
     "-1, 0 or 1.",
@@ -251,6 +262,11 @@ def clip(a: Expr, a_min: float, a_max: float) -> Call:
     return _CLIP.call(a, a_min=fields.literal(a_min), a_max=fields.literal(a_max))
 
 
+def is_chosen(x: Expr, y: Expr) -> Expr:
+    """Where `y`, a maximum or a minimum, came from `x`. A NaN beats every number."""
+    return ops.logical_or(ops.equal(x, y), isnan(x))
+
+
 def _representable(bound: float, dtype: Any) -> float:
     if np.dtype(dtype).kind not in "iu":
         return bool(bound) if dtype == "bool" else bound
@@ -268,7 +284,7 @@ def _clip_formula(x: Term, *, a_min: float, a_max: float) -> Term:
 
 
 def _clip_gradient(dy: Expr, y: Expr, x: Expr, **_: float) -> Contributions:
-    return [ops.where(ops.equal(x, y), dy, scalar(0, x))]
+    return [ops.where(is_chosen(x, y), dy, scalar(0, x))]
 
 
 _CLIP = defop(
@@ -323,9 +339,34 @@ _CAST_LIKE = defop(
     level=3,
     pattern=OpPattern.ELEMWISE,
     type_rule=lambda data, like: TensorType(data.shape, like.dtype),
-    reference=lambda x, like: x.astype(like.dtype, copy=False),
+    reference=lambda x, like: x,
     gradient=lambda dy, y, x, like: [cast(dy, type_of(x).dtype), None],
     shape_only="dtype_like",
     converts=True,
     idle_on_same_type=True,
+)
+
+
+def reinterpret(data: Expr, dtype: Any) -> Call:
+    """The same bits, read as another dtype of the same width."""
+    return _REINTERPRET.call(data, dtype=dtype)
+
+
+def _reinterpret_type(data: TensorType, *, dtype: str) -> TensorType:
+    result = _cast_type(data, dtype=dtype)
+    if len({np.dtype(x).itemsize for x in (data.dtype, dtype) if x in RUNNABLE_DTYPES}) > 1:
+        raise OperandError(f"dtypes must have one width, got {data.dtype} and {dtype}")
+    return result
+
+
+_REINTERPRET = defop(
+    "reinterpret",
+    "The same bits, as another dtype.",
+    operands="data",
+    level=3,
+    pattern=OpPattern.ELEMWISE,
+    schema=_CAST.schema,
+    type_rule=_reinterpret_type,
+    reference=lambda x, dtype: x.view(np.uint8) != 0 if dtype == "bool" else x.view(dtype),
+    gradient=None,
 )

@@ -19,6 +19,7 @@ from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import terms
+from relaylite.ops.reductions import reduced_axes
 from relaylite.ops.registry import attributes, evaluate
 from relaylite.ops.shapes import type_of
 
@@ -44,6 +45,11 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "fmod": lambda x, y: x - y * _truncated(x / y),
     "maximum": sympy.Max,
     "minimum": sympy.Min,
+    "log1p": lambda x: sympy.log(1 + x),
+    "expm1": lambda x: sympy.exp(x) - 1,
+    "exp2": lambda x: 2**x,
+    "cbrt": lambda x: sympy.real_root(x, 3),
+    "hypot": lambda x, y: sympy.sqrt(x**2 + y**2),
     "log2": lambda x: sympy.log(x, 2),
     "log10": lambda x: sympy.log(x, 10),
     "choose": lambda holds, x, y: sympy.Piecewise((x, holds), (y, True)),
@@ -136,8 +142,7 @@ def _apply(op: Op, operands: list[Any], call: Call) -> Any:
         )
         return np.asarray(a @ b, object)
     if name in ("sum", "mean"):
-        axes = range(x.ndim) if options["axis"] is None else [a % x.ndim for a in options["axis"]]
-        summed = tuple(a for a in range(x.ndim) if (a in axes) != bool(options["exclude"]))
+        summed = reduced_axes(x.ndim, options["axis"], options["exclude"])
         total = _summed(x, summed).reshape(result.concrete_shape)
         return total if name == "sum" else _each(lambda y: y * total.size / x.size, total)
     if name in ("collapse_sum_like", "collapse_sum_to"):

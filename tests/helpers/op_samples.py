@@ -469,6 +469,64 @@ sample(
 variant("nn.global_avg_pool2d", [real(2, 3, 4, 5)], lambda x: x.mean((2, 3), keepdims=True))
 variant("nn.global_avg_pool2d", [real(2, 3, 4, 5)], lambda x: x.mean((1, 2), keepdims=True), "NHWC")
 
+# Functions of NumPy that Relay lacks, and the operators that gradients are made of
+
+for name in ("expm1", "exp2", "cbrt", "rint"):
+    variant(name, [real(2, 3)], getattr(np, name))
+variant("log1p", [unit(2, 3)], np.log1p)
+variant("atan2", [real(2, 3), real(3)], np.arctan2)
+for name in ("logaddexp", "hypot", "copysign"):
+    variant(name, [real(2, 3), real(3)], getattr(np, name))
+for name, function in {
+    "exact_floor_divide": np.floor_divide,
+    "exact_floor_mod": np.mod,
+    "trunc_divide": lambda a, b: np.trunc(a / b).astype(a.dtype),
+    "trunc_mod": np.fmod,
+}.items():
+    variant(name, [3 * real(2, 3), -positive(3)], function)
+    variant(name, [ints(-9, 9, 3, 4), ints(1, 4, 4)], function)
+variant("reinterpret", [ints(0, 2**30, 5)], lambda x: x.view("float32"), "float32")
+variant("take", [real(3, 4), i32([-4, 3, -1])], lambda x, i: x[:, i], 1, mode="index")
+
+
+def unlisted(op, inputs, expected, **attributes):
+    """A sample of an operator that has no public builder."""
+    sample(op, inputs, partial(ops.get(op).call, **attributes), expected)
+
+
+BOUNDS = [i32([1, 4]), i32([2, 0]), i32([1, -2])]
+unlisted("slice_shape", [real(2, 5, 3), *BOUNDS], lambda *_: np.array([1, 2, 3], "int64"))
+unlisted(
+    "slice_backward",
+    [real(1, 2), real(2, 5), *BOUNDS],
+    lambda dy, *_: np.array([[0] * 5, [0, 0, dy[0, 1], 0, dy[0, 0]]]),
+)
+unlisted(
+    "gather_backward",
+    [real(4, 2), real(3, 2), ints(-3, 3, 4, 2)],
+    lambda dy, x, i: oracle.scatter(0 * x, i, dy, axis=0, mode="add"),
+)
+unlisted(
+    "gather_nd_backward",
+    [real(5, 3), real(2, 2, 3), ints(0, 2, 2, 5)],
+    lambda dy, x, i: oracle.scatter_nd(0 * x, i, dy, mode="add"),
+)
+unlisted(
+    "is_last",
+    [i32([[3, 1, 3, 2], [5, 5, 5, 5]])],
+    lambda _: i32([[0, 1, 1, 1], [0, 0, 0, 1]]) > 0,
+    axis=1,
+)
+unlisted("logsumexp_weights", [real(3, 4)], partial(oracle.softmax, axis=0), axis=0)
+unlisted(
+    "strided_view",
+    [real(2, 3)],
+    lambda x: x.ravel()[[[4, 3, 2], [5, 4, 3]]],
+    dims=(2, 3),
+    strides=(1, -1),
+    offset=4,
+)
+
 SAMPLE_IDS = [
     f"{case.op}-{sum(other.op == case.op for other in SAMPLES[:index])}"
     for index, case in enumerate(SAMPLES)

@@ -86,6 +86,7 @@ _SOFTMAX = defop(
     type_rule=shapes.same_type_along,
     reference=_softmax,
     gradient=lambda dy, y, x, axis: [(dy - ops.sum(dy * y, axis, keepdims=True)) * y],
+    widens=True,
 )
 _LOG_SOFTMAX = defop(
     "nn.log_softmax",
@@ -97,6 +98,7 @@ _LOG_SOFTMAX = defop(
     type_rule=shapes.same_type_along,
     reference=_log_softmax,
     gradient=lambda dy, y, x, axis: [dy - ops.sum(dy, axis, keepdims=True) * ops.exp(y)],
+    widens=True,
 )
 
 

@@ -13,7 +13,7 @@ from relaylite.ir.facts import Movement
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
-from relaylite.ops.registry import Contributions, OpPattern, defop, typed
+from relaylite.ops.registry import Contributions, OpPattern, converted, defop, typed
 from relaylite.ops.reshaping import reshape_gradient
 from relaylite.ops.shapes import rank_of, type_of
 
@@ -26,7 +26,7 @@ def product_dtype(a: TensorType, b: TensorType, out_dtype: str) -> str:
 def factors(a: Array, b: Array, out_dtype: str) -> tuple[Array, Array]:
     """Two factors in the dtype in which their products are summed."""
     dtype = "float32" if (out_dtype or a.dtype) == "float16" else out_dtype or a.dtype
-    return a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    return converted(a, str(dtype)), converted(b, str(dtype))
 
 
 def bilinear(rule: Callable[..., Sequence[Expr]]) -> Callable[..., Contributions]:
@@ -120,6 +120,26 @@ def _product(
     )
 
 
+def _product_expansion(
+    a: Expr, b: Expr, out_dtype: str, transpose_a: bool = False, transpose_b: bool = True, **_: Any
+) -> Expr:
+    """Any product as a plain batch of them, in a dtype that has a kernel."""
+    result = _product_type(type_of(a), type_of(b), out_dtype, None, transpose_a, transpose_b)
+    if 0 in (*shapes.dims_of(a), *shapes.dims_of(b)):
+        return ops.zeros(result.shape, result.dtype)
+    factor_dtype = "float32" if result.dtype == "float16" else result.dtype
+    batch = result.concrete_shape[:-2]
+
+    def stacked(x: Expr, transposed: bool) -> Expr:
+        matrix = (1, *shapes.dims_of(x))[-2:]
+        x = ops.cast(ops.cast(x, factor_dtype), "int32" if factor_dtype == "bool" else factor_dtype)
+        x = ops.reshape(ops.broadcast_to(x, (*batch, *matrix)), (-1, *matrix))
+        return ops.transpose(x, (0, 2, 1)) if transposed else x
+
+    product = batch_matmul(stacked(a, transpose_a), stacked(b, transpose_b), transpose_b=False)
+    return ops.cast(ops.reshape(product, result.shape), result.dtype)
+
+
 def _weight_type(
     a: TensorType | None,
     b: TensorType | None,
@@ -186,6 +206,7 @@ _DENSE = defop(
     gradient=bilinear(_dense_gradient),
     linear="data weight",
     accumulates=True,
+    expansion=_product_expansion,
 )
 _MATMUL = defop(
     "nn.matmul",
@@ -206,6 +227,7 @@ _MATMUL = defop(
     gradient=bilinear(_product_gradient),
     linear="tensor_a tensor_b",
     accumulates=True,
+    expansion=_product_expansion,
 )
 _BATCH_MATMUL = defop(
     "nn.batch_matmul",
@@ -224,6 +246,7 @@ _BATCH_MATMUL = defop(
     gradient=bilinear(_product_gradient),
     linear="tensor_a tensor_b",
     accumulates=True,
+    expansion=_product_expansion,
 )
 
 

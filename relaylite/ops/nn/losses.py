@@ -1,4 +1,4 @@
-"""Classification losses."""
+"""Classification losses. A class at -inf adds nothing if its target or its weight is zero."""
 
 from typing import Any
 
@@ -6,14 +6,16 @@ import numpy as np
 
 import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
+from relaylite.ir.dtypes import is_float
 from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.facts import Fails
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
-from relaylite.ops.lookup import check_indices, positions
+from relaylite.ops.lookup import check_indices
 from relaylite.ops.reductions import share_of_each, total
-from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.registry import Contributions, OpPattern, defop, typed
+from relaylite.ops.scattering import gather_backward
 from relaylite.ops.unary import as_real
 
 
@@ -33,23 +35,44 @@ def _cross_entropy_type(predictions: TensorType, targets: TensorType) -> TensorT
     return TensorType((), shapes.same_dtype(predictions, targets))
 
 
+def _weighted(logs: Array, weights: Array) -> Any:
+    return np.where((weights == 0) & (logs == -np.inf), 0, logs) * weights
+
+
 def _mean_loss(logs: Array, targets: Array) -> Any:
-    return -total(as_real(logs) * targets, None) / len(logs)
+    return -total(_weighted(as_real(logs), targets), None) / len(logs)
+
+
+def _masked(x: Expr, weights: Expr, impossible: float, harmless: float) -> Expr:
+    """`x`, with a harmless number for each impossible class that has no weight."""
+    zero, wrong, right = (shapes.scalar(n, weights) for n in (0, impossible, harmless))
+    return ops.where(ops.logical_and(ops.equal(weights, zero), ops.equal(x, wrong)), right, x)
+
+
+def possible_logs(logs: Expr, weights: Expr) -> Expr:
+    """`logs`, such that a product with the typed `weights` is not -inf times zero."""
+    return _masked(logs, weights, -np.inf, 0) if is_float(shapes.type_of(weights).dtype) else logs
+
+
+def _as_real(x: Expr) -> Expr:
+    return typed(ops.cast(x, shapes.real_dtype(shapes.type_of(x).dtype)))
 
 
 def _mean_loss_expansion(logs: Expr, targets: Expr) -> Expr:
-    rows = shapes.type_of(targets).concrete_shape[0]
-    return -ops.sum(logs * targets) / shapes.scalar(rows, targets)
+    weights = _as_real(targets)
+    rows = shapes.scalar(shapes.dims_of(targets)[0], weights)
+    loss = -ops.sum(possible_logs(logs, weights) * weights) / rows
+    return ops.cast_like(loss, targets)
 
 
 def _cross_entropy_gradient(dy: Expr, y: Expr, x: Expr, targets: Expr) -> Contributions:
-    scale = -dy * share_of_each(x, (0,))
-    return [scale * targets / x, scale * ops.log(x)]
+    scale, chances = -dy * share_of_each(x, (0,)), _masked(x, targets, 0, 1)
+    return [scale * targets / chances, scale * ops.log(chances)]
 
 
 def _with_logits_gradient(dy: Expr, y: Expr, x: Expr, targets: Expr) -> Contributions:
     scale = -dy * share_of_each(x, (0,))
-    return [scale * targets, scale * x]
+    return [scale * targets, scale * possible_logs(x, targets)]
 
 
 _CROSS_ENTROPY = defop(
@@ -61,7 +84,8 @@ _CROSS_ENTROPY = defop(
     type_rule=_cross_entropy_type,
     reference=lambda x, targets: _mean_loss(np.log(as_real(x)), targets),
     gradient=_cross_entropy_gradient,
-    expansion=lambda x, targets: _mean_loss_expansion(ops.log(x), targets),
+    expansion=lambda x, targets: _mean_loss_expansion(ops.log(_as_real(x)), targets),
+    widens=True,
 )
 _CROSS_ENTROPY_WITH_LOGITS = defop(
     "nn.cross_entropy_with_logits",
@@ -72,7 +96,8 @@ _CROSS_ENTROPY_WITH_LOGITS = defop(
     type_rule=_cross_entropy_type,
     reference=_mean_loss,
     gradient=_with_logits_gradient,
-    expansion=_mean_loss_expansion,
+    expansion=lambda x, targets: _mean_loss_expansion(_as_real(x), targets),
+    widens=True,
 )
 
 
@@ -113,32 +138,51 @@ def _nll_loss(x: Array, targets: Array, weights: Array, reduction: str, ignore_i
     check_indices(classes, 0, len(weights))
     rows = np.moveaxis(as_real(x), _class_axis(x.ndim), -1)[counted]
     losses = np.zeros(targets.shape, rows.dtype)
-    losses[counted] = -rows[np.arange(len(rows)), classes] * weights[classes]
+    losses[counted] = -_weighted(rows[np.arange(len(rows)), classes], weights[classes])
     if reduction == "none":
         return losses
     return total(losses, None) / (total(weights[classes], None) if reduction == "mean" else 1)
 
 
+class _Targets:
+    """What the targets of `nll_loss` pick. An ignored one picks class 0, with a weight of zero."""
+
+    def __init__(self, x: Expr, targets: Expr, weights: Expr, ignore_index: int) -> None:
+        self.zero, self.axis = shapes.scalar(0, x), _class_axis(shapes.rank_of(x))
+        wide = typed(ops.cast(targets, "int64"))
+        self.counted = typed(ops.not_equal(wide, const(ignore_index, "int64")))
+        self.classes = typed(ops.where(self.counted, wide, const(0, "int64")))
+        self.places = ops.expand_dims(self.classes, self.axis)
+        taken = typed(ops.take(weights, self.classes, mode="fast"))
+        self.weight = typed(self.if_counted(taken))
+        logs = ops.squeeze(ops.gather(x, self.axis, self.places), self.axis)
+        self.logs = possible_logs(self.if_counted(logs), self.weight)
+
+    def if_counted(self, values: Expr) -> Call:
+        return ops.where(self.counted, values, self.zero)
+
+
+def _nll_loss_expansion(
+    x: Expr, targets: Expr, weights: Expr, reduction: str, ignore_index: int
+) -> Expr:
+    picked = _Targets(_as_real(x), targets, _as_real(weights), ignore_index)
+    losses = picked.if_counted(-picked.logs * picked.weight)
+    loss: Expr = losses if reduction == "none" else ops.sum(losses)
+    return ops.cast_like(loss / ops.sum(picked.weight) if reduction == "mean" else loss, x)
+
+
 def _nll_loss_gradient(
     dy: Expr, y: Expr, x: Expr, targets: Expr, weights: Expr, reduction: str, ignore_index: int
 ) -> Contributions:
-    axis = _class_axis(shapes.rank_of(x))
-    targets = ops.cast(targets, "int64")
-    counted = ops.not_equal(targets, const(ignore_index, "int64"))
-    classes = ops.where(counted, targets, const(0, "int64"))
-    places = ops.squeeze(ops.gather(positions(x), axis, ops.expand_dims(classes, axis)), axis)
-
-    def if_counted(values: Expr) -> Expr:
-        return ops.where(counted, values, shapes.scalar(0, x))
-
-    picked: Expr = ops.take(x, places)
-    weight = ops.take(weights, classes)
+    picked = _Targets(x, targets, weights, ignore_index)
+    logs = picked.logs
     if reduction == "mean":
-        dy, picked = dy / ops.sum(if_counted(weight)), picked + y
+        dy, logs = dy / ops.sum(picked.weight), logs + y
+    dlogs = ops.expand_dims(picked.if_counted(-dy * picked.weight), picked.axis)
     return [
-        ops.take_backward(if_counted(-dy * weight), x, places),
+        gather_backward(dlogs, x, picked.axis, picked.places),
         None,
-        ops.take_backward(if_counted(-dy * picked), weights, classes),
+        ops.take_backward(picked.if_counted(-dy * logs), weights, picked.classes),
     ]
 
 
@@ -157,4 +201,6 @@ _NLL_LOSS = defop(
     reference=_nll_loss,
     gradient=_nll_loss_gradient,
     fails=Fails.ON_VALUES,
+    expansion=_nll_loss_expansion,
+    widens=True,
 )

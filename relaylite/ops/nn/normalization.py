@@ -15,7 +15,7 @@ from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import fields, shapes
 from relaylite.ops.nn.linear import along_axis, channel_type, channel_vectors, sum_per_channel
 from relaylite.ops.reductions import total
-from relaylite.ops.registry import Contributions, OpPattern, defop
+from relaylite.ops.registry import Contributions, OpPattern, defop, typed
 from relaylite.ops.unary import as_real
 
 
@@ -145,11 +145,13 @@ def _layer_norm(
 def _layer_norm_expansion(
     x: Expr, gamma: Expr, beta: Expr, *, axis: int, epsilon: float, center: bool, scale: bool
 ) -> Expr:
-    centred, rank = x - ops.mean(x, axis, keepdims=True), shapes.rank_of(x)
+    dtype, rank = shapes.type_of(x).dtype, shapes.rank_of(x)
+    x, gamma, beta = (typed(ops.cast(part, shapes.real_dtype(dtype))) for part in (x, gamma, beta))
+    centred = x - ops.mean(x, axis, keepdims=True)
     variance = ops.mean(centred * centred, axis, keepdims=True)
     y: Expr = centred / ops.sqrt(variance + shapes.scalar(epsilon, x))
     y = y * _spread(gamma, axis, rank) if scale else y
-    return y + _spread(beta, axis, rank) if center else y
+    return ops.cast(y + _spread(beta, axis, rank) if center else y, dtype)
 
 
 def _layer_norm_gradient(
@@ -180,4 +182,5 @@ _LAYER_NORM = defop(
     reference=_layer_norm,
     gradient=_layer_norm_gradient,
     expansion=_layer_norm_expansion,
+    widens=True,
 )

@@ -7,6 +7,7 @@ from typing import Any
 from relaylite import ops
 from relaylite.ir import expr as core
 from relaylite.ir.errors import OperandError
+from relaylite.ops.nn.losses import possible_logs
 from relaylite.ops.shapes import axis_indices, same_shape
 from relaylite.relax.expr import Call, Expr
 from relaylite.relax.op.registry import (
@@ -151,7 +152,7 @@ def pad(data: Expr, pad_width: Any, pad_mode: str = "constant", pad_value: float
 
 def _cross_entropy(x: core.Expr, labels: core.Expr) -> core.Expr:
     same_shape(dims_of(x), dims_of(labels), "labels")
-    total = -ops.sum(x * labels)
+    total = -ops.sum(possible_logs(x, labels) * labels)
     if len(dims_of(x)) < 2:
         return total
     return total / converted(ops.take(ops.shape_of(x), core.const(0)), dtype_of(x))

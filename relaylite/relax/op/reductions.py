@@ -16,7 +16,12 @@ class _Builder(Protocol):
 def _reduction(
     name: str, lower: Callable[..., Any], stored: Callable[[Any], Any] = optional_axes
 ) -> _Builder:
-    op = Operator(name, lower)
+    def lowered(x: Any, axis: Any, keepdims: bool) -> Any:
+        if axis == ():  # which means no axis here, and every axis in the core
+            return lower(ops.expand_dims(x, 0), axis=0, keepdims=False)
+        return lower(x, axis=axis, keepdims=keepdims)
+
+    op = Operator(name, lowered)
 
     def build(x: Expr, axis: Any = None, keepdims: bool = False) -> Call:
         """Reduce along `axis`, or by default along every axis."""
