@@ -321,7 +321,7 @@ def _comparison(name: str, symbol: str, **facts: Any) -> BinaryBuilder:
     return _binary(name, description, getattr(np, name), symbol, None, 4, _comparison_type, **facts)
 
 
-equal = _comparison("equal", "==", commutative=True)
+equal: BinaryBuilder = _comparison("equal", "==", commutative=True)
 not_equal = _comparison("not_equal", "!=", commutative=True)
 less = _comparison("less", "<")
 less_equal = _comparison("less_equal", "<=")

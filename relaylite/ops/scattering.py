@@ -97,7 +97,7 @@ def _gather_nd(x: Array, indices: Array, batch_dims: int = 0, index_rank: Any = 
     return x[(*batch, *map(_checked, indices, x.shape[batch_dims:]))]
 
 
-_GATHER_ND = defop(
+_GATHER_ND: Op = defop(
     "gather_nd",
     "Pick slices by their indices along the leading axes.",
     operands="data indices",
@@ -191,7 +191,7 @@ def _define_adjoint(reader: Op) -> Op:
     )
 
 
-_ADJOINTS = {reader: _define_adjoint(reader) for reader in (_GATHER, _GATHER_ND)}
+_ADJOINTS: dict[Op, Op] = {reader: _define_adjoint(reader) for reader in (_GATHER, _GATHER_ND)}
 
 
 def gather_backward(dy: Expr, data: Expr, axis: int, indices: Expr) -> Call:

@@ -12,6 +12,7 @@ from relaylite.ir.dims import ANY, Dim, Shape
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.facts import Fails, Movement
+from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -194,7 +195,7 @@ _DYN_STRIDED_SLICE = defop(
     measure=lambda *operands, **rest: _SLICE_SHAPE.call(*operands, **rest),
     linear="data",
 )
-_SLICE_SHAPE = defop(
+_SLICE_SHAPE: Op = defop(
     "slice_shape",
     "The shape of a slice with computed bounds.",
     operands="data begin end strides",
@@ -207,7 +208,7 @@ _SLICE_SHAPE = defop(
     shape_only="data",
     fails=Fails.ON_VALUES,
 )
-_SLICE_BACKWARD = defop(
+_SLICE_BACKWARD: Op = defop(
     "slice_backward",
     "Zeros, but for one slice: the gradient of slicing.",
     operands="dy data begin end strides",

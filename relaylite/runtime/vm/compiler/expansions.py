@@ -21,12 +21,16 @@ from relaylite.ops.registry import attributes
 
 def expansion_of(call: Call) -> Function | None:
     """A typed function in A-normal form that does what the typed operator call does."""
-    if not isinstance(call.op, Op) or call.op.facts.expansion is None:
+    if not isinstance(call.op, Op) or call.op.facts.expansion is None or call.op.facts.accumulates:
         return None
     types: list[Any] = [operand.checked_type for operand in call.args]
     if not all(is_static(t.shape) and all(t.shape) for t in types):
         return None
-    if "float16" in (t.dtype for t in types) or not any(is_float(t.dtype) for t in types):
+    if (
+        call.op.facts.fill
+        or "float16" in (t.dtype for t in types)
+        or not any(is_float(t.dtype) for t in types)
+    ):
         return None
     sizing = call.op.facts.sizing
     listed = tuple(_listed(x) if n in sizing else None for n, x in enumerate(call.args))

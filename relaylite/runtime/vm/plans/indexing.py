@@ -17,6 +17,8 @@ def joined(call: Request) -> Plan:
 def indexed(call: Request) -> Plan | None:
     *_, table, indices = call.operands
     axis = call.attributes["axis"]
+    if call.attributes["mode"] == "index":
+        return None
     if call.attributes["batch_dims"] or indices.dtype not in ("int32", "int64") or not table.size:
         return None
     dims = (math.prod(table.dims),) if axis is None else table.dims
