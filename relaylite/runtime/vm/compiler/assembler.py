@@ -16,7 +16,7 @@ from relaylite.runtime.vm.memory import Block, shape_of, view_of
 from relaylite.runtime.vm.plans.sites import Site
 
 
-def _find_uses(arm: Arm) -> Task[None]:
+def find_uses(arm: Arm) -> Task[None]:
     """Drop what is dead, and fill in `needs`, `last_uses` and the closures' captures."""
     needs, kept = arm.needs, []
     for instruction in reversed(arm.instructions):
@@ -24,11 +24,12 @@ def _find_uses(arm: Arm) -> Task[None]:
         if instruction.removable and not any(output in needs for output in outputs):
             continue
         if isinstance(instruction.detail, Routine):
-            yield _find_uses(instruction.detail.body)
-            instruction.inputs = list(_captures(instruction.detail))
+            yield find_uses(instruction.detail.body)
+            instruction.detail.captures = _captures(instruction.detail)
+            instruction.inputs = list(instruction.detail.captures)
         uses = [operand for operand in instruction.inputs if isinstance(operand, Temporary)]
         for inner in instruction.arms:
-            yield _find_uses(inner)
+            yield find_uses(inner)
             uses += inner.needs
         # An output that nothing reads is listed too: its last use is its own assignment.
         instruction.last_uses = {used for used in (*uses, *outputs) if used not in needs}
@@ -55,6 +56,9 @@ class Bytecode:
         self.entry = start + output.closures[routines[0]] * at.WORD
         self.halt = start + output.halt * at.WORD
         self.sites = output.sites
+        #: The routines that capture nothing, with the addresses of their closures
+        self.closures = {key: start + word * at.WORD for key, word in output.closures.items()}
+        self.routines = {start + routine.start * at.WORD: routine for routine, _ in output.waiting}
         self._spans = output.spans
         #: Told of one call in many: its code, its frame, and whether a batch is being gathered
         self.on_sample: Callable[[int, int, bool], None] = lambda pc, frame, batching: None
@@ -113,7 +117,7 @@ class _Output:
         self.closures: dict[Routine, int] = {}
         self.waiting: list[tuple[Routine, int]] = []
         for routine in routines:
-            run(_find_uses(routine.body))
+            run(find_uses(routine.body))
             self.closures[routine] = len(self.words)
             self.words += [at.IMMORTAL, 0]
             self.closure_tag(routine)
@@ -151,7 +155,8 @@ class _RoutineAssembler:
     def assemble(self, routine: Routine) -> None:
         header = len(self.words)
         self.words += [0, op.ENTER, 0]
-        captures, needs = _captures(routine), routine.body.needs
+        routine.start = header + 1
+        captures, needs = routine.captures, routine.body.needs
         for temporary in (*routine.params, routine.itself):
             self.assign(temporary)
         owned = {*routine.params, routine.itself, *captures}
@@ -200,6 +205,7 @@ class _RoutineAssembler:
         """Emit a block that must release or hand on each of `owned`, and what it assigns."""
         inherited = set(owned)  # a sibling arm still finds these in their registers
         for instruction in arm.instructions:
+            instruction.position = len(self.words)
             dying = owned.intersection(instruction.last_uses)
             if instruction.arms:
                 yield self.branch(instruction, dying)

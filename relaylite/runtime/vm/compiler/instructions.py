@@ -3,11 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from relaylite.ir.types import Type
+
 
 class Temporary:
-    """A value that is assigned once."""
+    """A value that is assigned once. It has a `type` if a variable of the program names it."""
 
-    __slots__ = ()
+    __slots__ = ("type",)
+
+    def __init__(self, declared: Type | None = None) -> None:
+        self.type = declared
 
 
 @dataclass(eq=False, slots=True)
@@ -18,6 +23,10 @@ class Routine:
     params: list[Temporary] = field(default_factory=list)
     itself: Temporary = field(default_factory=Temporary)
     body: "Arm" = field(default_factory=lambda: Arm())
+    result_type: Type | None = None
+    #: Filled by assembly: the fields of its closure, and where its code starts, in words
+    captures: list[Temporary] = field(default_factory=list)
+    start: int = 0
 
 
 #: An int is a constant value.
@@ -26,7 +35,8 @@ Operand = Temporary | Routine | int
 
 @dataclass(eq=False, slots=True)
 class Instruction:
-    """One of the opcodes. `detail` is its site, tag or index; for a closure, the routine.
+    """One of the opcodes. `detail` is its site, tag or index; for a closure, the routine; for
+    UNPACK, the number of fields.
 
     UNLESS and UNLESS_TAG choose one of `arms`, each of which ends by assigning the outputs or by
     leaving the function. A `removable` instruction is dropped if nothing reads its outputs.
@@ -40,6 +50,8 @@ class Instruction:
     arms: "tuple[Arm, ...]" = ()
     #: Filled by liveness: the temporaries that this block does not read again
     last_uses: "tuple[Temporary, ...] | set[Temporary]" = ()
+    #: Filled by assembly: where its code starts, in words
+    position: int = 0
 
 
 @dataclass(eq=False, slots=True)

@@ -39,7 +39,7 @@ from relaylite.ir.facts import Movement
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, Task, let_chain, run
-from relaylite.ir.types import UNIT, RefType, TensorType, TupleType, Type
+from relaylite.ir.types import UNIT, FuncType, RefType, TensorType, TupleType, Type
 from relaylite.ops.registry import attributes, may_fail
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
@@ -94,7 +94,7 @@ class Lowering:
                 self._waiting.append((routine, self._module[atom]))
             else:
                 assert isinstance(atom, Constructor)  # inference wraps an operator in a lambda
-                routine.params = [Temporary() for _ in atom.inputs]
+                routine.params = [Temporary(declared) for declared in atom.inputs]
                 made = self._record(atom.tag, list(routine.params), routine.body)
                 routine.body.instructions.append(Instruction(op.RETURN, [], [made]))
         return self._statics[key]
@@ -109,8 +109,13 @@ class Lowering:
         return self.constants[key].address
 
     def _bind(self, var: Var) -> Temporary:
-        temporary = self._operands[var] = Temporary()
+        temporary = self._operands[var] = Temporary(var.known_type)
         return temporary
+
+    def _name_value(self, var: Var, value: Operand) -> None:
+        self._operands[var] = value
+        if isinstance(value, Temporary) and value.type is None:
+            value.type = var.known_type
 
     def _check(self, value: Operand, declared: Type | None, arm: Arm) -> None:
         """See dynamic_types.py."""
@@ -130,14 +135,15 @@ class Lowering:
         self._tuples[result] = fields
         return result
 
-    def _field(self, record: Operand, index: int, arm: Arm) -> Operand:
+    def _field(self, record: Operand, index: int, declared: Type | None, arm: Arm) -> Operand:
         if known := self._tuples.get(record):
             return known[index]
         last = arm.instructions[-1] if arm.instructions else None
         if last is None or last.opcode != op.UNPACK or last.inputs[0] is not record:
             if index >= _MAX_UNPACKED:
                 return _emit(arm, op.FIELD, [record], index)
-            last = Instruction(op.UNPACK, [], [record], removable=True)
+            assert isinstance(declared, TupleType)
+            last = Instruction(op.UNPACK, [], [record], len(declared.fields), removable=True)
             arm.instructions.append(last)
         last.outputs += [Temporary() for _ in range(len(last.outputs), index + 1)]
         return last.outputs[index]
@@ -146,6 +152,8 @@ class Lowering:
 
     def _function(self, function: Function, routine: Routine) -> Task[None]:
         routine.params = [self._bind(param) for param in function.params]
+        if isinstance(function.known_type, FuncType):
+            routine.result_type = function.known_type.ret_type
         for param in function.params:
             self._check(self._operands[param], param.known_type, routine.body)
         yield self._block(function.body, routine.body, None)
@@ -170,7 +178,7 @@ class Lowering:
                 opcode = op.TAIL_CALL if ends_function else op.CALL
                 arm.instructions.append(Instruction(opcode, outputs, inputs))
             else:
-                self._operands[var] = self._step(step, arm)
+                self._name_value(var, self._step(step, arm))
                 if not isinstance(step, Call | Constant):
                     self._check(self._operands[var], var.known_type, arm)
                 continue
@@ -205,13 +213,13 @@ class Lowering:
         while waiting:
             pattern, value, path = waiting.pop()
             if isinstance(pattern, PatternVar):
-                self._operands[pattern.var] = value
+                self._name_value(pattern.var, value)
                 self._check(value, pattern.var.known_type, arm)
             elif isinstance(pattern, PatternConstructor | PatternTuple):
                 if isinstance(pattern, PatternConstructor):
                     arm.tests.append((path, pattern.constructor.tag))
                 fields = [Temporary() for _ in pattern.patterns]
-                arm.instructions.append(Instruction(op.UNPACK, fields, [value], removable=True))
+                arm.instructions.append(Instruction(op.UNPACK, fields, [value], len(fields), True))
                 for index, inner in enumerate(pattern.patterns):
                     waiting.append((inner, fields[index], (*path, index)))
 
@@ -225,7 +233,9 @@ class Lowering:
         if isinstance(step, Tuple):
             return self._tuple([self._atom(field) for field in step.fields], arm)
         if isinstance(step, TupleGetItem):
-            return self._field(self._atom(step.tuple_value), step.index, arm)
+            return self._field(
+                self._atom(step.tuple_value), step.index, step.tuple_value.known_type, arm
+            )
         if isinstance(step, RefCreate):
             return _emit(arm, op.RECORD, [self._atom(step.value)], at.REF_TAG)
         if isinstance(step, RefRead):
@@ -260,7 +270,9 @@ class Lowering:
         for position, (atom, declared) in enumerate(zip(call.args, types, strict=True)):
             operand = self._atom(atom, as_tensor=opcode == op.APPLY)
             if isinstance(declared, TupleType):
-                inputs += [self._field(operand, n, arm) for n in range(len(declared.fields))]
+                inputs += [
+                    self._field(operand, n, declared, arm) for n in range(len(declared.fields))
+                ]
             elif position in facts.shape_only:
                 inputs.append(_static_zero(declared) or operand)
             elif (
