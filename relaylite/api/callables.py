@@ -91,9 +91,10 @@ class Compiled:
     def __init__(self, mod: IRModule, name: str, batching: bool, packing: _Packing = None) -> None:
         with suppress(Undetermined):  # then the arguments of each call settle the types
             mod = infer_module(mod)
-        self._mod, self._name, self._batching, self._packing = mod, name, batching, packing
+        self._name, self._batching, self._packing = name, batching, packing
         self._function = mod[name]
         self._run = CompiledFunction("vm", mod, mod.get_global_var(name), {}, batching, Plain)
+        self._mod = self._run._mod  # with its own copy of the constants
         self._pickled: bytes | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

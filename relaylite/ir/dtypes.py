@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.ir.errors import RelayError
+from relaylite.ir.errors import RelayError, UnsupportedError
 
 FLOAT_DTYPES = ("float16", "float32", "float64")
 INT_DTYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
@@ -30,6 +30,19 @@ def canonical_dtype(dtype: Any) -> str:
     if not is_dtype_name(name):
         raise RelayError(f"unknown dtype {name!r}: expected one of {', '.join(RUNNABLE_DTYPES)}")
     return _ALIASES.get(name, name)
+
+
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """NumPy's dtype of this name. One that nothing runs is refused, whatever NumPy has learned."""
+    name = canonical_dtype(dtype)
+    if name not in RUNNABLE_DTYPES:
+        raise unrunnable(name)
+    return np.dtype(name)
+
+
+def unrunnable(name: str, place: object = None) -> UnsupportedError:
+    problem = f"programs cannot run on dtype {name}: expected one of {', '.join(RUNNABLE_DTYPES)}"
+    return UnsupportedError(f"{place}: {problem}" if place else problem)
 
 
 def is_float(dtype: str) -> bool:

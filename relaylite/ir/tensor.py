@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from relaylite.ir.dtypes import RUNNABLE_DTYPES, canonical_dtype
+from relaylite.ir.dtypes import RUNNABLE_DTYPES, numpy_dtype
 from relaylite.ir.errors import ArgumentError, UnsupportedError
 
 Array = NumpyArray[Any]
@@ -111,7 +111,9 @@ class NDArray:
         return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._array.__dlpack__(**options)
+        # Only a versioned capsule can say that its memory must not be written.
+        is_safe = self._array.flags.writeable or options.get("max_version")
+        return (self._array if is_safe else self._array.copy()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
@@ -142,10 +144,21 @@ def array(
 
 def from_dlpack(dltensor: Any) -> NDArray:
     """A tensor that shares the memory of another library's, or of a DLPack capsule."""
-    if not hasattr(dltensor, "__dlpack__"):
-        capsule = dltensor
-        dltensor = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (1, 0))
-    return NDArray(np.from_dlpack(dltensor))
+    if isinstance(dltensor, NDArray | np.ndarray):
+        return NDArray(dltensor)
+    if hasattr(dltensor, "resolve_neg"):  # PyTorch negates lazily, and DLPack cannot say so.
+        dltensor = dltensor.resolve_neg()
+    elif hasattr(dltensor, "__dlpack__"):
+        return NDArray(np.from_dlpack(dltensor))
+    # NumPy makes whatever comes in a plain capsule read-only, though only writable memory may.
+    capsule = dltensor.__dlpack__() if hasattr(dltensor, "__dlpack__") else dltensor
+    source = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (1, 0))
+    values = np.from_dlpack(source)
+    if "versioned" in repr(capsule):
+        return NDArray(values)
+    layout = values.__array_interface__
+    layout["data"] = layout["data"][0], False
+    return NDArray(SimpleNamespace(__array_interface__=layout, owner=values))
 
 
 def empty(
@@ -158,4 +171,4 @@ def empty(
 ) -> NDArray:
     """A tensor to be filled later; it starts as zeros."""
     require_cpu(device, ctx)
-    return NDArray(np.zeros(shape, canonical_dtype(dtype)))
+    return NDArray(np.zeros(shape, numpy_dtype(dtype)))

@@ -48,8 +48,9 @@ def collector_paused() -> Iterator[None]:
     """Hold off Python's cycle collector, which would otherwise rescan a large program many times
     while it is being built. Nodes form no cycles. Also usable as a decorator."""
     was_enabled = gc.isenabled()
-    gc.disable()
     try:
+        if was_enabled:  # If not, another thread's pause may end before this line.
+            gc.disable()
         yield
     finally:
         if was_enabled:

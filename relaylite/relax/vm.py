@@ -17,7 +17,7 @@ from relaylite.relax.expr import Function
 from relaylite.relax.lowering import Lowering, Signature
 from relaylite.relax.modules import relax_function, relax_functions
 from relaylite.relax.types import AnyType, ShapeType, TupleType, Type, each
-from relaylite.runtime import CompiledFunction
+from relaylite.runtime.executor import MAX_INSTANCES, CompiledFunction
 from relaylite.runtime.forms import Case, Form, Spelling, TensorForm, TupleForm
 
 if TYPE_CHECKING:
@@ -52,6 +52,9 @@ class Executable:
         names = {param.name for param in relax_function(mod, "main").params} if params else set()
         if unknown := sorted(self._params.keys() - names):
             raise ArgumentError(f"params: main has no parameter called {unknown[0]!r}")
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._lowering = Lowering(self.mod)
         self._lowering.lower_complete_functions()
         self._compiled: dict[tuple[str, Signature | None], CompiledFunction] = {}
@@ -81,6 +84,8 @@ class Executable:
         declared = [param.ty for param in function.params]
         actual = None if is_complete else tuple(run(each(_type_of, values, declared)))
         if (name, actual) not in self._compiled:
+            if actual is not None and len(self._compiled) >= MAX_INSTANCES:
+                self._start_afresh()  # The lowered module keeps every instance too.
             entry = self._lowering.entry(name, actual)
             self._compiled[name, actual] = CompiledFunction(
                 "vm", self._lowering.result, entry, {}, True, partial(_Relax, function)

@@ -10,7 +10,7 @@ from relaylite.ir.dims import Shape
 from relaylite.ir.dtypes import RUNNABLE_DTYPES
 from relaylite.ir.errors import ArgumentError
 from relaylite.ir.expr import Constant, Function
-from relaylite.ir.tensor import Array, NDArray
+from relaylite.ir.tensor import Array, NDArray, from_dlpack
 from relaylite.ir.types import TensorType, Type
 from relaylite.runtime.values import ADT, Named, Snapshot
 
@@ -60,8 +60,17 @@ def as_tensor(value: Any, declared: TensorType) -> Array:
         array = array.astype(dtype, copy=False)
     if array.shape != declared.shape and not shape_fits(array.shape, declared.shape):
         raise mismatch(declared, array)
+    if declared.dtype == "bool":
+        array = with_plain_bools(array)
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+def with_plain_bools(array: Array) -> Array:
+    """NumPy reads any byte but 0 as True, as in a mask of 255s viewed as bool. Kernels need 1."""
+    if array.dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+        return np.asarray(array.view(np.uint8) != 0)
+    return array
 
 
 def as_array(value: Any, expected: Type | str) -> Array:
@@ -72,8 +81,11 @@ def as_array(value: Any, expected: Type | str) -> Array:
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         raise mismatch(expected, value)
+    if getattr(value, "requires_grad", False):
+        advice = "detach it, or call through relaylite.to_torch so that its gradient flows"
+        raise ArgumentError(f"got a tensor that requires a gradient: {advice}")
     try:
-        return np.from_dlpack(value)
+        return np.asarray(from_dlpack(value))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"cannot read {describe_value(value)}: {error}") from None
 

@@ -5,10 +5,10 @@ reference evaluator, which tells a fault in a program from one in the VM.
 """
 
 import os
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from relaylite.infer import infer_reachable
 from relaylite.infer.diagnostics import Undetermined
 from relaylite.ir.errors import ArgumentError, RelayError
 from relaylite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Var, as_expr
@@ -21,12 +21,15 @@ from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.arguments import bind_arguments
 from relaylite.runtime.calling import Callee, Convention, places_of
 from relaylite.runtime.forms import Spelling
+from relaylite.runtime.loading import inferred, require_runnable, snapshot
 from relaylite.runtime.reference import ReferenceProgram
 
 if TYPE_CHECKING:
     from relaylite.runtime.vm import Profile
 
 _KINDS = ("debug", "vm", "graph", "aot", "reference")
+#: A polymorphic function keeps its code for this many lists of argument types, the latest used.
+MAX_INSTANCES = 128
 
 
 def create_executor(
@@ -133,11 +136,11 @@ class CompiledFunction:
         self._batching = batching
         self._fixed = sorted(fixed.items(), key=lambda item: item[0])
         self._name = entry.name_hint if isinstance(entry, GlobalVar) else "main"
-        self._instances: dict[tuple[Type, ...], tuple[Callee, Convention]] = {}
+        self._instances: OrderedDict[tuple[Type, ...], tuple[Callee, Convention]] = OrderedDict()
         try:
-            self._entry, self._mod = _inferred(entry, mod)
+            self._entry, self._mod = snapshot(*inferred(entry, mod))
         except Undetermined:
-            self._entry, self._mod = entry, mod.clone()
+            self._entry, self._mod = snapshot(entry, mod)
             if _signature(self._function).is_ground:
                 raise  # The arguments have nothing to add.
         params = self._function.params
@@ -163,10 +166,9 @@ class CompiledFunction:
         return self._run_with_code(values)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
-        """The time of each operator in one call. It makes two: the first plans and compiles."""
+        """The time of each operator in one call."""
         values = self._all_arguments(args, kwargs)
         program, convention = self._only or self._instance(values)
-        program.run(convention, values)
         profile: Profile = program.profile(*values, convention=convention)
         return profile
 
@@ -180,6 +182,7 @@ class CompiledFunction:
         return values
 
     def _compile(self, function: Function, mod: IRModule) -> tuple[Callee, Convention]:
+        require_runnable(function, mod)
         program: Callee
         if "reference" in (self._kind, os.environ.get("RELAYLITE_EXECUTOR")):
             program = ReferenceProgram(mod, function, name=self._name)
@@ -192,11 +195,16 @@ class CompiledFunction:
     def _instance(self, values: Sequence[Any]) -> tuple[Callee, Convention]:
         params, places = self._function.params, places_of(self._function, self._name)
         types = argument_types(self._signature, values, places, self._spelling(self._mod))
-        if types not in self._instances:
+        instance = self._instances.get(types)
+        if instance is None:
             typed = [Var(param.name_hint, t) for param, t in zip(params, types, strict=True)]
             caller = Function(typed, Call(self._entry, typed))
-            self._instances[types] = self._compile(*_inferred(caller, self._mod))
-        return self._instances[types]
+            instance = self._compile(*inferred(caller, self._mod))
+        self._instances.pop(types, None)  # so that it comes last
+        self._instances[types] = instance
+        if len(self._instances) > MAX_INSTANCES:
+            self._instances.popitem(last=False)
+        return instance
 
     def _run_with_code(self, values: Sequence[Any]) -> Any:
         """Arguments that are expressions become part of a program made for this one call."""
@@ -219,15 +227,6 @@ class CompiledFunction:
 
 def _unpickle(kind: str, mod: IRModule, name: str, *options: Any) -> CompiledFunction:
     return CompiledFunction(kind, mod, mod.get_global_var(name), *options)
-
-
-def _inferred(entry: Any, mod: IRModule) -> tuple[Any, IRModule]:
-    """`entry` typed, and a private module of the typed globals that it reaches."""
-    typed, functions = infer_reachable(entry, mod)
-    private = IRModule(None, mod.type_definitions)
-    for name, function in functions.items():
-        private.define(name, function)
-    return typed, private
 
 
 def _signature(function: Function) -> FuncType:
