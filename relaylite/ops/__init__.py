@@ -61,6 +61,7 @@ from relaylite.ops.creation import (
     zeros_like,
 )
 from relaylite.ops.custom import custom_op
+from relaylite.ops.debugging import check, debug
 from relaylite.ops.joining import concatenate, repeat, split, stack, tile
 from relaylite.ops.limiting import limits
 from relaylite.ops.lookup import take, take_backward
@@ -185,6 +186,7 @@ __all__ = [
     "cast_like",
     "cbrt",
     "ceil",
+    "check",
     "clip",
     "collapse_sum_like",
     "collapse_sum_to",
@@ -195,6 +197,7 @@ __all__ = [
     "cosh",
     "cumsum",
     "custom_op",
+    "debug",
     "differentiate",
     "divide",
     "equal",

@@ -13,7 +13,7 @@ from relaylite import ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.errors import OperandError, Raised
 from relaylite.ir.expr import Call, Expr, Let, Tuple, Var
-from relaylite.ir.facts import Movement
+from relaylite.ir.facts import Fails, Movement
 from relaylite.ir.types import UNIT, TensorType, TupleType, Type, scalar_type
 from relaylite.ops import fields
 from relaylite.ops.registry import OpPattern, defop
@@ -133,6 +133,7 @@ _DEBUG = defop(
     schema=Schema("relay.attrs.DebugAttrs", message=fields.text(""), debug_func=fields.text("")),
     stateful=True,
     type_rule=_debug_type,
+    fails=Fails.ON_VALUES,
     reference=_debug,
     gradient=lambda dy, y, x, **_: [dy],
 )
@@ -147,6 +148,7 @@ CHECK = defop(
     ),
     stateful=True,
     type_rule=_check_type,
+    fails=Fails.ON_VALUES,
     reference=_check,
     gradient=None,
 )

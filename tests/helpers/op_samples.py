@@ -12,7 +12,7 @@ import numpy as np
 
 from helpers import op_oracles as oracle
 from relaylite import ops
-from relaylite.ir.expr import Function, Tuple, TupleWrapper, const, var
+from relaylite.ir.expr import Function, Let, Tuple, TupleWrapper, const, var
 from relaylite.ops import nn
 
 
@@ -526,6 +526,18 @@ unlisted(
     strides=(1, -1),
     offset=4,
 )
+
+# Debugging
+
+variant("debug", [real(2, 3)], lambda x: x, message="{}\n")
+variant("debug", [real(2), real()], lambda x, y: (x, y))
+sample(
+    "check",
+    [real(3)],
+    lambda x: Let(var("checked"), ops.check(ops.all(ops.equal(x, x)), x, message="{}"), x),
+    lambda x: x,
+)
+sample("annotation.check_gradient", [real(3)], ops.get("annotation.check_gradient").call, np.copy)
 
 SAMPLE_IDS = [
     f"{case.op}-{sum(other.op == case.op for other in SAMPLES[:index])}"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from relaylite.ir.expr import Expr
 from relaylite.ir.types import Type
 
 
@@ -52,6 +53,8 @@ class Instruction:
     last_uses: "tuple[Temporary, ...] | set[Temporary]" = ()
     #: Filled by assembly: where its code starts, in words
     position: int = 0
+    #: The step of the program that it belongs to, whose place a fault names
+    step: Expr | None = None
 
 
 @dataclass(eq=False, slots=True)
