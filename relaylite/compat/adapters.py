@@ -1,15 +1,19 @@
 """Legacy classes and functions that differ from ours only in how they are called."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from inspect import signature
 from typing import Any
 
+from relaylite import ops
 from relaylite.compat import eras
 from relaylite.compat.executable import Executable
 from relaylite.compat.runners import GraphModule
 from relaylite.compat.stand_ins import StandIn
+from relaylite.formats.upgrades import Dialect, upgraded
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.dims import SymbolicDim, is_static
-from relaylite.ir.expr import const
+from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.node import Items, Node
 from relaylite.ir.reflection import EnvFunc, convert
 from relaylite.ir.span import Span
@@ -105,6 +109,22 @@ def _padding_fourth(name: str, *later: str) -> Callable[..., Any]:
 
 avg_pool2d = _padding_fourth("avg_pool2d", "count_include_pad")
 max_pool2d = _padding_fourth("max_pool2d")
+
+
+def _with_old_meaning(builder: Callable[..., Call], **defaults: Any) -> Callable[..., Expr]:
+    """A builder whose calls mean what they did up to 0.7, when it had these defaults."""
+
+    @wraps(builder)
+    def build(*args: Any, **kwargs: Any) -> Expr:
+        call = builder(**defaults | signature(builder).bind(*args, **kwargs).arguments)
+        given = dict(call.attrs.items()) if call.attrs else {}
+        return upgraded(Dialect.OLD_RELAY, call.op, call.args, given) or call
+
+    return build
+
+
+conv2d_transpose = _with_old_meaning(nn.conv2d_transpose, kernel_layout="OIHW")
+where = _with_old_meaning(ops.where)
 
 
 def create(

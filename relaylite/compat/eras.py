@@ -4,6 +4,8 @@ from functools import partial
 
 from relaylite import formats
 from relaylite.compat.alpha import alpha_equal
+from relaylite.formats.spelling import CURRENT_VERSION
+from relaylite.formats.upgrades import UNMARKED, Dialect
 from relaylite.ir import hooks
 from relaylite.ir.errors import RelayError
 
@@ -30,6 +32,7 @@ def select(era: str | None) -> None:
         raise RelayError(f"unknown era {era!r}: expected a string from '0.6' to {_LATEST!r}")
     _release = (era or _LATEST).removesuffix("dev")
     vars(hooks).update(_OLD_HOOKS if _release == "0.6" else _USUAL_HOOKS)
+    UNMARKED[CURRENT_VERSION] = Dialect.OLD_RELAY if _release == "0.7" else Dialect.CURRENT
 
 
 def release() -> str:

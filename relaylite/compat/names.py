@@ -248,7 +248,11 @@ _EAGER = {
     "tvm.parser": ["relaylite.compat.eager: parse fromtext"],
     "tvm.relay.prelude": ["relaylite.compat.eager: Prelude"],
     "tvm.relay.testing": ["relaylite.compat.eager: Prelude run_infer_type run_opt_pass"],
-    "tvm.relay.op.nn": [f"{_ADAPTERS}: avg_pool2d max_pool2d"],
+    "tvm.relay.op.nn": [f"{_ADAPTERS}: avg_pool2d conv2d_transpose max_pool2d"],
+    **{
+        module: [f"{_ADAPTERS}: where"]
+        for module in ("tvm.relay", "tvm.relay.op", "tvm.relay.op.transform")
+    },
 }
 
 #: Sources that come first when an era is selected.

@@ -2,6 +2,10 @@
 
 A `%name` is scoped by its binder. A `%N` temporary and a `free_var` stay visible after their block
 ends, because the printer introduces each in the first block that needs it.
+
+Note [Dots in names]
+TVM prints `%input.1` both for a variable of that name and for a field of `%input`. The longest name
+in scope wins. We print such a name in quotes, and only a quoted use means a quoted binder.
 """
 
 from typing import Any
@@ -10,8 +14,9 @@ import numpy as np
 
 from relaylite.formats.limiting import limits
 from relaylite.formats.records import make_record
-from relaylite.formats.spelling import is_non_finite, read_number, read_scalar
+from relaylite.formats.spelling import is_non_finite, read_number, read_scalar, write_variable
 from relaylite.formats.type_parser import TypeParser
+from relaylite.formats.upgrades import Dialect, upgraded
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import (
@@ -67,9 +72,10 @@ class ExprParser:
     With `numbered_in_order`, temporaries must count up from 0, as version 0.0.4 demands.
     """
 
-    def __init__(self, types: TypeParser, *, numbered_in_order: bool) -> None:
+    def __init__(self, types: TypeParser, dialect: Dialect, *, numbered_in_order: bool) -> None:
         self.tokens = types.tokens
         self.types = types
+        self.dialect = dialect
         self.numbered_in_order = numbered_in_order
         self.globals: dict[str, GlobalVar] = {}
         self.first_mention: dict[str, int] = {}
@@ -82,17 +88,21 @@ class ExprParser:
 
     # Scopes
 
-    def _binder(self) -> Var:
-        """Read `%name` and its annotation, if any."""
+    def _binder(self) -> tuple[str, Var]:
+        """Read `%name` and its annotation, if any. Gives the key that its uses will have, too."""
         tokens, first = self.tokens, self.tokens.at
         name = tokens.name_of_variable("local", "a variable such as %x")
-        span = tokens.span(first)
-        return Var(name, self.types.annotation() if tokens.accept(":") else None, span)
+        key, span = self._key(name), tokens.span(first)
+        return key, Var(name, self.types.annotation() if tokens.accept(":") else None, span)
+
+    def _key(self, name: str) -> str:
+        """The name just read, as a scope knows it. See Note [Dots in names]."""
+        return write_variable(name) if self.tokens.peek(-1)[1] == '"' else name
 
     def _bind(self) -> Var:
-        var = self._binder()
-        self._hidden.append((var.name_hint, self._visible.get(var.name_hint)))
-        self._visible[var.name_hint] = var
+        key, var = self._binder()
+        self._hidden.append((key, self._visible.get(key)))
+        self._visible[key] = var
         return var
 
     def _leave_scope(self, mark: int) -> None:
@@ -106,10 +116,17 @@ class ExprParser:
         self._visible.clear()
 
     def _local(self) -> Expr:
-        name = self.tokens.name_of_variable("local", "a variable")
-        found = self._visible.get(name) or self._free.get(name)
-        if found is None:
-            raise self.tokens.error(f"variable %{name} is not in scope", self.tokens.at - 1)
+        """A variable, with the projections that its token ends in."""
+        tokens, first = self.tokens, self.tokens.at
+        key, indices = self._key(tokens.name_of_variable("local", "a variable")), []
+        while (found := self._visible.get(key) or self._free.get(key)) is None:
+            stem, _, index = key.rpartition(".")
+            if not (stem and index.isdigit()):
+                raise tokens.error(f"variable %{key} is not in scope", first)
+            key = stem
+            indices.append(tokens.natural(index))
+        for number in reversed(indices):
+            found = TupleGetItem(found, number, tokens.span(first))
         return found
 
     def global_var(self) -> GlobalVar:
@@ -138,8 +155,8 @@ class ExprParser:
                 self._name_temporary(number, (yield self._expression()), first)
                 tokens.expect(";")
             elif tokens.accept("free_var"):
-                var = self._binder()
-                self._free[var.name_hint] = var
+                key, var = self._binder()
+                self._free[key] = var
                 tokens.accept(";")
             else:
                 result: Expr = yield self._expression()
@@ -362,10 +379,13 @@ class ExprParser:
             else:
                 args.append((yield self._expression()))
         try:
-            attrs = _call_attrs(callee, values)
+            given = {name: value for name, value in values.items() if name != "attrs_type_key"}
+            call = upgraded(self.dialect, callee, args, given)
+            call = call or Call(callee, args, _call_attrs(callee, values), type_args)
         except RelayError as error:
             raise tokens.error(str(error), first) from None
-        return Call(callee, args, attrs, type_args, tokens.span(first))
+        call.span = tokens.span(first)
+        return call
 
     def _stored_record(self) -> Attrs | None:
         """Read a `meta[...]` that holds all the attributes of a call, if that is what comes."""
@@ -417,8 +437,8 @@ class ExprParser:
         if kind in ("local", "global"):
             return self._atom()
         if tokens.accept("&"):
-            var = self._local()
-            assert isinstance(var, Var)
+            if not isinstance(var := self._local(), Var):
+                raise tokens.error("expected a variable, got a projection", tokens.at - 1)
             return var.vid
         if text == "meta":
             return self.types.meta_entry()

@@ -19,7 +19,9 @@ from relaylite.ir.types import GlobalTypeVar, Kind, Type, TypeVar
 #: The last release of TVM that had Relay, whose files ours follow.
 TVM_VERSION = "0.19.0"
 #: The version of what relaylite adds to those files.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+#: The entries that we add to a file's `attrs`, where TVM's reader takes any.
+FORMAT_KEY, DEFINITIONS_KEY = "relaylite_format", "relaylite_type_definitions"
 
 
 class Form(Enum):
@@ -182,4 +184,12 @@ RECORD_SLOTS = {
     FieldKind.DTYPE: Slot(Form.TEXT),
     FieldKind.STRING: STRING,
     FieldKind.OBJECT: optional(object),
+}
+
+#: Fields that mean nothing here, but without which TVM's reader stops. They are written as null.
+NULL_FIELDS: dict[Any, tuple[str, ...]] = {
+    Expr: ("virtual_device_",),
+    expr.GlobalVar: ("struct_info_",),
+    Type | Pattern | SymbolicDim: ("span",),
+    SizeVar: ("type_annotation",),
 }

@@ -12,6 +12,8 @@ from functools import lru_cache
 from typing import Any
 
 from relaylite.formats.json_layouts import (
+    DEFINITIONS_KEY,
+    FORMAT_KEY,
     FORMAT_VERSION,
     LAYOUTS,
     RECORD_SLOTS,
@@ -25,10 +27,11 @@ from relaylite.formats.json_layouts import (
 from relaylite.formats.limiting import check_size, limits
 from relaylite.formats.records import make_record
 from relaylite.formats.tensors import tensor_from_bytes
+from relaylite.formats.upgrades import RETIRED_FIELDS, Dialect, upgraded
 from relaylite.ir.attrs import SCHEMAS, Attrs
 from relaylite.ir.dims import IntImm
 from relaylite.ir.errors import RelayError
-from relaylite.ir.expr import Constructor, Expr, Function, GlobalVar, Tuple
+from relaylite.ir.expr import Call, Constructor, Expr, Function, GlobalVar, Tuple
 from relaylite.ir.module import IRModule, ListingDict
 from relaylite.ir.node import Items
 from relaylite.ir.op import Op
@@ -64,14 +67,14 @@ def load_json(json_str: str) -> Any:
         raise TypeError(f"load_json: expected a string, got {type(json_str).__name__}")
     check_size(len(json_str), "the JSON text")
     try:
-        return load_document(json_str.removeprefix("\ufeff"))
+        return load_document(json_str.removeprefix("\ufeff"))[0]
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise RelayError(f"bad JSON at {place}: {error.msg}") from None
 
 
-def load_document(text: str) -> Any:
-    """As `load_json`, but leaves a `JSONDecodeError` for the caller to place."""
+def load_document(text: str) -> tuple[Any, Dialect]:
+    """The root node and the dialect. A `JSONDecodeError` is left for the caller to place."""
     try:
         document = json.loads(text)
     except json.JSONDecodeError:
@@ -82,7 +85,8 @@ def load_document(text: str) -> Any:
         raise RelayError("the JSON has a number that is too long") from None
     if not isinstance(document, dict) or "root" not in document:
         raise RelayError('top level: expected a JSON object with "root" and "nodes"')
-    return run(_Reader(document).root(document))
+    reader = _Reader(document)
+    return run(reader.root(document)), reader.dialect
 
 
 class _FaultyNode(RelayError):
@@ -93,7 +97,9 @@ class _Reader:
     def __init__(self, document: dict[str, Any]) -> None:
         self.nodes: list[Any] = _part(document, "nodes", list)
         self.encoded_tensors: list[Any] = _part(document, "b64ndarrays", list)
-        self.inline_names = _checked_version(_part(document, "attrs", dict)) < (0, 7)
+        self.attrs: dict[str, Any] = _part(document, "attrs", dict)
+        self.inline_names = _checked_version(self.attrs) < (0, 7)
+        self.dialect = _dialect(self.attrs)
         self.values: list[Any] = [None] + [_UNREAD] * (len(self.nodes) - 1)
         self.tensors: dict[int, NDArray] = {}
         self.constructors: dict[tuple[Type, str, int], Constructor] = {}
@@ -102,7 +108,9 @@ class _Reader:
 
     def root(self, document: dict[str, Any]) -> Task[Any]:
         definitions = IRModule()
-        for index in _part(document, "type_definitions", list):
+        listed = _expect(self.attrs.get(DEFINITIONS_KEY, ""), str, DEFINITIONS_KEY).split()
+        indices = [int(word) if word.isdecimal() and len(word) < 19 else word for word in listed]
+        for index in _part(document, "type_definitions", list) + indices:  # Format 1 had a key.
             data = yield from self.node(index, "type_definitions: ")
             _expect(data, TypeData, "type_definitions")
             definitions[data.header] = data
@@ -191,6 +199,9 @@ class _Reader:
         if layout.kind is Function and values["body"] is None and not values["params"]:
             values["body"] = Tuple(())  # every part of it is null
         node = layout.kind(*values.values())
+        if isinstance(node, Call):
+            given = dict(node.attrs.items()) if node.attrs else {}
+            node = upgraded(self.dialect, node.op, node.args, given) or node
         if isinstance(node, Expr):
             node.known_as((yield from self._field(fields, "_checked_type_", _TYPE)))
             node.span = yield from self._field(fields, "span", _SPAN)
@@ -242,6 +253,10 @@ class _Reader:
         else:
             raise RelayError("relaylite has no node of this kind")
         record = make_record(type_key, values)
+        for name, kind in RETIRED_FIELDS.get(type_key, {}).items():
+            if name in fields:
+                retired = yield from self._field(fields, name, RECORD_SLOTS[kind])
+                record = Attrs(type_key, dict(record.items()) | {name: retired})
         self._measure(record, list(values.values()))
         return record
 
@@ -274,16 +289,24 @@ def _plain_key(type_key: str) -> str:
 
 def _checked_version(attrs: dict[str, Any]) -> tuple[int, int]:
     """The TVM release whose conventions a file follows."""
-    ours = attrs.get("relaylite_format", str(FORMAT_VERSION))
-    if ours != str(FORMAT_VERSION):
-        raise RelayError(
-            f"unknown format version {ours!r:.40}: this release reads {FORMAT_VERSION}"
-        )
     text = _expect(attrs.get("tvm_version", TVM_VERSION), str, "tvm_version")
     found = re.match(r"([0-9]{1,9})\.([0-9]{1,9})", text)
     if found is None or (version := (int(found[1]), int(found[2]))) > _NEWEST_TVM:
         raise RelayError(f"unknown tvm_version {text!r:.40}: expected {TVM_VERSION} or earlier")
     return version
+
+
+def _dialect(attrs: dict[str, Any]) -> Dialect:
+    match attrs.get(FORMAT_KEY):
+        case None:
+            return Dialect.OLD_RELAY if _checked_version(attrs) < (0, 8) else Dialect.CURRENT
+        case "1":
+            return Dialect.FORMAT_1
+        case ours if ours == str(FORMAT_VERSION):
+            return Dialect.CURRENT
+        case ours:
+            reads = f"this release reads 1 to {FORMAT_VERSION}"
+            raise RelayError(f"unknown format version {ours!r:.40}: {reads}")
 
 
 def _expect(value: Any, kind: Any, role: str) -> Any:

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from relaylite.formats.json_layouts import (
+    DEFINITIONS_KEY,
+    FORMAT_KEY,
     FORMAT_VERSION,
     LAYOUTS,
+    NULL_FIELDS,
     RECORD_SLOTS,
     TVM_VERSION,
     Form,
@@ -18,6 +21,7 @@ from relaylite.formats.json_layouts import (
 )
 from relaylite.formats.tensors import tensor_to_bytes
 from relaylite.ir.attrs import SCHEMAS, Attrs
+from relaylite.ir.dims import AnyDim
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Constructor, Expr, TupleWrapper
 from relaylite.ir.module import IRModule
@@ -28,8 +32,14 @@ from relaylite.ir.tensor import NDArray
 from relaylite.ir.traversal import collector_paused
 from relaylite.ir.types import GlobalTypeVar
 
+
+class _SourceMap:
+    """A module's table of source texts, which is always empty."""
+
+
 _OTHER_TYPE_KEYS = {
     IRModule: "IRModule",
+    _SourceMap: "SourceMap",
     Op: "Op",
     SourceName: "SourceName",
     EnvFunc: "EnvFunc",
@@ -49,11 +59,10 @@ def save_json(node: Any) -> str:
     root = writer.index(node)
     # Describing a node appends its parts to the list being walked.
     nodes = [json.dumps(writer.describe(item)) for item in writer.items]
-    document = {
-        "b64ndarrays": writer.tensors,
-        "type_definitions": writer.definitions,
-        "attrs": {"tvm_version": TVM_VERSION, "relaylite_format": str(FORMAT_VERSION)},
-    }
+    attrs = {"tvm_version": TVM_VERSION, FORMAT_KEY: str(FORMAT_VERSION)}
+    if writer.definitions:
+        attrs[DEFINITIONS_KEY] = " ".join(map(str, writer.definitions))
+    document = {"b64ndarrays": writer.tensors, "attrs": attrs}
     table = ",\n    ".join(nodes)
     rest = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in document.items())
     return f'{{\n  "root": {root},\n  "nodes": [\n    {table}\n  ],\n{rest}\n}}'
@@ -72,6 +81,14 @@ def type_key_of(item: Any) -> str:
 @cache
 def _layout_of(kind: type) -> Layout | None:
     return next((layout for layout in LAYOUTS if issubclass(kind, layout.kind)), None)
+
+
+@cache
+def _unused_fields(kind: type) -> dict[str, str]:
+    names = (
+        name for base, names in NULL_FIELDS.items() if issubclass(kind, base) for name in names
+    )
+    return dict.fromkeys(names, "0") | ({"dtype": "int32"} if kind is AnyDim else {})
 
 
 class _Writer:
@@ -107,6 +124,7 @@ class _Writer:
         fields = {
             name: self._field(getattr(item, name), slot.form) for name, slot in layout.slots.items()
         }
+        fields |= _unused_fields(item.__class__)
         if isinstance(item, Expr):
             fields["_checked_type_"] = str(self.index(item.known_type))
             fields["span"] = str(self.index(item.span))
@@ -142,9 +160,9 @@ class _Writer:
             case int():
                 dtype = "int32" if -(2**31) <= item < 2**31 else "int64"
                 dtype = "bool" if isinstance(item, bool) else dtype
-                return {"attrs": {"dtype": dtype, "value": str(int(item))}}
+                return {"attrs": {"dtype": dtype, "value": str(int(item)), "span": "0"}}
             case float():
-                return {"attrs": {"dtype": "float64", "value": repr(item)}}
+                return {"attrs": {"dtype": "float64", "value": repr(item), "span": "0"}}
             case Attrs():
                 return {"attrs": self._record(item)}
             case Mapping() if all(isinstance(key, str) for key in item):
@@ -152,9 +170,22 @@ class _Writer:
             case Mapping():
                 return {"data": [self.index(part) for pair in item.items() for part in pair]}
             case IRModule():
-                names = ("functions", "type_definitions", "attrs")
-                return {"attrs": {name: str(self.index(getattr(item, name))) for name in names}}
+                return {"attrs": self._module(item)}
+            case _SourceMap():
+                return {"attrs": {"source_map": str(self.index({}))}}
         raise RelayError(f"cannot save a {type(item).__name__}: expected a node or a plain value")
+
+    def _module(self, mod: IRModule) -> dict[str, str]:
+        parts = {
+            "functions": mod.functions,
+            "type_definitions": mod.type_definitions,
+            "attrs": mod.attrs,
+            "global_var_map_": {var.name_hint: var for var in mod.get_global_vars()},
+            "global_type_var_map_": {var.name_hint: var for var in mod.get_global_type_vars()},
+            "global_infos": {},
+            "source_map": _SourceMap(),
+        }
+        return {name: str(self.index(part)) for name, part in parts.items()}
 
     def _record(self, attrs: Attrs) -> dict[str, str]:
         schema = SCHEMAS.get(attrs.type_key)

@@ -14,6 +14,7 @@ from relaylite.formats.printer import astext
 from relaylite.formats.spelling import CURRENT_VERSION, OLD_VERSION
 from relaylite.formats.tokens import Tokens
 from relaylite.formats.type_parser import MetaTable, TypeParser
+from relaylite.formats.upgrades import Dialect, dialect_of_text
 from relaylite.infer import infer_module
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Expr, Function
@@ -80,11 +81,12 @@ class _Text:
         self.version = self._header()
         if self.tokens.fault:
             raise self.tokens.fault
-        self.stored = self._metadata()
+        self.stored, of_metadata = self._metadata()
         self.mod = IRModule() if known is None else known.clone()
         entries, is_old = {**(meta or {}), **self.stored}, self.version == OLD_VERSION
         self.types = TypeParser(self.tokens, entries, parentheses_group=is_old)
-        self.exprs = ExprParser(self.types, numbered_in_order=is_old)
+        dialect = dialect_of_text(source, self.version, of_metadata)
+        self.exprs = ExprParser(self.types, dialect, numbered_in_order=is_old)
         self.exprs.globals.update((var.name_hint, var) for var in self.mod.get_global_vars())
         for header, data in self.mod.type_definitions.items():
             for item in (header, *data.constructors):
@@ -106,19 +108,19 @@ class _Text:
             raise tokens.error(f"unknown text version {version!r}: {known}", 0)
         return version
 
-    def _metadata(self) -> MetaTable:
+    def _metadata(self) -> tuple[MetaTable, Dialect | None]:
         tokens, start = self.tokens, self.tokens.metadata_offset
         if start is None:
-            return {}
+            return {}, None
         try:
-            table = load_document(tokens.source[start:])
+            table, dialect = load_document(tokens.source[start:])
         except json.JSONDecodeError as error:
             raise tokens.error_at_offset(f"metadata: {error.msg}", start + error.pos) from None
         except RelayError as error:
             raise tokens.error_at_offset(f"metadata: {error}", start) from None
         if not isinstance(table, dict) or not all(isinstance(x, tuple) for x in table.values()):
             raise tokens.error_at_offset("metadata: expected a map from type keys to lists", start)
-        return table
+        return table, dialect
 
     def _adopt_stored(self, *keys: str) -> None:
         """The metadata lists the types and constructors that the text uses but does not define."""

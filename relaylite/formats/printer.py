@@ -6,6 +6,7 @@ from relaylite.formats.expr_printer import Annotate, ExprPrinter
 from relaylite.formats.json_writer import save_json
 from relaylite.formats.spelling import CURRENT_VERSION, OLD_VERSION
 from relaylite.formats.type_printer import TypePrinter
+from relaylite.formats.upgrades import marked
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Clause, Expr, Pattern, TupleWrapper, as_expr
 from relaylite.ir.module import IRModule
@@ -34,6 +35,7 @@ def astext(
     """
     body, table = _print(node, annotate, version, inferred_on_reading=isinstance(node, IRModule))
     header, metadata_marker = _MARKERS[version]
+    body = marked(body, version)
     if not table:
         return f"{header}\n{body}"
     if not show_meta_data:
@@ -46,7 +48,7 @@ def to_text(node: Any, *, version: str = CURRENT_VERSION) -> str:
     """`node` without metadata, as `str` shows it. Only version 0.0.4 gives a program a header."""
     body, _ = _print(node, None, version, inferred_on_reading=True)
     if version == OLD_VERSION and isinstance(node, Expr | IRModule):
-        return f"{_MARKERS[version][0]}\n{body}"
+        return f"{_MARKERS[version][0]}\n{marked(body, version)}"
     return body
 
 

@@ -19,6 +19,9 @@ OLD_VERSION = "0.0.4"
 
 WORD = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 VARIABLE = r"[A-Za-z_]\w*(?:/\w+)*"
+#: What may follow in the name of an imported model's variable, which TVM prints without quotes.
+#: A slash before a number or a call is a division.
+IMPORTED_PART = r"(?:\.|::)\w+|:\d\w*|/[A-Za-z_]\w*+(?![\w.]*+\s*[(\[])"
 
 _NON_FINITE = {word + suffix for word in ("inf", "nan") for suffix in ("f", "f16", "f32", "f64")}
 _KEYWORDS = {"def", "else", "extern", "fn", "free_var", "if", "let", "match", "meta", "type"}

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from relaylite.formats.limiting import limits
-from relaylite.formats.spelling import VARIABLE, WORD, is_keyword, read_string
+from relaylite.formats.spelling import IMPORTED_PART, VARIABLE, WORD, is_keyword, read_string
 from relaylite.ir.errors import DiagnosticError
 from relaylite.ir.span import SourceName, Span
 
@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     (?: [\s\xa0]++ | //[^\n]*+ | /\* (?: [^*/]++ | \*(?!/) | /(?!\*) )*+ \*/ )*+
     (?: (?P<open>       [(\[{{] )
       | (?P<close>      [)\]}}] )
-      | (?P<local>      %(?:{VARIABLE}|{_STRING}) )
+      | (?P<local>      %(?:{VARIABLE}(?:{IMPORTED_PART})*+|{_STRING}) )
       | (?P<temporary>  %\d++(?!\w) )
       | (?P<metadata>   \#\[metadata\] | METADATA: )
       | (?P<comment>    /\* )

@@ -10,7 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relaylite.infer.diagnostics import Undetermined, counted, describe, locate, name_of
-from relaylite.infer.regular import can_be_a_value, escaped_variable, regularize
+from relaylite.infer.regular import (
+    can_be_a_value,
+    escaped_variable,
+    is_used_in_its_own_value,
+    regularize,
+)
 from relaylite.infer.solver import Constraint, Mismatch, Solver
 from relaylite.ir.errors import DiagnosticError, OperandError, RelayError
 from relaylite.ir.expr import (
@@ -162,7 +167,13 @@ class Checker:
 
     def _outside_scope(self, var: Var) -> Type:
         if self.unit.name is not None:
-            raise self.error(var, f"%{var.name_hint} is not bound here")
+            problem = f"%{var.name_hint} is not bound here"
+            if is_used_in_its_own_value(var, self.unit.root):
+                problem += (
+                    f": a let is recursive, so in its value %{var.name_hint} means the new "
+                    "variable, which only a function may mention. Give the result another name"
+                )
+            raise self.error(var, problem)
         self.free.append(var)
         self._bind(var, var.type_annotation or var.known_type or self.solver.unknown())
         return self.types[var]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from relaylite.ir.errors import OperandError
-from relaylite.ir.expr import Call, Expr, Function, Var
+from relaylite.ir.expr import Call, Expr, Function, Let, Var
 from relaylite.ir.op import Op
 from relaylite.ir.renaming import scoped_children, unique_binders
 from relaylite.ir.scopes import Scope
@@ -59,3 +59,8 @@ def escaped_variable(root: Expr) -> Var | None:
         if var in home and home[var].common_ancestor(scope) is not scope:
             return var
     return None
+
+
+def is_used_in_its_own_value(var: Var, root: Expr) -> bool:
+    lets = (node for node in post_order(root) if isinstance(node, Let) and node.var is var)
+    return any(var in post_order(let.value) for let in lets)

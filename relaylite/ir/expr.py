@@ -11,6 +11,7 @@ returns, and on the names that they share: globals and constructors. Other code 
 that it has just built and whose type it knows, so that a rewrite need not infer the program again.
 """
 
+import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Final, Self
@@ -111,6 +112,29 @@ def _operator(name: str, *operands: Expr, **attributes: Any) -> "Call":
     return Op.get(name).call(*operands, **attributes)
 
 
+IDENTITY_ADVICE = (
+    "on expressions, == and != tell whether two are the same node; "
+    "to compare values use equal(a, b) or not_equal(a, b), and for a fixed truth const(True)"
+)
+_TESTS = frozenset(
+    ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+    + ("logical_and", "logical_or", "logical_xor", "logical_not")
+)
+
+
+def refuse_python_branch(operator: str) -> None:
+    """Raise if a user's code, in `__bool__`, asks a comparison for an answer that only a run has.
+
+    Any other expression is truthy, as in Relay. So is every one to this package's `found or other`.
+    """
+    asker = sys._getframe(2).f_globals.get("__name__") or ""
+    if operator in _TESTS and not asker.startswith("relaylite."):
+        raise TypeError(
+            f"Python cannot branch on {operator}(...), which has no value until the program runs: "
+            "use If, where, maximum, minimum or logical_and, or compile a plain Python function"
+        )
+
+
 def as_expr(value: Any) -> Expr:
     """`value` as an expression, or a TypeError that says how to make one."""
     if isinstance(value, Expr):
@@ -118,6 +142,8 @@ def as_expr(value: Any) -> Expr:
     if isinstance(value, TupleWrapper):
         return value.tuple_value
     advice = ": wrap it in const(...)" if isinstance(value, int | float | np.ndarray) else ""
+    if isinstance(value, bool):
+        advice = f": {IDENTITY_ADVICE}"
     raise TypeError(f"expected an expression, got {type(value).__name__}{advice}")
 
 
@@ -262,6 +288,12 @@ class Call(Expr):
         self.args: Final = _as_exprs(args)
         self.attrs: Final[Any] = attrs
         self.type_args: Final[tuple[Type, ...]] = Items(type_args) if type_args else NO_ITEMS
+
+    def __bool__(self) -> bool:
+        # A call that was parsed or inferred is being looked at by a pass, and not built.
+        if self.known_type is None and self.span is None:
+            refuse_python_branch(getattr(self.op, "name", ""))
+        return True
 
 
 class Function(Expr):

@@ -100,7 +100,8 @@ class IRModule(Node):
         """The functions, in the order of their first definition."""
         return [(self._globals[name], function) for name, function in self._functions.items()]
 
-    def get_global_var(self, name: str) -> GlobalVar:
+    def get_global_var(self, name: str | GlobalVar) -> GlobalVar:
+        name = _name(name)
         if name not in self._globals:
             raise UndefinedName(f"the module has no function @{name}{_known(self._globals)}")
         return self._globals[name]
@@ -189,7 +190,7 @@ class IRModule(Node):
     def __getitem__(self, key: str | GlobalVar | GlobalTypeVar) -> Function | TypeData:
         if isinstance(key, GlobalTypeVar):
             return self._types[self.get_global_type_var(key.name_hint).name_hint]
-        return self._functions[self.get_global_var(_name(key)).name_hint]
+        return self._functions[self.get_global_var(key).name_hint]
 
     def __setitem__(self, key: str | GlobalVar | GlobalTypeVar, value: Expr | TypeData) -> None:
         if isinstance(value, TypeData):
@@ -206,7 +207,7 @@ class IRModule(Node):
         return _name(key) in (self._types if isinstance(key, GlobalTypeVar) else self._functions)
 
     def __delitem__(self, key: str | GlobalVar) -> None:
-        name = self.get_global_var(_name(key)).name_hint
+        name = self.get_global_var(key).name_hint
         del self._globals[name], self._functions[name]
 
     def update(self, other: "IRModule | Mapping[Any, Expr]") -> None:

@@ -104,6 +104,8 @@ def as_expr(value: Any) -> Expr:
         return found if isinstance(found, GlobalVar) else GlobalVar(value.name_hint)
     is_number = isinstance(value, int | float | np.generic | np.ndarray)
     advice = ": wrap it in const(...)" if is_number else ""
+    if isinstance(value, bool):
+        advice = f": {core.IDENTITY_ADVICE}"
     raise TypeMismatch(f"expected a Relax expression, got {type(value).__name__}{advice}")
 
 
@@ -220,6 +222,11 @@ class Call(Expr):
         self.op: Op | Expr = op if isinstance(op, Op) else as_expr(op)
         self.args = tuple(map(as_expr, args))
         self.attrs = attrs
+
+    def __bool__(self) -> bool:
+        if isinstance(self.op, Op):
+            core.refuse_python_branch(self.op.name.removeprefix("relax."))
+        return True
 
     @property
     def operands(self) -> Sequence[Expr]:

@@ -177,3 +177,10 @@ def substitute(dim: Dim, values: Mapping[Size, Dim]) -> Dim:
 def provably_differ(left: Dim, right: Dim) -> bool:
     gap = left - right
     return isinstance(gap, int) and gap != 0
+
+
+def provably_at_least(size: Dim, least: int) -> bool:
+    gap = size - least
+    return (
+        bool(gap.formula.is_nonnegative) if isinstance(gap, Size) else gap is not ANY and gap >= 0
+    )

@@ -21,7 +21,9 @@ WEIGHTS = {
 }
 
 
-@pytest.mark.parametrize("name", ["model-0.0.4.rly", "model-0.0.5.rly", "model-1.json"])
+@pytest.mark.parametrize(
+    "name", ["model-0.0.4.rly", "model-0.0.5.rly", "model-1.json", "model-2.json"]
+)
 def test_a_stored_program_means_what_it_meant(name):
     mod = load_module(STORED / name)
     assert_structural_equal(mod, load_module(STORED / "model-0.0.5.rly"))
@@ -47,8 +49,8 @@ def test_stored_weights():
     "name, current, newer",
     [
         ("model-0.0.5.rly", b'"0.0.5"', b'"0.0.6"'),
-        ("model-0.0.5.rly", b'"relaylite_format": "1"', b'"relaylite_format": "2"'),
-        ("model-1.json", b'"relaylite_format": "1"', b'"relaylite_format": "2"'),
+        ("model-0.0.5.rly", b'"relaylite_format": "1"', b'"relaylite_format": "3"'),
+        ("model-1.json", b'"relaylite_format": "1"', b'"relaylite_format": "3"'),
         ("model-1.json", b'"0.19.0"', b'"0.21.0"'),
     ],
 )

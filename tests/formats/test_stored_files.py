@@ -123,7 +123,7 @@ def test_missing_fields_default_and_unknown_ones_are_ignored():
         (document(node("relay.RefRead", ref=2), node("os.system")), r"node 2 \(os.system\)"),
         (document(node("relay.Constant", data=0)), "node 1 .*tensor index"),
         (document(node("TupleType"), version="1.2.0"), "unknown tvm_version '1.2.0'"),
-        (document(node("TupleType"), attrs={"relaylite_format": "2"}), "unknown format version"),
+        (document(node("TupleType"), attrs={"relaylite_format": "3"}), "unknown format version"),
         (
             document(*({"type_key": "Array", "data": [i, i]} for i in [*range(2, 60), 0])),
             "max_attribute_items",

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from relaylite.ir.errors import RelayError
+from relaylite.ir.expr import GlobalVar
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import GRADIENT, Op
 from relaylite.ir.traversal import Task, collector_paused, run
@@ -38,7 +39,9 @@ from relaylite.relax.types import TensorType, TupleType, Type, each, leaves
 
 
 def Gradient(
-    func_name: str, require_grads: Var | Iterable[Var] | None = None, target_index: int = 0
+    func_name: str | GlobalVar,
+    require_grads: Var | Iterable[Var] | None = None,
+    target_index: int = 0,
 ) -> ModulePass:
     """A pass that adds `<func_name>_adjoint`, which returns `(result, (adjoints...))`.
 
@@ -49,12 +52,12 @@ def Gradient(
     listed = None if requested is None else list(requested)
 
     def transform(mod: IRModule, _: object) -> IRModule:
-        mod.get_global_var(func_name)
+        name = mod.get_global_var(func_name).name_hint
         try:
-            adjoint = _adjoint_function(mod, func_name, listed, target_index)
+            adjoint = _adjoint_function(mod, name, listed, target_index)
         except RelayError as error:
-            raise type(error)(f"Gradient of {func_name}: {error}") from None
-        return with_functions(mod, {f"{func_name}_adjoint": adjoint})
+            raise type(error)(f"Gradient of {name}: {error}") from None
+        return with_functions(mod, {f"{name}_adjoint": adjoint})
 
     return module_pass(transform, 0, "Gradient")
 
