@@ -7,7 +7,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from relaylite import _moved, _wiring, analysis, ops, testing, transform  # noqa: F401
+from relaylite import _moved, _wiring, analysis, ops, patterns, testing, transform  # noqa: F401
 from relaylite import ops as op
 from relaylite._version import __version__
 from relaylite.api.callables import compile, constructors, value_and_grad
@@ -171,6 +171,7 @@ __all__ = [
     "op",
     "parse",
     "parse_expr",
+    "patterns",
     "save_json",
     "save_param_dict",
     "scalar_type",

@@ -5,7 +5,8 @@ from relaylite.infer import infer_local as InferTypeLocal
 from relaylite.passes import *  # noqa: F403
 from relaylite.passes import autodiff as _autodiff
 from relaylite.passes.autodiff import *  # noqa: F403
+from relaylite.patterns.partitioning import MergeComposite
 
-__all__ = ["InferTypeLocal"]
+__all__ = ["InferTypeLocal", "MergeComposite"]
 __all__ += _passes.__all__
 __all__ += _autodiff.__all__

@@ -6,6 +6,7 @@ groups                    the matches that can be replaced together
 rewriting, partitioning   the two ways to replace them
 """
 
+from relaylite.patterns import hooks
 from relaylite.patterns.language import (
     AltPattern,
     AttrPattern,
@@ -42,6 +43,8 @@ from relaylite.patterns.language import (
 from relaylite.patterns.matching import match
 from relaylite.patterns.partitioning import partition
 from relaylite.patterns.rewriting import DFPatternCallback, rewrite
+
+hooks.match, hooks.partition = match, partition
 
 __all__ = [
     "AltPattern",

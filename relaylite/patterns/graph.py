@@ -27,7 +27,7 @@ from relaylite.passes.framework.effects import ModuleEffects
 
 
 class Graph:
-    """The nodes under `root`. Its globals are those of `mod`, or of the module that defined them."""
+    """The nodes under `root`. A global is looked up in `mod`, or else where it was defined."""
 
     def __init__(self, root: Expr, mod: IRModule | None = None) -> None:
         self.root, self.mod = root, mod

@@ -57,7 +57,7 @@ def replace_groups(graph: Graph, pattern: DFPattern, replace: Replace) -> Expr:
         after = tuple([done[part] for part in before])
         unchanged = done[old] = old if after == before else with_children(old, after)
         if old in groups and (new := replace(groups[old], done)) is not unchanged:
-            done[old] = _after_effects(new, groups[old], done)
+            done[old] = _after_effects(new, groups[old], done) if groups[old].pinned else new
     return done.get(graph.root, graph.root)
 
 
@@ -138,10 +138,17 @@ def _can_be_replaced(graph: Graph, group: Group, own: Collection[Expr]) -> bool:
 
 def _after_effects(new: Expr, group: Group, done: Mapping[Expr, Expr]) -> Expr:
     """`new`, evaluating the pinned inputs as the match did. See Note [Effects]."""
-    if not group.pinned:
-        return new
-    expected = [done[node] for node in group.pinned]
-    reached = _up_to(new, {done[node] for node in group.inputs}, always_evaluated)
+    inputs = {done[node] for node in group.inputs}
+    # A callback may build on old nodes, whose effects would then run beside their copies'.
+    current: dict[Expr, Expr] = {}
+    for node in post_order(new, lambda n: () if n in done or n in inputs else children(n)):
+        is_new = node not in done and node not in inputs
+        parts = tuple(current[part] for part in children(node)) if is_new else children(node)
+        current[node] = (
+            done.get(node, node) if parts == children(node) else with_children(node, parts)
+        )
+    new, expected = current[new], [done[node] for node in group.pinned]
+    reached = _up_to(new, inputs, always_evaluated)
     if [node for node in reached if node in expected] != expected:
         for effect in reversed(expected):
             new = Let(Var("effect"), effect, new)

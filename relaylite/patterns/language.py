@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from relaylite.ir import hooks
 from relaylite.ir.attrs import DictAttrs
 from relaylite.ir.dims import Shape, ShapeLike, as_shape
 from relaylite.ir.dtypes import canonical_dtype
@@ -19,6 +18,7 @@ from relaylite.ir.node import Items
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task, run
 from relaylite.ir.types import Type
+from relaylite.patterns import hooks
 
 
 @dataclass(eq=False, repr=False)
@@ -81,7 +81,7 @@ class DFPattern:
 
     def match(self, expr: Expr) -> bool:
         """`match(self, expr)`."""
-        return hooks.match_pattern(self, expr)
+        return hooks.match(self, expr)
 
     def partition(
         self,

@@ -47,7 +47,7 @@ def rewrite(
     expr: Expr,
     mod: IRModule | None = None,
 ) -> Expr:
-    """`expr` after the callbacks have run in order, round after round, until one changes nothing."""
+    """`expr` after rounds of the callbacks in order, the last of which changed nothing."""
     rules = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     for rule in rules:
         if not isinstance(getattr(rule, "pattern", None), DFPattern):
