@@ -9,10 +9,14 @@ from relaylite.passes.framework.context import PassContext
 from relaylite.passes.framework.instruments import (
     PassInfo,
     PassInstrument,
+    PassPrintingInstrument,
     PassTimingInstrument,
+    PrintAfterAll,
+    PrintBeforeAll,
     pass_instrument,
 )
 from relaylite.passes.framework.manager import (
+    ApplyPassToFunction,
     FunctionPass,
     InferType,
     ModulePass,
@@ -52,6 +56,7 @@ from relaylite.passes.simplify.unused_functions import (
 
 __all__ = [
     "AnnotateSpans",
+    "ApplyPassToFunction",
     "DeadCodeElimination",
     "Defunctionalization",
     "DynamicToStatic",
@@ -71,7 +76,10 @@ __all__ = [
     "PassContext",
     "PassInfo",
     "PassInstrument",
+    "PassPrintingInstrument",
     "PassTimingInstrument",
+    "PrintAfterAll",
+    "PrintBeforeAll",
     "PrintIR",
     "RemoveUnusedFunctions",
     "Sequential",

@@ -14,9 +14,13 @@ from relaylite.ir.equality import (
 )
 from relaylite.ir.features import (
     Feature,
+    all_dtypes,
     check_basic_block_normal_form,
+    check_constant,
+    count_layers,
     count_ops,
     detect_feature,
+    list_op_freqs,
     post_order_visit,
 )
 from relaylite.ir.matching import unmatched_cases
@@ -33,6 +37,7 @@ from relaylite.ir.variables import (
 __all__ = [
     "CallGraph",
     "Feature",
+    "all_dtypes",
     "all_type_vars",
     "all_vars",
     "alpha_equal",
@@ -42,13 +47,16 @@ __all__ = [
     "bound_type_vars",
     "bound_vars",
     "check_basic_block_normal_form",
+    "check_constant",
     "check_kind",
+    "count_layers",
     "count_ops",
     "detect_feature",
     "first_difference",
     "free_type_vars",
     "free_vars",
     "graph_equal",
+    "list_op_freqs",
     "post_order_visit",
     "structural_equal",
     "structural_hash",

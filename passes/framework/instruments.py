@@ -110,5 +110,44 @@ class PassTimingInstrument(PassInstrument):
         )
 
 
+class PassPrintingInstrument(PassInstrument):
+    """Prints the module before and after the passes of these names. None stands for all."""
+
+    def __init__(
+        self,
+        print_before_pass_names: Iterable[str] | None = (),
+        print_after_pass_names: Iterable[str] | None = (),
+    ) -> None:
+        given = {"Before": print_before_pass_names, "After": print_after_pass_names}
+        self._names = {
+            when: None if names is None else pass_names(names, f"print_{when.lower()}_pass_names")
+            for when, names in given.items()
+        }
+
+    def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
+        self._print("Before", mod, info)
+
+    def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
+        self._print("After", mod, info)
+
+    def _print(self, when: str, mod: IRModule, info: PassInfo) -> None:
+        if (names := self._names[when]) is None or info.name in names:
+            print(f"{when} Running Pass: {info.name}\n{mod}")
+
+
+class PrintBeforeAll(PassPrintingInstrument):
+    """Prints the module before every pass."""
+
+    def __init__(self) -> None:
+        super().__init__(print_before_pass_names=None)
+
+
+class PrintAfterAll(PassPrintingInstrument):
+    """Prints the module after every pass."""
+
+    def __init__(self) -> None:
+        super().__init__(print_after_pass_names=None)
+
+
 #: (module, the pass's info, whether the pass is about to run)
 TraceCallback = Callable[[IRModule, PassInfo, bool], object]

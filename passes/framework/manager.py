@@ -4,6 +4,7 @@ A pass that is called directly always runs, without its prerequisites. Instrumen
 `Pass` that runs; a pass that calls plain functions for its inner steps keeps those to itself.
 """
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, overload
@@ -290,3 +291,18 @@ def PrintIR(header: str = "", show_meta_data: bool = False) -> ModulePass:
         return mod
 
     return module_pass(print_module, 0, "PrintIR")
+
+
+def ApplyPassToFunction(
+    transform: Pass, func_name_regex: str, error_if_no_function_matches_regex: bool = False
+) -> ModulePass:
+    """Run `transform`, but keep as it was each function whose whole name does not match."""
+    selects = re.compile(func_name_regex).fullmatch
+
+    def apply(mod: IRModule, _: PassContext) -> IRModule:
+        others = {var: f for var, f in mod.functions_items() if not selects(var.name_hint)}
+        if error_if_no_function_matches_regex and len(others) == len(mod.functions):
+            raise RelayError(f"ApplyPassToFunction: no function matches {func_name_regex!r}")
+        return transform(mod).with_functions(others)
+
+    return module_pass(apply, 0, f"ApplyPassTo{func_name_regex}")

@@ -7,13 +7,14 @@ from typing import Any
 
 from relaylite import ops
 from relaylite.compat import eras
-from relaylite.compat.executable import Executable
+from relaylite.compat.executable import Executable, compile_module
 from relaylite.compat.runners import GraphModule
 from relaylite.compat.stand_ins import StandIn
 from relaylite.formats.upgrades import Dialect, upgraded
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.dims import SymbolicDim, is_static
 from relaylite.ir.expr import Call, Expr, const
+from relaylite.ir.module import IRModule
 from relaylite.ir.node import Items, Node
 from relaylite.ir.reflection import EnvFunc, convert
 from relaylite.ir.span import Span
@@ -21,6 +22,7 @@ from relaylite.ir.tensor import NDArray, array
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import Kind, TensorType, Type, TypeVar
 from relaylite.ops import nn
+from relaylite.runtime import create_executor
 from relaylite.runtime.values import ADT, Closure, ConstructorValue, RefValue, tuple_object
 
 get_env_func = EnvFunc.get
@@ -132,3 +134,23 @@ def create(
 ) -> GraphModule:
     """A graph executor for the parts that `build` returned. The library holds the whole program."""
     return GraphModule(libmod, device, ctx)
+
+
+def optimize(
+    mod: IRModule | Expr, target: object = None, params: Mapping[str, Any] | None = None
+) -> tuple[IRModule, dict[str, NDArray]]:
+    """The typed module with `params` bound in it, and the parameters left over: none."""
+    return compile_module(mod, target, None, params).ir_mod, {}
+
+
+def VMExecutor(mod: IRModule, device: object = None, target: object = None) -> Any:
+    return create_executor("vm", mod, device, target)
+
+
+def with_fields(node: Any, /, *args: Any, **changes: Any) -> Any:
+    """A copy of `node` in which each field that is given, and not None, is replaced."""
+    kind = type(node)
+    names = kind.__slots__
+    given = dict(zip([*names, "virtual_device", "span"], args, strict=False)) | changes
+    fields = [getattr(node, name) if given.get(name) is None else given[name] for name in names]
+    return kind(*fields, span=given.get("span") or node.span)

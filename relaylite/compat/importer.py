@@ -23,7 +23,10 @@ class Face(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
-            return [name for name in exports(self.__name__) if not name.startswith("_")]
+            key = _table_key(self.__name__)
+            wanted = left_out.wanted_by_star_import(sys._getframe(1))
+            absent = [name for name in wanted if left_out.reason(f"{key}.{name}")]
+            return [name for name in exports(self.__name__) if not name.startswith("_")] + absent
         value = _look_up(self.__name__, name)
         setattr(self, name, value)
         _looked_up.append((self, name))

@@ -5,7 +5,9 @@ Old programs import these names without using them, so the import succeeds and g
 other unknown name is an AttributeError, as a typo should be.
 """
 
-from types import ModuleType
+import dis
+import sys
+from types import CodeType, FrameType, ModuleType
 from typing import Any, NoReturn
 
 from relaylite.compat import relax_names
@@ -27,24 +29,22 @@ LEFT_OUT = {
             pickle_memoize debugger pipeline_executor pipeline_executor_build""",
         "tvm.runtime": """DataType DataTypeCode PackedFunc Module module executor profiler_vm
             profiling system_lib load_static_library""",
-        "tvm.relay": "optimize memory_alloc collage",
-        "tvm.relay.analysis": """extract_fused_functions extract_intermdeiate_expr list_op_freqs
-            search_fc_transpose get_total_mac_number get_calibration_data AnnotatedRegionSet
-            _ffi_api""",
+        "tvm.relay": "memory_alloc collage contrib",
+        "tvm.relay.analysis": """extract_fused_functions extract_intermdeiate_expr
+            search_fc_transpose get_total_mac_number AnnotatedRegionSet annotated_regions
+            operations_distribution""",
         "tvm.relay.backend": """compile_engine te_compiler graph_executor_codegen
             graph_runtime_codegen executor_factory profiler_vm aot contrib utils name_transforms""",
-        "tvm.relay.build_module": "optimize BuildModule GraphExecutor",
-        _REGISTRY: """strategy memory vm contrib OpStrategy register_alter_op_layout
-            register_convert_op_layout register_legalize register_compute register_schedule
-            register_strategy register_shape_func register_injective_schedule
-            register_broadcast_schedule register_reduce_schedule schedule_injective
-            register_external_compiler register_mixed_precision_conversion""",
+        "tvm.relay.build_module": "BuildModule AotExecutor",
+        _REGISTRY: """strategy memory vm contrib OpStrategy OpImplementation OpSpecialization
+            register_compute schedule_injective""",
+        "tvm.relay.expr": "StorageInfo StaticMemoryPlan",
         "tvm.relay.testing": "py_converter to_python run_as_python byoc",
-        "tvm.relay.transform": """AnnotateTarget BackwardFoldScaleAxis BatchingOps CanonicalizeCast
-            CanonicalizeOps CombineParallelBatchMatmul CombineParallelConv2D CombineParallelDense
-            ConvertLayout DefuseOps DenseToSparse FastMath FoldExplicitPadding FoldScaleAxis
-            ForwardFoldScaleAxis ManifestLifetimes MergeCompilerRegions PartitionGraph SplitArgs
-            ToMixedPrecision LayoutConfig recast memory_plan infer_layout_utils mixed_precision""",
+        "tvm.relay.transform": """AnnotateTarget CollagePartition FlexibleShapeDispatch
+            InlineCompilerFunctionsBoundTo MarkCompilerFunctionsAsExtern MergeCompilerRegions
+            OutlineCompilerFunctionsWithExistingGlobalSymbols PartitionGraph flexible_shape
+            memory_plan suffixes tag_suffixes""",
+        "tvm.relay tvm.relay.base tvm.ir": "SequentialSpan",
         "tvm.testing": "aot tir usmp assert_prim_expr_equal CompareBeforeAfter",
     },
     "devices other than the CPU": {
@@ -53,16 +53,15 @@ LEFT_OUT = {
         _OPERATORS: "device_copy",
         "tvm.relay.annotation tvm.relay.op.annotation": """on_device function_on_device
             compiler_begin compiler_end""",
-        "tvm.relay.transform": "PlanDevices RewriteAnnotatedOps",
+        "tvm.relay.transform": "RewriteAnnotatedOps",
         "tvm.target": """codegen datatype generic_func override_native_generic_func x86 arm_cpu
             bifrost hexagon intel_graphics mali micro rasp rocm make_compilation_config""",
     },
     "TVM's bindings to C++ and its private modules": {
         "tvm tvm._ffi": "register_object",
-        "tvm.ir": "_ffi_api json_compact CallingConv",
+        "tvm.ir": "_ffi_api diagnostics json_compact CallingConv",
         "tvm.relay": "_analysis _base _expr _ffi_api _ir_pass _make _module _transform",
-        "tvm.relay.backend.interpreter": "Executor Interpreter",
-        "tvm.relay.backend.vm tvm.relay.vm": "VMExecutor",
+        "tvm.relay.analysis tvm.relay.dataflow_pattern tvm.relay.transform": "_ffi _ffi_api",
         "tvm.relay.expr": "TempExpr",
         "tvm.relay.op": "_algorithm _make _reduce _tensor _tensor_grad _transform op_attrs",
         "tvm.relay.op.nn tvm.relay.nn": "_make _nn",
@@ -76,19 +75,14 @@ LEFT_OUT = {
     },
     "quantisation": {
         "tvm.relay": "qnn quantize data_dep_optimization",
-        "tvm.relay.transform": "FakeQuantizationToInteger",
+        "tvm.relay.transform": """FakeQuantizationToInteger ToMixedPrecision
+            fake_quantization_to_integer mixed_precision recast""",
+        "tvm.relay.analysis": "get_calibration_data list_fake_quantized_op_freqs",
     },
     "tensor arrays": {
         "tvm.relay.prelude": "StaticTensorArrayOps TensorArrayOps get_tensor_array_shape",
     },
-    "dataflow patterns": {
-        "tvm.relay": "dataflow_pattern",
-        "tvm.relay.transform": "MergeComposite",
-    },
-    "custom renderers of diagnostics": {
-        "tvm.ir": "diagnostics",
-        "tvm.parser tvm.relay tvm.relay.parser": "SpanCheck",
-    },
+    "packed layouts": {"tvm.relay.transform": "infer_layout_utils InferCorrectLayoutOutput"},
     "the vision model zoo": {
         "tvm.relay.testing": """dcgan densenet dqn inception_v3 layers mobilenet resnet resnet_3d
             squeezenet synthetic vgg yolo_detection""",
@@ -135,10 +129,31 @@ def reason(path: str) -> str | None:
     return _REASONS.get(path)
 
 
+def wanted_by_star_import(frame: FrameType) -> list[str]:
+    """The names that the code in `frame` may expect of a `from ... import *` that it is running.
+
+    Nothing lists the contents of a left-out module. So it offers each global that the importer
+    reads and does not have yet, and a use is then refused by name, and not with a NameError.
+    """
+    running = (x for x in dis.get_instructions(frame.f_code) if x.offset == frame.f_lasti)
+    if not any("IMPORT_STAR" in f"{x.opname} {x.argrepr}" for x in running):
+        return []
+    codes, read = [frame.f_code], set[str]()
+    for code in codes:
+        codes += (inner for inner in code.co_consts if isinstance(inner, CodeType))
+        loads = (x for x in dis.get_instructions(code) if x.opname in ("LOAD_NAME", "LOAD_GLOBAL"))
+        read.update(load.argval for load in loads)
+    had = {name for name, value in frame.f_globals.items() if not isinstance(value, Placeholder)}
+    missing = read - had - frame.f_builtins.keys()
+    return sorted(name for name in missing if not name.startswith(("_", *_PROBES)))
+
+
 class Placeholder(ModuleType):
     """Stands for a left-out module, class or function. Calling it, or a subclass, raises."""
 
-    def __getattr__(self, name: str) -> "Placeholder":
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return wanted_by_star_import(sys._getframe(1))
         path = f"{self.__name__}.{name}"
         if reason(path) is None:
             raise AttributeError(f"{self.__name__!r} has no attribute {name!r}")

@@ -9,13 +9,24 @@ A module has a list of sources, and the first that has a name wins. A source is 
 Sources are imported when a name is first asked for, so an entry costs nothing until it is used.
 """
 
-from relaylite.compat import relax_names
+from relaylite.compat import idle_passes, relax_names
 
 _ADAPTERS = "relaylite.compat.adapters"
 _EXECUTABLE = "relaylite.compat.executable"
+_IDLE = "relaylite.compat.idle_passes"
 _INERT = "relaylite.compat.inert"
 _RUNNERS = "relaylite.compat.runners"
 _TARGETS = "relaylite.compat.targets"
+_VIZ = "relaylite.compat.relay_viz"
+_SIZE_ARITHMETIC = "operator: floordiv indexdiv=floordiv floormod=mod indexmod=mod"
+_WITH_FIELDS = f"{_ADAPTERS}: " + " ".join(
+    f"{kind}WithFields=with_fields"
+    for kind in ("Call", "Constant", "Function", "If", "Let", "Tuple", "TupleGetItem", "Var")
+    + ("RefCreate", "RefRead", "RefWrite")
+)
+_REGISTRATIONS = f"{_IDLE}: " + " ".join(
+    f"{name}=register" for name in idle_passes.REGISTRATIONS.split()
+)
 _DEVICES = f"{_TARGETS}: device context=device cpu cuda gpu=cuda opencl metal rocm vulkan"
 _ERROR = "relaylite.ir.errors: TVMError=RelayError"
 _EXPRESSIONS = (
@@ -23,7 +34,8 @@ _EXPRESSIONS = (
     "RefCreate RefRead RefWrite Tuple TupleGetItem TupleWrapper Var bind const var"
 )
 _PASS_PLUMBING = (
-    "relaylite.transform: Pass ModulePass PassContext PassInfo PrintIR Sequential module_pass"
+    "relaylite.transform: Pass ModulePass PassContext PassInfo PrintIR Sequential module_pass "
+    "ApplyPassToFunction"
 )
 _PRINTING = "relaylite.formats: astext pretty_print=to_text"
 _SAVED_WEIGHTS = (
@@ -43,6 +55,7 @@ MODULES: dict[str, list[str]] = {
         f"{_ADAPTERS}: Object get_env_func __version__=version",
         f"{_INERT}: const var=size_var register_func get_global_func",
         _DEVICES,
+        f"{_TARGETS}: device_from_target=device",
         _ERROR,
     ],
     "tvm._ffi": [f"{_INERT}: register_func get_global_func"],
@@ -59,7 +72,7 @@ MODULES: dict[str, list[str]] = {
     "tvm.module": ["tvm.runtime: enabled load=load_module"],
     "tvm.nd": ["tvm.runtime.ndarray"],
     "tvm.ndarray": ["tvm.runtime.ndarray"],
-    "tvm.parser": ["relaylite: parse parse_expr fromtext"],
+    "tvm.parser": ["relaylite: parse parse_expr fromtext", f"{_IDLE}: SpanCheck"],
     "tvm.transform": ["tvm.ir.transform"],
     # The IR
     "tvm.ir": [
@@ -78,7 +91,8 @@ MODULES: dict[str, list[str]] = {
     "tvm.ir.expr": ["relaylite: BaseExpr=Expr RelayExpr=Expr GlobalVar", f"{_INERT}: PrimExpr"],
     "tvm.ir.function": ["relaylite: BaseFunc=Function"],
     "tvm.ir.instrument": [
-        "relaylite.transform: PassInstrument PassTimingInstrument pass_instrument"
+        "relaylite.transform: PassInstrument PassTimingInstrument pass_instrument "
+        "PassPrintingInstrument PrintAfterAll PrintBeforeAll"
     ],
     "tvm.ir.module": ["tvm: IRModule"],
     "tvm.ir.op": ["relaylite: Op", "relaylite.ops: register_op_attr"],
@@ -113,16 +127,18 @@ MODULES: dict[str, list[str]] = {
     ],
     "tvm.relay.build_module": [
         f"{_EXECUTABLE}: build",
+        f"{_ADAPTERS}: optimize GraphExecutor=VMExecutor",
         "relaylite.transform: build_config=PassContext",
         "relaylite: bind_params_by_name create_executor",
     ],
-    "tvm.relay.expr": [_EXPRESSIONS, "relaylite.ir.expr: Id"],
+    "tvm.relay.expr": [_EXPRESSIONS, "relaylite.ir.expr: Id", _WITH_FIELDS],
+    "tvm.relay.dataflow_pattern": ["relaylite.patterns", "relaylite: Expr"],
     "tvm.relay.expr_functor": [
         "relaylite: ExprFunctor ExprMutator ExprVisitor Op",
         *("tvm.relay.adt", "tvm.relay.expr"),
     ],
     "tvm.relay.feature": ["relaylite.analysis: Feature"],
-    "tvm.relay.function": ["relaylite: Function"],
+    "tvm.relay.function": ["relaylite: Function", f"{_ADAPTERS}: FunctionWithFields=with_fields"],
     "tvm.relay.ir_pass": ["relaylite.compat.ir_pass", "tvm.relay.analysis"],
     "tvm.relay.loops": ["relaylite: while_loop"],
     "tvm.relay.module": ["relaylite.compat.eager: Module"],
@@ -132,6 +148,8 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.scope_builder": ["relaylite: ScopeBuilder"],
     "tvm.relay.transform": [
         "relaylite.transform",
+        _IDLE,
+        "relaylite.compat.transforms",
         "relaylite.compat.ir_pass: OptimizeOnExpr",
         "tvm.relay.build_module: build_config",
     ],
@@ -152,7 +170,7 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.op.nn.nn": ["tvm.relay.op.nn"],
     "tvm.relay.op.nn.util": ["tvm.relay.op.nn.utils"],
     "tvm.relay.op.nn.utils": [f"{_INERT}: get_pad_tuple2d=get_pad_tuple"],
-    "tvm.relay.op.op": ["relaylite.ops", "relaylite: Op"],
+    "tvm.relay.op.op": ["relaylite.ops", "relaylite: Op", _REGISTRATIONS],
     "tvm.relay.op.reduce": ["relaylite.ops"],
     "tvm.relay.op.reg": ["tvm.relay.op.op"],
     "tvm.relay.op.tensor": ["relaylite.ops"],
@@ -165,11 +183,15 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.backend.executor": ["tvm.relay.backend"],
     "tvm.relay.backend.interpreter": [
         "relaylite.runtime.values: Closure ConstructorValue RefValue",
-        f"{_ADAPTERS}: TensorValue TupleValue Value",
+        f"{_ADAPTERS}: TensorValue TupleValue Value Interpreter=VMExecutor",
+        "relaylite.runtime: Executor",
     ],
+    "tvm.relay.backend.compile_engine": [f"{_IDLE}: get=CompilerCache"],
+    "tvm.relay.backend.te_compiler": ["tvm.relay.backend.compile_engine"],
     "tvm.relay.backend.runtime": ["tvm.relay.backend"],
     "tvm.relay.backend.vm": [
         f"{_EXECUTABLE}: compile=compile_module VMCompiler",
+        f"{_ADAPTERS}: VMExecutor",
         *("tvm.runtime.vm", "tvm.relay.backend.vmobj"),
     ],
     "tvm.relay.backend.vmobj": ["tvm.runtime.container", f"{_ADAPTERS}: Tensor=TensorValue"],
@@ -184,7 +206,11 @@ MODULES: dict[str, list[str]] = {
         _DEVICES,
         _SAVED_WEIGHTS,
     ],
-    "tvm.runtime.container": ["relaylite.runtime.values: ADT tuple_object", f"{_INERT}: String"],
+    "tvm.runtime.container": [
+        "relaylite.runtime.values: ADT tuple_object",
+        f"{_INERT}: String",
+        "builtins: ShapeTuple=tuple",
+    ],
     "tvm.runtime.ndarray": [
         "relaylite.ir.tensor: NDArray Device TVMContext=Device array empty from_dlpack",
         _DEVICES,
@@ -224,6 +250,14 @@ MODULES: dict[str, list[str]] = {
     "tvm.topi.utils": [f"{_INERT}: get_const_int get_const_tuple"],
     # Values that programs build in passing
     "tvm.contrib.cudnn": [f"{_INERT}: exists=never"],
+    "tvm.contrib.relay_viz": [
+        _VIZ,
+        f"{_VIZ}: DotVizParser=Options TermVizParser=Options VizParser=Options VizNode=Options "
+        "VizEdge=Options Plotter=TermPlotter",
+    ],
+    "tvm.contrib.relay_viz.dot": ["tvm.contrib.relay_viz"],
+    "tvm.contrib.relay_viz.interface": ["tvm.contrib.relay_viz"],
+    "tvm.contrib.relay_viz.terminal": ["tvm.contrib.relay_viz"],
     "tvm.contrib.util": ["tvm.contrib.utils"],
     "tvm.contrib.utils": [f"{_INERT}: TempDirectory tempdir=TempDirectory"],
     "tvm.expr": ["tvm.tir.expr"],
@@ -233,8 +267,8 @@ MODULES: dict[str, list[str]] = {
         f"{_TARGETS}: Target VirtualDevice create=Target current_target cuda=cuda_target",
     ],
     "tvm.target.target": ["tvm.target"],
-    "tvm.te": [f"{_INERT}: const size_var var=size_var"],
-    "tvm.tir": ["tvm.tir.expr", f"{_INERT}: const"],
+    "tvm.te": [f"{_INERT}: const size_var var=size_var", _SIZE_ARITHMETIC],
+    "tvm.tir": ["tvm.tir.expr", f"{_INERT}: const", _SIZE_ARITHMETIC],
     "tvm.tir.expr": [
         "relaylite.ir.dims: Any=AnyDim SizeVar Var=SizeVar",
         f"{_INERT}: FloatImm IntImm UIntImm=IntImm PrimExpr StringImm=String",

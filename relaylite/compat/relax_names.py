@@ -12,7 +12,7 @@ _TIR = f"{_SCRIPT}.tir: Buffer handle meta_var prim_func"
 
 MODULES: dict[str, list[str]] = {
     "tvm": [f"{_RELAX}: compile=build"],
-    "tvm.ir": [f"{_RELAX}: RelaxExpr=Expr"],
+    "tvm.ir": [f"{_RELAX}: RelaxExpr=Expr Call"],
     "tvm.runtime": [_TENSOR, "builtins: ShapeTuple=tuple"],
     "tvm.runtime.relax_vm": [f"{_RELAX}: VirtualMachine"],
     "tvm.runtime.vm": ["relaylite.compat.relax_vm: VirtualMachine"],
@@ -70,7 +70,7 @@ LEFT_OUT = {
         "tvm.script": "highlight ir_builder printer tir tirx",
         "tvm.script.parser": "tir tirx",
         "tvm.script.relax tvm.script.parser.relax": f"{_CALLS} call_packed emit_te Prim",
-        "tvm.relax": f"{_CALLS} ExternFunc extern te_tensor backend pipeline get_pipeline",
+        "tvm.relax": f"{_CALLS} ExternFunc extern te_tensor backend dpl pipeline get_pipeline",
         "tvm.relax.op": f"{_CALLS} builtin memory vm",
         "tvm.relax.training": "register_te_gradient",
         "tvm.relax.training.utils": "register_te_gradient",
@@ -78,7 +78,6 @@ LEFT_OUT = {
             FuseTIR RunCodegen StaticPlanBlockMemory VMShapeLower legalize_ops""",
     },
     "the importers of other frameworks' models": {"tvm.relax": "frontend"},
-    "dataflow patterns": {"tvm.relax": "dpl"},
 }
 
 

@@ -1,16 +1,18 @@
 """Says which parts of the language a program uses."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import IntEnum
 
 from relaylite.ir.errors import RelayError
-from relaylite.ir.expr import Call, Constructor, Expr, GlobalVar, Let, as_expr
+from relaylite.ir.expr import Call, Constant, Constructor, Expr, GlobalVar, Let, Tuple, as_expr
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.renaming import unique_binders
 from relaylite.ir.scopes import Scope, Scopes
 from relaylite.ir.traversal import ATOMS, binders, children, children_and_binders, post_order
+from relaylite.ir.type_traversal import type_post_order
+from relaylite.ir.types import TensorType
 
 
 class Feature(IntEnum):
@@ -108,3 +110,32 @@ def check_basic_block_normal_form(expr: Expr) -> None:
             "not in basic-block normal form: this is used in several scopes, "
             f"and no let above them binds it:\n{shared[0]}"
         )
+
+
+def list_op_freqs(mod: IRModule) -> Counter[str]:
+    """`count_ops`, over all of a module's functions."""
+    return sum((count_ops(function) for _, function in mod.functions_items()), Counter())
+
+
+def count_layers(expr: Expr | IRModule, valid_ops: Collection[str]) -> int:
+    """The most calls of these operators on any one chain of operands. A module means its `main`."""
+    root = expr["main"] if isinstance(expr, IRModule) else as_expr(expr)
+    depths: dict[Expr, int] = {}
+    for node in post_order(root):
+        counts = isinstance(node, Call) and isinstance(node.op, Op) and node.op.name in valid_ops
+        depths[node] = max((depths[part] for part in children(node)), default=0) + int(counts)
+    return depths[root]
+
+
+def check_constant(expr: Expr) -> bool:
+    """Whether `expr` is a constant, or tuples of constants."""
+    nodes = post_order(as_expr(expr), lambda node: node.fields if isinstance(node, Tuple) else ())
+    return all(isinstance(node, Constant | Tuple) for node in nodes)
+
+
+def all_dtypes(expr: Expr) -> set[str]:
+    """The dtypes of the tensors in `expr`, which must be well typed."""
+    nodes = post_order(as_expr(expr), children_and_binders)
+    tensors = (node.checked_type for node in nodes if not isinstance(node, Op))
+    parts = (part for known in set(tensors) for part in type_post_order(known))
+    return {part.dtype for part in parts if isinstance(part, TensorType)}

@@ -1,6 +1,7 @@
 """What every node of the IR can do: print itself, pickle, and compare by identity."""
 
 from collections.abc import Callable
+from ctypes import c_void_p
 from typing import Any, Self, TypeVar
 
 from relaylite.ir import hooks
@@ -27,6 +28,11 @@ class Node:
 
     def same_as(self, other: object) -> bool:
         return self is other
+
+    @property
+    def handle(self) -> c_void_p:
+        """Its `value` tells nodes apart, as `id` does."""
+        return c_void_p(id(self))
 
     def astext(
         self, show_meta_data: bool = True, annotate: Callable[[Any], object] | None = None

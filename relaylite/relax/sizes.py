@@ -181,6 +181,6 @@ def provably_differ(left: Dim, right: Dim) -> bool:
 
 def provably_at_least(size: Dim, least: int) -> bool:
     gap = size - least
-    return (
-        bool(gap.formula.is_nonnegative) if isinstance(gap, Size) else gap is not ANY and gap >= 0
-    )
+    if isinstance(gap, Size):
+        return bool(gap.formula.is_nonnegative)
+    return isinstance(gap, int) and gap >= 0

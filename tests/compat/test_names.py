@@ -101,12 +101,12 @@ def test_every_left_out_name_imports_and_its_use_says_what_is_missing():
 
 
 def test_a_left_out_name_survives_what_programs_do_in_passing():
-    class Rewriter(relay.dataflow_pattern.DFPatternCallback):
+    class Tuner(tvm.autotvm.tuner.Tuner):
         pass
 
     assert not isinstance(1, tvm.tir.PrimFunc) and not issubclass(int, tvm.tir.PrimFunc)
     assert inspect.unwrap(tvm.rpc) is tvm.rpc and not hasattr(tvm.rpc, "pytestmark")
-    for use in (Rewriter, tvm.te.compute, lambda: tvm.autotvm.GLOBAL_SCOPE["silent"]):
+    for use in (Tuner, tvm.te.compute, lambda: tvm.autotvm.GLOBAL_SCOPE["silent"]):
         with pytest.raises(NotImplementedError, match="relaylite leaves out"):
             use()
 
@@ -137,3 +137,18 @@ def test_install_refuses_to_hide_a_real_tvm(monkeypatch):
 def test_install_refuses_an_unknown_era(era):
     with pytest.raises(relaylite.RelayError, match="unknown era"):
         install(era)
+
+
+def test_a_star_import_of_what_is_left_out_is_refused_by_name_at_its_use():
+    program = """
+from tvm.autotvm.tuner import *
+from tvm.relay import *
+def tune(): return XGBTuner(len([]))
+def place(): return device_copy(var("x"))
+"""
+    exec(program, scope := {})
+    assert "len" not in scope and scope["var"] is relay.var
+    with pytest.raises(tvm.TVMError, match="tuner.XGBTuner is not available.*tuning"):
+        scope["tune"]()
+    with pytest.raises(tvm.TVMError, match="relay.device_copy is not available.*devices"):
+        scope["place"]()

@@ -136,9 +136,9 @@ def _pieces(x: core.Expr, indices_or_sections: int | Ints, axis: int) -> Any:
             cuts = tuple(-(-length // cuts) * count for count in range(1, cuts))
         if not isinstance(cuts, int) and all(a <= b for a, b in pairwise(cuts)):
             cuts = tuple(min(cut, length) for cut in cuts)
-    elif not isinstance(cuts, int) and list(cuts) == sorted(cuts) and cuts[0] >= 0:
-        if not provably_at_least(length, cuts[-1]):
-            bounds = pairwise((0, *cuts, 2**63 - 1))
+    elif not isinstance(cuts, int) and not provably_at_least(length, cuts[-1]):
+        bounds = list(pairwise((0, *cuts, 2**63 - 1)))
+        if all(a <= b for a, b in bounds):
             return core.Tuple(ops.strided_slice(x, [a], [b], axes=[axis]) for a, b in bounds)
     return ops.split(x, cuts, axis)
 

@@ -54,6 +54,8 @@ def results_of(function: Function) -> Sequence[Expr]:
 def _joined(backbone: Function, loss: Function, count: int) -> Function:
     backbone_bindings, loss_bindings = dataflow_bindings(backbone), dataflow_bindings(loss)
     results = results_of(backbone)
+    if any(isinstance(result, Tuple) for result in results):
+        raise RelayError("the result must be a variable or a flat tuple, got a nested tuple")
     if not 0 <= count <= min(len(results), len(loss.params)):
         raise RelayError(
             f"cannot pass {count} of {len(results)} results to a loss of {len(loss.params)} "
