@@ -15,6 +15,7 @@ from relaylite.ir.errors import UnsupportedError
 
 _OPERATORS = """tvm.relay tvm.relay.op tvm.relay.op.algorithm tvm.relay.op.reduce
     tvm.relay.op.tensor tvm.relay.op.transform"""
+_NN = "tvm.relay.nn tvm.relay.op.nn tvm.relay.op.nn.nn"
 _REGISTRY = "tvm.relay.op tvm.relay.op.op tvm.relay.op.reg"
 
 #: What is left out -> the modules that had it -> its names there.
@@ -75,6 +76,8 @@ LEFT_OUT = {
     },
     "quantisation": {
         "tvm.relay": "qnn quantize data_dep_optimization",
+        _OPERATORS: "fixed_point_multiply",
+        _NN: "bitpack bitserial_conv2d bitserial_dense",
         "tvm.relay.transform": """FakeQuantizationToInteger ToMixedPrecision
             fake_quantization_to_integer mixed_precision recast""",
         "tvm.relay.analysis": "get_calibration_data list_fake_quantized_op_freqs",
@@ -82,27 +85,39 @@ LEFT_OUT = {
     "tensor arrays": {
         "tvm.relay.prelude": "StaticTensorArrayOps TensorArrayOps get_tensor_array_shape",
     },
-    "packed layouts": {"tvm.relay.transform": "infer_layout_utils InferCorrectLayoutOutput"},
+    "packed layouts": {
+        _OPERATORS: "layout_transform",
+        _NN: """contrib_conv2d_gemm_weight_transform contrib_conv2d_gemm_without_weight_transform
+            contrib_conv2d_nchwc contrib_conv2d_winograd_nnpack_weight_transform
+            contrib_conv2d_winograd_weight_transform
+            contrib_conv2d_winograd_without_weight_transform
+            contrib_conv3d_winograd_weight_transform
+            contrib_conv3d_winograd_without_weight_transform contrib_dense_pack
+            contrib_depthwise_conv2d_nchwc""",
+        "tvm.relay.transform": "infer_layout_utils InferCorrectLayoutOutput",
+    },
+    "the detection, sparse and signal operators": {
+        _OPERATORS: "vision sparse_fill_empty_rows sparse_reshape sparse_to_dense dft stft",
+        _NN: """correlation deformable_conv2d fifo_buffer sparse_add sparse_conv2d sparse_dense
+            sparse_transpose""",
+        "tvm.relay.analysis": "sparse_conv2d sparse_dense",
+        "tvm.relay.testing": "yolo_detection",
+        "tvm.relay.transform": "Conv2dToSparse Conv2dToSparse2 DenseToSparse",
+    },
     "the vision model zoo": {
         "tvm.relay.testing": """dcgan densenet dqn inception_v3 layers mobilenet resnet resnet_3d
-            squeezenet synthetic vgg yolo_detection""",
-    },
-    "the image, vision, sparse and random operators": {
-        _OPERATORS: "image vision random sparse_fill_empty_rows sparse_reshape sparse_to_dense",
+            squeezenet synthetic vgg""",
     },
     "the operators that Op.list_op_names() does not list": {
-        _OPERATORS: """adv_index argwhere cumprod dft einsum fixed_point_multiply
-            invert_permutation layout_transform matrix_set_diag mean_std mean_variance meshgrid
-            reinterpret reverse_sequence searchsorted segment_sum sequence_mask sliding_window stft
-            trunc_divide trunc_mod unique unravel_index""",
-        "tvm.relay.nn tvm.relay.op.nn tvm.relay.op.nn.nn": """adaptive_avg_pool1d
-            adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
-            adaptive_max_pool3d avg_pool1d avg_pool3d batch_to_space_nd bitpack bitserial_conv2d
-            bitserial_dense conv1d_transpose conv3d conv3d_transpose correlation deformable_conv2d
-            depth_to_space fast_softmax fifo_buffer global_avg_pool1d global_avg_pool3d
-            global_max_pool1d global_max_pool2d global_max_pool3d group_norm instance_norm
-            l2_normalize lrn max_pool1d max_pool3d mirror_pad prelu space_to_batch_nd
-            space_to_depth sparse_add sparse_dense sparse_transpose upsampling upsampling3d""",
+        _OPERATORS: """image random adv_index argwhere cumprod einsum invert_permutation
+            matrix_set_diag mean_std mean_variance meshgrid reverse_sequence searchsorted
+            segment_sum sequence_mask sliding_window unique unravel_index""",
+        _NN: """adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
+            adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d avg_pool1d avg_pool3d
+            batch_to_space_nd conv1d_transpose conv3d conv3d_transpose depth_to_space
+            fast_softmax global_avg_pool1d global_avg_pool3d global_max_pool1d global_max_pool2d
+            global_max_pool3d group_norm instance_norm l2_normalize lrn max_pool1d max_pool3d
+            mirror_pad prelu space_to_batch_nd space_to_depth upsampling upsampling3d""",
     },
 }
 for _what, _table in relax_names.LEFT_OUT.items():

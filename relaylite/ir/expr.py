@@ -21,7 +21,7 @@ import numpy as np
 from relaylite.ir import hooks
 from relaylite.ir.attrs import NO_ATTRS, Attrs, DictAttrs
 from relaylite.ir.dims import ShapeLike
-from relaylite.ir.dtypes import canonical_dtype
+from relaylite.ir.dtypes import numpy_dtype
 from relaylite.ir.node import NO_ITEMS, Items, Node
 from relaylite.ir.span import Origin, Span, user_line
 from relaylite.ir.tensor import NDArray, array
@@ -514,4 +514,4 @@ def const(value: Any, dtype: Any = None, span: Span | None = None) -> Constant:
         dtype = {"int64": "int32", "float64": "float32"}.get(values.dtype.name, values.dtype)
         if values.dtype == np.int64 and (values != values.astype(dtype)).any():
             raise ValueError(f'const: {value!r} does not fit in int32: pass dtype="int64"')
-    return Constant(NDArray(values.astype(canonical_dtype(dtype))), span)
+    return Constant(NDArray(values.astype(numpy_dtype(dtype))), span)
