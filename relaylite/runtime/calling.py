@@ -36,7 +36,7 @@ class Convention:
             raise ArgumentError(f"{self.title}: expected {expected}, got {len(args)}")
         made = list(map(crossing.inward, args, self.params, self._places))
         if crossing.postponed:
-            crossing.is_committed = True
+            crossing.is_committed, crossing.seen = True, {}
             for position, place in enumerate(self._places):
                 if place in crossing.postponed:
                     made[position] = crossing.inward(args[position], self.params[position], place)

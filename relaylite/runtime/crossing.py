@@ -68,7 +68,10 @@ class Crossing(ABC):
         self.later: list[Later] = []
         #: The arguments in which a `PostponedForm` was passed over, until `is_committed` is set.
         self.postponed: tuple[Place, ...] = ()
+        #: What the records that went in became, and those that came out, by identity and form.
+        self.seen: dict[int, Any] = {}
         self._read: dict[int, Any] = {}
+        self._visited: list[Any] = []  # so that no identity is used twice
 
     @abstractmethod
     def make_tensor(self, value: Any, form: TensorForm) -> Any: ...
@@ -102,11 +105,6 @@ class Crossing(ABC):
 
     def inward(self, value: Any, form: Any, place: Place) -> Any:
         """A caller's value, checked, as the executor holds it."""
-        if form.is_tensor:  # Most arguments are, and a small call notices the walk.
-            try:
-                return self.make_tensor(value, form)
-            except ArgumentError as error:
-                raise located(error, place, ()) from None
         (made,) = self._walk_in((value,), (form,), place)
         while self.later:
             values, forms, finish = self.later.pop()
@@ -118,8 +116,7 @@ class Crossing(ABC):
         waiting = zip(values, forms)
         made: list[Any] = []
         stack: list[tuple[Any, ...]] = []
-        seen: dict[int, Any] = {}
-        visited = []  # so that no identity is used twice
+        seen, visited = self.seen, self._visited
         is_inside_kept = False
         try:
             while True:
@@ -141,7 +138,7 @@ class Crossing(ABC):
                     content, outer = value, None
                     if isinstance(value, Immutable):
                         if self.can_keep and _is_worth_keeping(value, form):
-                            if value._kept and (record := self._recall(value, form)):
+                            if value._kept and (record := self.recall(value, form)):
                                 made.append(record)
                                 continue
                             outer = form, seen, self.owners, is_inside_kept
@@ -167,8 +164,7 @@ class Crossing(ABC):
                     if outer:
                         owners = self.owners
                         form, seen, self.owners, is_inside_kept = outer
-                        value._kept = (form.key, record, owners), *value._kept[: _KEPT_FORMS - 1]
-                        self._own(owners)
+                        self.keep(value, form, record, owners)
                     seen[key] = record
                     made.append(record)
         except ArgumentError as error:
@@ -176,7 +172,12 @@ class Crossing(ABC):
             steps = [frame[2].step(len(fields)) for frame, fields in zip(stack, done, strict=True)]
             raise located(error, place, steps) from None
 
-    def _recall(self, value: Immutable, form: Form) -> Any:
+    def keep(self, value: Immutable, form: Form, record: Any, owners: list[Any]) -> None:
+        value._kept = (form.key, record, owners), *value._kept[: _KEPT_FORMS - 1]
+        self._own(owners)
+
+    def recall(self, value: Immutable, form: Form) -> Any:
+        """What `value` became in an earlier call, or None."""
         for key, record, owners in value._kept:
             if key is form.key:
                 self._own(owners)

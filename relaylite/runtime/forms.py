@@ -12,6 +12,7 @@ Python value needs a new form, or a new `Case` of one, and nothing in the execut
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ from relaylite.runtime.values import ADT, Closure, ConstructorValue, Named, RefV
 
 #: Makes a Python value from the list of its fields.
 Build = Callable[[list[Any]], Any]
+#: The fields of a value, or None if it is another case.
+Read = Callable[[Any], Sequence[Any] | None]
 _NUMBERS = {"bool": bool, "int32": int, "int64": int, "float32": float, "float64": float}
 
 
@@ -44,6 +47,7 @@ class Form:
         self.salt = id(self) << 64
         #: Forms of one key lay a value out alike.
         self.key: object = declared
+        self.converters: Any = None  # the VM's own
 
     def fitting(self, value: Any) -> "Form":
         """This form or, if its type is open, the one that `value` has by itself."""
@@ -153,6 +157,10 @@ class RecordForm(Form):
         """Which case `value` is, and its fields, of which there is the right number."""
         raise NotImplementedError
 
+    def reader(self, cls: type) -> tuple[Case, Read] | None:
+        """The usual case for values of a class, and what gives their fields, unchecked."""
+        return None
+
     def case(self, tag: int) -> Case:
         """The case that rebuilds a result with this tag."""
         return self._by_tag[tag]
@@ -172,6 +180,9 @@ class RecordForm(Form):
 
 
 class TupleForm(RecordForm):
+    def reader(self, cls: type) -> tuple[Case, Read] | None:
+        return (self._by_tag[0], tuple) if cls is tuple else None
+
     def split(self, value: Any) -> tuple[Case, Sequence[Any]]:
         case, fields = self._by_tag[0], value if type(value) is tuple else tuple_fields(value)
         if fields is None or len(fields) != len(case.forms):
@@ -180,6 +191,10 @@ class TupleForm(RecordForm):
 
 
 class DataForm(RecordForm):
+    def reader(self, cls: type) -> tuple[Case, Read] | None:
+        case = self._by_name.get(cls.name) if issubclass(cls, Named) else None
+        return case and (case, attrgetter("_fields"))
+
     def split(self, value: Any) -> tuple[Case, Sequence[Any]]:
         if isinstance(value, Named):
             case, fields = self._by_name.get(value.name), value._fields
@@ -211,6 +226,9 @@ class ListForm(DataForm):
     @cached_property
     def _items(self) -> Items:
         return Items(self._chain[0].forms[0], self._build or list, self._chain)
+
+    def reader(self, cls: type) -> tuple[Case, Read] | None:
+        return (self._items, list) if cls is list else super().reader(cls)
 
     def split(self, value: Any) -> tuple[Case, Sequence[Any]]:
         if isinstance(value, list):

@@ -37,14 +37,13 @@ from relaylite.runtime.forms import (
     Form,
     Items,
     PostponedForm,
+    Read,
     RecordForm,
     Spelling,
     TensorForm,
 )
 from relaylite.runtime.values import Closure, Immutable, Named, RefValue, Snapshot
 
-#: The fields of a value of the right class, or None if it is not the case in question.
-_Read = Callable[[Any], Sequence[Any] | None]
 _PYTHON_NUMBERS = {"bool": (bool,), "int64": (bool, int), "float64": (bool, int, float)}
 #: Their attributes are no parts of a value.
 _OPAQUE = (type, Enum, Node, Immutable, Named, RefValue, Closure, int, float, str, list, set)
@@ -149,11 +148,14 @@ class _ByClass(RecordForm):
     def __init__(self, declared: Type) -> None:
         super().__init__(declared)
         self.key = self
-        self._readers: dict[type, list[tuple[Case, _Read]]] = {}
+        self._readers: dict[type, list[tuple[Case, Read]]] = {}
 
-    def _accept(self, cls: type, case: Case, read: _Read) -> None:
+    def _accept(self, cls: type, case: Case, read: Read) -> None:
         self._by_tag[case.tag] = case
         self._readers.setdefault(cls, []).append((case, read))
+
+    def reader(self, cls: type) -> tuple[Case, Read] | None:
+        return self._readers[cls][0] if cls in self._readers else None
 
     def split(self, value: Any) -> tuple[Case, Sequence[Any]]:
         for case, read in self._readers.get(type(value), ()):
@@ -196,7 +198,7 @@ class Record(_ByClass):
     def _builder(self) -> Build:
         return builder(self.cls, self.keys)
 
-    def _reader(self) -> _Read:
+    def _reader(self) -> Read:
         cls, keys, count = self.cls, self.keys, len(self.parts)
         if issubclass(cls, tuple | list):
             return lambda value: value if len(value) == count else None
@@ -222,7 +224,7 @@ class Fixed(Record):
     def _builder(self) -> Build:
         return lambda fields: self.value
 
-    def _reader(self) -> _Read:
+    def _reader(self) -> Read:
         return lambda value: () if value is self.value or value == self.value else None
 
     def refusal(self, value: Any, advice: str = "") -> ArgumentError:

@@ -5,9 +5,8 @@ is a `bytes` of its own, which never moves and which Python's collector does not
 pointed to, not copied. A result shares nothing with the VM.
 """
 
-import struct
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from relaylite.infer.diagnostics import describe
@@ -17,20 +16,14 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import FuncType, RefType, TensorType
 from relaylite.runtime import forms
 from relaylite.runtime.arguments import shape_fits
-from relaylite.runtime.crossing import Crossing
+from relaylite.runtime.crossing import Crossing, Place
 from relaylite.runtime.forms import UNTYPED, Case, Form, FunctionForm, ReferenceForm, TensorForm
 from relaylite.runtime.values import Closure, RefValue
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import memory
+from relaylite.runtime.vm.converters import BYTES_HEADER, DEPTH, packer, table_of
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.memory import WORDS, address_of, intern_shape, tensor_words
-
-_BYTES_HEADER = bytes.__basicsize__ - 1  # Its size counts the zero that ends the content.
-
-
-@cache
-def _packer(count: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{count}q").pack
 
 
 class CapturedClosure(Closure):
@@ -56,10 +49,22 @@ class Passage(Crossing):
         self._placed: dict[int, int] = {}  # references and closures, by identity
         self._cells: dict[int, RefValue] = {}  # by address
 
+    def inward(self, value: Any, form: Any, place: Place) -> Any:
+        self._place = place
+        try:
+            return (form.converters or table_of(form))[type(value)](value, self, DEPTH)
+        except ArgumentError as error:
+            problem = error
+        Crossing.inward(Passage(self.programs[0]), value, form, place)  # The walk knows the path.
+        raise problem
+
+    def walk(self, value: Any, form: Form) -> Any:
+        return super().inward(value, form, self._place)
+
     def place(self, *words: int) -> int:
         """The address of these words, which last as long as `owners`."""
-        self.owners.append(block := _packer(len(words))(*words))
-        return id(block) + _BYTES_HEADER
+        self.owners.append(block := packer(len(words))(*words))
+        return id(block) + BYTES_HEADER
 
     def make_tensor(self, value: Any, form: TensorForm) -> int:
         declared = form.type
@@ -73,11 +78,7 @@ class Passage(Crossing):
         return self.place(*tensor_words(shape.address, address_of(array)))
 
     def make_record(self, case: Case, fields: Sequence[int]) -> int:
-        count = len(fields)
-        self.owners.append(
-            block := _packer(at.FIELDS + count)(at.IMMORTAL, count, case.tag, *fields)
-        )
-        return id(block) + _BYTES_HEADER
+        return self.place(at.IMMORTAL, len(fields), case.tag, *fields)
 
     def make_reference(self, cell: RefValue, form: ReferenceForm) -> int:
         if isinstance(form.type, RefType):
