@@ -85,41 +85,74 @@ ENTRY_FUNCTION = ENTRY_RECORD.field()
 ENTRY_TABLE = ENTRY_RECORD.field()
 NEXT_ENTRY = ENTRY_RECORD.field()
 
-# A site is an operator with its attributes. It caches plans in a table hashed by operand shapes.
-SITE_SLOTS, SITE_PROBES = 16, 4
+# A site is an operator with its attributes. It keeps its plans in a hash table.
+_site = Record()
+SITE_TABLE = _site.field()
+BY_VALUE_COUNT = _site.field()
+BY_VALUE = _site.field()  # the positions of the operands whose data is part of a plan's key
+_table = Record()
+TABLE_MASK = _table.field()
+TABLE_SLOTS = _table.words
 
-# A plan says how to run a site on operands of particular shapes. plans/plan.py explains the
-# fields. A set of operands has one bit for each.
+# A plan says how to run a site on operands of particular shapes. plans/plan.py explains most of
+# the fields. A set of operands has one bit for each.
 _plan = Record()
 KIND = _plan.field()
-RESULT = _plan.field()  # the result's shape, or a CONSTANT plan's value
-KERNEL = _plan.field()
+USED = _plan.field()  # whether it has been looked up lately
 PARAMETERS = _plan.field()
-PARTS = _plan.field()
-OFFSET = _plan.field()
-WORK = _plan.field()
-EAGER = _plan.field()  # whether to run at once when the operands are ready
+RESULT = _plan.field()  # the shape of the first
 READ_COUNT = _plan.field()
-READS = _plan.field()  # a list of positions, or 0 for all in order
-OVERWRITES = _plan.field()
-ZERO_IF_ANY = _plan.field()
-NEUTRAL = _plan.field()
-RESHAPE = _plan.field()  # a VIEW plan that gives the operand beside a NEUTRAL the result's shape
+WORK = _plan.field()
+GROWTH = _plan.field()  # the bytes that running it adds to the heap
 ACCUMULATES = _plan.field()  # whether a node has an *addend* after its operands
+STARTS_FROM = _plan.field()  # the field of a node that `out` holds at first, or -1
+IS_SUM = _plan.field()
+IS_SCALAR = _plan.field()  # whether its result can be an immediate
+IS_KEPT = _plan.field()  # whether a node holds on to itself until it has run
+FURTHER_COUNT = _plan.field()  # a node has its further results after its operands
+FURTHER_RESULTS = _plan.field()  # their shapes
+KERNEL = _plan.field()
+PARTS = _plan.field()
+OVERWRITES = _plan.field()
+OFFSET = _plan.field()
 SPARSE = _plan.field()
-GUARD = _plan.field()  # the plan of a kernel that checks one operand, or 0
-GUARDED = _plan.field()
 CALLS = _plan.field()  # counted only while profiling
 NANOSECONDS = _plan.field()  # likewise
-OPERAND_SHAPES = _plan.words
+PLAN_KEY = _plan.words
 
 _kinds = count()
-CONSTANT = next(_kinds)
-VIEW = next(_kinds)
 BY_KERNEL = next(_kinds)  # see Note [The kernel interface] in kernels/simd.py
+GUARD = next(_kinds)  # a kernel whose status is all that matters
+VIEW = next(_kinds)
 OUTER_PRODUCT = next(_kinds)  # transpose(a) @ b, as in a weight's gradient: a sum of them is one
-ROW_PRODUCT = next(_kinds)  # a few rows times a weight: those that share the weight are one
+ROW_PRODUCT = next(_kinds)  # rows times a weight: those that share the weight are one
 PRODUCT = next(_kinds)
+COMPOSITE = next(_kinds)
+BY_REFERENCE = next(_kinds)  # Python computes it
+CONSTANT = next(_kinds)  # only a planner's answer: it leaves no step
+
+# The PARAMETERS of a composite. Its lists hold operands as instructions do, or register numbers.
+_composite = Record()
+UNREAD_COUNT = _composite.field()
+UNREAD = _composite.field()
+LENGTH = _composite.field()
+STEPS = _composite.field()
+OUTPUT_COUNT = _composite.field()
+OUTPUTS = _composite.field()
+MAKES_TUPLE = _composite.field()
+_step = Record()
+STEP_PLAN = _step.field()
+STEP_OPERANDS = _step.field()
+STEP_TARGETS = _step.field()  # a register for each result, or -1 to drop it
+STEP_WORDS = _step.words
+
+# The line before a block of the heap
+_block = Record(-64 // WORD)
+BLOCK_RAW = _block.field()  # what `malloc` gave
+BLOCK_PREVIOUS = _block.field()
+BLOCK_NEXT = _block.field()
+BLOCK_CLASS = _block.field()  # or 0 if it is not to be reused
+BLOCK_BYTES = _block.field()
 
 # The PARAMETERS of a product: MATRICES times [M, K] by [K, N]
 PRODUCT_RECORD = Record()
@@ -145,6 +178,7 @@ NEEDS_PYTHON = next(_statuses)
 NO_MATCH = next(_statuses)
 OUT_OF_MEMORY = next(_statuses)
 OUT_OF_STACK = next(_statuses)
+REFUSED = next(_statuses)  # by the guard at FAILED
 SAMPLED = next(_statuses)  # the function at PC is one in every CALLS_PER_SAMPLE
 BAD_INDEX = next(_statuses)  # VALUE is out of range for an axis of AXIS_SIZE
 RAISED = next(_statuses)  # see Note [Calling back] in native/services.py
@@ -160,8 +194,9 @@ RELEASE = next(_requests)
 NEW_TENSOR = next(_requests)
 NEW_RECORD = next(_requests)
 DETACH = next(_requests)
-ADOPT = next(_requests)
+GIVE_BACK = next(_requests)
 RESET = next(_requests)
+DISMANTLE = next(_requests)
 # What only compiled functions ask
 APPLY = next(_requests)
 DESTROY = next(_requests)
@@ -171,13 +206,17 @@ PAUSE = next(_requests)
 
 # Deferred work is run when it reaches any of these, which keeps long loops flat and responsive.
 MAX_PENDING = 1 << 15
-MAX_SOURCES = 3 * MAX_PENDING
+MAX_SOURCES = 6 * MAX_PENDING
 MAX_PENDING_BYTES = 48 << 20
 MAX_PENDING_WORK = 1 << 30
 
 #: A buffer above this size is a block of its own, which a result can take away uncopied.
 SMALL_BYTES = 32 << 10
-SCRATCH_BYTES = 64 << 10
+SCRATCH_BYTES = 512 << 10
+MAX_OPERANDS = 1 << 15
+RETURNED_SLOTS = 32
+FIRST_COLLECTION_BYTES = 16 << 20
+NEVER = 1 << 62
 BATCH_ROWS = 512
 PANEL_OFFSET, PANEL_BYTES = 2 * BATCH_ROWS * WORD, 40 << 10  # within ROW_ADDRESSES
 #: A product of this many multiply-adds goes to BLAS, which can use several threads.
@@ -192,6 +231,7 @@ STATUS = MACHINE.field()
 PC = MACHINE.field()
 FRAME = MACHINE.field()
 VALUE = MACHINE.field()  # the result, when FINISHED
+FAILED = MACHINE.field()  # a node
 FUEL = MACHINE.field()
 STACK = MACHINE.field()
 STACK_END = MACHINE.field()
@@ -230,10 +270,21 @@ CURSOR = _chunk.field()
 END = _chunk.field()
 OBJECT_CHUNK = MACHINE.field(_chunk.words)
 BUFFER_CHUNK = MACHINE.field(_chunk.words)
+RETURNED = MACHINE.field()  # slots, shared by all machines, for blocks that results are done with
+CELL_SLABS = MACHINE.field()
+CELL_COUNT = MACHINE.field()
+COLLECT_AT_BYTES = MACHINE.field()
+COLLECT_AT_CELLS = MACHINE.field()
+
+KEY_LENGTH = MACHINE.field()  # of the plan that `find_plan` missed, or -1 if none is wanted
+KEY_CODE = MACHINE.field()
+SCALAR = MACHINE.field()  # where a kernel puts a result that will be an immediate
 
 PENDING_COUNT = MACHINE.field()
 SOURCE_COUNT = MACHINE.field()
 PENDING_PRODUCTS = MACHINE.field()
+PENDING_GUARDS = MACHINE.field()
+PENDING_AT_PAUSE = MACHINE.field()
 PENDING_BYTES = MACHINE.field()
 PENDING_WORK = MACHINE.field()
 SETTLED_BYTES = MACHINE.field()  # TENSOR_BYTES after the last flush
@@ -272,7 +323,11 @@ STAGE_STARTS = _array(MAX_GROUP_BITS + 1)
 WEIGHTS = _array(4 * MAX_PENDING)  # a hash table of row products, by weight
 TURN_STARTS = _array(4 * MAX_PENDING)
 ORDER = _array(MAX_PENDING)  # the slots, as they will run
-ADDRESSES = _array(MAX_SOURCES)  # of the data of a kernel's operands
+KEY = _array(MAX_OPERANDS + 2)
+REGISTERS = _array(MAX_OPERANDS)  # of a composite
+STEP_VALUES = _array(MAX_OPERANDS)  # the operands of one of its steps
+ADDRESSES = _array(MAX_OPERANDS)  # of the data of a kernel's operands
+PAYLOADS = _array(MAX_OPERANDS)  # the data of those that are immediates
 ROW_ADDRESSES = _array((PANEL_OFFSET + PANEL_BYTES) // WORD)
 SCRATCH = _array(SCRATCH_BYTES // WORD)
 

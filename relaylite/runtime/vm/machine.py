@@ -7,9 +7,10 @@ machine to itself, so threads share nothing but immortal values.
 
 import ctypes
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from functools import cache
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -17,19 +18,22 @@ import numpy as np
 from relaylite.ir.errors import ExecutionError, OperandError
 from relaylite.ir.tensor import NDArray
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm import memory, opcodes, platform
+from relaylite.runtime.vm import memory, opcodes
 from relaylite.runtime.vm.code_cache import function_address, interpreter_source
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.limits import limits
 from relaylite.runtime.vm.memory import Block, load, load_all, store
+from relaylite.runtime.vm.plans.assembly import Assembled
 from relaylite.runtime.vm.plans.sites import Site
+from relaylite.runtime.vm.plans.tables import Borrower, Key
 
 _APPLY = opcodes.offsets(opcodes.APPLY)
 _raise = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
 _idle: list["Machine"] = []
+_MAX_IDLE = 16
 #: Blocks that results took away and have finished with. The next call reuses them.
-_returned: deque[int] = deque()
-_MAX_RETURNED_BLOCKS, _MAX_RETURNED_BYTES = 32, 8 << 20
+_returned = (ctypes.c_int64 * at.RETURNED_SLOTS)()
+_MIN_BORROWED = 1024
 
 
 @cache
@@ -38,44 +42,49 @@ def _native_entry() -> Callable[[int, int, int, int, int], int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)(address)
 
 
-class _TakenBlock:
+class _Freeing:
+    """An object that calls `_free` when it goes. No Python code runs then, so Ctrl-C cannot come
+    between, and nothing depends on a module's globals while the interpreter exits."""
+
+    _free: Callable[[], object] = int
+    __del__: Any = property(attrgetter("_free"))
+
+
+class _TakenBlock(_Freeing):
     """A result's memory, taken out of the heap instead of being copied."""
 
-    _free = platform.free
-
-    def __init__(self, data: int, shape: memory.Shape, raw: int) -> None:
+    def __init__(self, data: int, shape: memory.Shape) -> None:
         self.__array_interface__ = {
             "version": 3,
             "shape": shape.dims,
-            "typestr": shape.zeros.dtype.str,
+            "typestr": np.dtype(shape.dtype).str,
             "data": (data, False),
         }
-        self._data, self._raw = data, raw
-        # Held here because a module's globals may be gone when the interpreter exits.
-        self._reuse = _returned if shape.size <= _MAX_RETURNED_BYTES else None
-
-    def __del__(self, most: int = _MAX_RETURNED_BLOCKS) -> None:
-        if self._reuse is not None and len(self._reuse) < most:
-            self._reuse.append(self._data)
-        else:
-            self._free(self._raw)
+        # Native code writes the block here as it lets go of it.
+        self._words = ctypes.c_int64(), _returned
+        self.place, returned = map(ctypes.addressof, self._words)
+        self._free = partial(_native_entry(), 0, at.GIVE_BACK, returned, self.place, 0)
 
 
-class Machine:
+class Machine(Borrower, _Freeing):
     def __init__(self) -> None:
+        super().__init__()
         self._serve = _native_entry()
         self._workspace = [np.empty(size + 8, np.int64) for size in at.WORKSPACE.values()]
         self._state = Block([0] * at.MACHINE.words)
         self._address = self._state.address
+        self._free = partial(self._serve, self._address, at.DISMANTLE, 0, 0, 0)
+        self[at.RETURNED] = ctypes.addressof(_returned)
         for field, array in zip(at.WORKSPACE, self._workspace, strict=True):
             self[field] = (memory.address_of(array) + 63) & -64
-        for low_bits, dtype in memory.DTYPE_OF_LOW_BITS.items():
-            self[at.SCALAR_SHAPES + low_bits] = memory.intern_shape((), dtype).address
+        for low_bits, shape in memory.SCALAR_SHAPES.items():
+            self[at.SCALAR_SHAPES + low_bits] = shape.address
         for field, name in at.PYTHON_FUNCTIONS.items():
             self[field] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-        self._callback = self._answer
+        self._callback = partial(Machine._answer, weakref.proxy(self))
         self[at.CALLBACK] = id(self._callback)
         self._codes: Sequence[Bytecode] = ()
+        self._most_borrowed = _MIN_BORROWED
 
     def __getitem__(self, field: int) -> int:
         return load(self._address, field)
@@ -100,15 +109,9 @@ class Machine:
     def __exit__(self, *_: object) -> None:
         """Free whatever the call left on the heap."""
         self._ask(at.RESET)
-        self._codes = ()
-        _idle.append(self)
-
-    def _adopt_returned_blocks(self) -> None:
-        while _returned:
-            try:
-                self._ask(at.ADOPT, _returned.pop())
-            except IndexError:  # another thread took the last one
-                return
+        self._codes, self.borrowed, self._most_borrowed = (), None, _MIN_BORROWED
+        if len(_idle) < _MAX_IDLE:
+            _idle.append(self)
 
     def run(
         self,
@@ -118,24 +121,72 @@ class Machine:
         *,
         batching: bool,
         profiling: bool,
+        cells: Collection[int] = (),
     ) -> int:
         """Call a closure and return its value. `arguments` is the address of `count` values, the
-        closure last. `codes` has all the bytecode that the call can reach."""
+        closure last. `codes` has all the bytecode that the call can reach, and `cells` the
+        references among its arguments."""
         words, first = memory.WORDS, self._address // at.WORD
         words[first + at.BATCHING], words[first + at.PROFILING] = batching, profiling
         words[first + at.STACK_LIMIT] = limits.stack_bytes
         words[first + at.MEMORY_LIMIT] = limits.heap_bytes
         self[at.PC], self._codes = codes[0].halt, codes
-        self._adopt_returned_blocks()
+        if self.borrowed is None:
+            self.borrowed = []
         status = self._ask(at.START, arguments, count)
         while status != at.FINISHED:
             if status != at.PAUSED:
                 code = next(code for code in codes if self[at.PC] in code)
                 if fault := self._attend(code, status):
+                    function, fault = self._refusal() or (code.name_at(self[at.PC]), fault)
                     cause = getattr(fault, "__cause__", None)
-                    raise ExecutionError(f"in @{code.name_at(self[at.PC])}: {fault}") from cause
+                    raise ExecutionError(f"in @{function}: {fault}") from cause
+            if len(self.borrowed) > self._most_borrowed and (
+                status := self._return_borrowed(cells)
+            ):
+                continue
             status = self._ask(at.RESUME)
         return self[at.VALUE]
+
+    def _return_borrowed(self, cells: Collection[int]) -> int:
+        """Let go of the evicted plans, and of the shapes that no word of the call points at.
+        Returns the status, since deferred work has to run first."""
+        self._ask(at.FLUSH)
+        if self[at.STATUS]:
+            return self[at.STATUS]
+        assert self.borrowed is not None
+        held, count = {}, len(self.borrowed)  # other threads may add to it
+        for item in self.borrowed[:count]:
+            held.update(
+                {x.address: x for x in item.values}
+                if isinstance(item, Assembled)
+                else {item.address: item}
+            )
+        spans = [(self[at.STACK], self[at.STACK_END] - self[at.STACK])]
+        spans += [(cell + at.FIELDS * at.WORD, at.WORD) for cell in cells]
+        block = self[at.BLOCKS]
+        while block:
+            spans.append((block, load(block, at.BLOCK_BYTES)))
+            block = load(block, at.BLOCK_NEXT)
+        kept = [held[address] for address in memory.mentioned(held, spans)]
+        self.borrowed[:count] = kept
+        # The search then costs a small part of what making those plans did.
+        self._most_borrowed = _MIN_BORROWED + 2 * len(kept) + (self[at.HEAP_BYTES] >> 15)
+        return at.RUNNING
+
+    def _refusal(self) -> tuple[str, Exception | str] | None:
+        """The function and the fault of a guard that fails. It came before any other fault."""
+        if self[at.PENDING_GUARDS] and self[at.STATUS] not in (at.REFUSED, at.OUT_OF_MEMORY):
+            self._ask(at.FLUSH)
+        if self[at.STATUS] != at.REFUSED:
+            return None
+        node, sites = self[at.FAILED], [s for code in self._codes for s in code.sites.values()]
+        plans = [plan for site in sites for plan in list(site.table.plans.values())]
+        plans += [item for item in self.borrowed or () if isinstance(item, Assembled)]
+        guard = load(node, at.PLAN)
+        refusal = next(p.refusals[guard] for p in plans if p.refusals and guard in p.refusals)
+        values = load_all(node, at.OPERANDS, load(guard, at.READ_COUNT))
+        return refusal.function, refusal.explain(values)
 
     def _attend(self, code: Bytecode, status: int) -> Exception | str | None:
         """Do what the loop stopped for. Returns what went wrong, if it cannot go on."""
@@ -153,6 +204,8 @@ class Machine:
             name = code.sites[load(self[at.PC], _APPLY.site)].name
             index, size = self[at.VALUE], self[at.AXIS_SIZE]
             return f"{name}: index {index} is out of range for an axis of size {size}"
+        if status == at.REFUSED:
+            return "an operator refused its operands"
         if status == at.NO_MATCH:
             return "no clause of a match fits the value"
         if status == at.OUT_OF_STACK:
@@ -179,17 +232,18 @@ class Machine:
     def _apply(self, code: Bytecode, operands: int) -> int:
         """The result of the APPLY at PC, on the operands at an address; 0 if there is no room."""
         site, count = code.sites[load(self[at.PC], _APPLY.site)], load(self[at.PC], _APPLY.count)
-        shapes = [memory.shape_of(value) for value in load_all(operands, 0, count)]
-        plan = site.plan(shapes, limits.heap_bytes)
-        result = self._ask(at.ISSUE, plan, operands, count)
-        if self[at.STATUS] == at.NEEDS_PYTHON:
-            result = self._apply_reference(site, operands, count)
-        return result
+        if (length := self[at.KEY_LENGTH]) >= 0:
+            key = Key(tuple(load_all(self[at.KEY], 0, length)), self[at.KEY_CODE])
+            plan = site.plan(key, load_all(operands, 0, count), limits.heap_bytes)
+            result = self._ask(at.ISSUE, plan.block.address, operands, count)
+            if self[at.STATUS] != at.NEEDS_PYTHON:
+                return result
+        return self._apply_reference(site, operands, count)
 
     def _apply_reference(self, site: Site, operands: int, count: int) -> int:
         values = load_all(operands, 0, count)
         self[at.STATUS] = at.RUNNING
-        if any(not value & 1 and load(value, at.PLAN) for value in values):
+        if self[at.PENDING_GUARDS] or any(not x & 1 and load(x, at.PLAN) for x in values):
             self._ask(at.FLUSH)
         if self[at.STATUS]:
             return 0
@@ -220,7 +274,11 @@ class Machine:
         dtype = result.dtype.name
         if immediate := memory.as_immediate(result, dtype):
             return immediate
-        if tensor := self._ask(at.NEW_TENSOR, memory.intern_shape(result.shape, dtype).address):
+        shape = memory.intern_shape(result.shape, dtype)
+        assert self.borrowed is not None
+        if shape not in self.borrowed[-8:]:
+            self.borrowed.append(shape)
+        if tensor := self._ask(at.NEW_TENSOR, shape.address):
             ctypes.memmove(load(tensor, at.DATA), memory.address_of(result), result.nbytes)
         return tensor
 
@@ -232,7 +290,9 @@ class Machine:
         elif shape.size > at.SMALL_BYTES and _owns_data(value):
             data = load(value, at.DATA)
             store(value, at.REFERENCES, at.IMMORTAL)  # so a second mention of it is copied
-            array = np.asarray(_TakenBlock(data, shape, self._ask(at.DETACH, data)))
+            taken = _TakenBlock(data, shape)
+            self._ask(at.DETACH, data, taken.place)
+            array = np.asarray(taken)
         else:
             array = memory.view_of(value, shape).copy()
         return NDArray._unchecked(array, shape.dtype)

@@ -2,10 +2,13 @@
 
 import ctypes
 import math
+import os
 import struct
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -103,68 +106,123 @@ def packed(record: Sequence[Any]) -> Block:
     return Block(words, relative, owners)
 
 
-class Shape(NamedTuple):
-    """A dtype and dimensions. `address` is that of its all-zero tensor, which stands for it."""
-
-    dims: tuple[int, ...]
-    dtype: str
-    size: int
-    address: int
-    zeros: Array
-
-
-_lock = threading.Lock()
-_by_dims: dict[tuple[tuple[int, ...], str], Shape] = {}
-_by_address: dict[int, Shape] = {}
-_shape_blocks: list[Block] = []
-# Never written, so the system need not back it with memory.
-_zero_bytes = np.zeros(1 << 20, np.uint8)
-
-
-def intern_shape(dims: tuple[int, ...], dtype: str) -> Shape:
-    return _by_dims.get((dims, dtype)) or _new_shape(tuple(map(int, dims)), dtype)
-
-
-def _new_shape(dims: tuple[int, ...], dtype: str) -> Shape:
-    global _zero_bytes
-    elements = math.prod(dims)
-    size = elements * np.dtype(dtype).itemsize
-    with _lock:
-        try:
-            if size > _zero_bytes.size:
-                _zero_bytes = np.zeros(size + size // 2, np.uint8)
-            zeros = _zero_bytes[:size].view(dtype).reshape(dims)
-        except (MemoryError, ValueError):
-            raise OperandError(f"no memory for a {dtype} tensor of shape {dims}") from None
-        zeros.flags.writeable = False
-        words = dict(enumerate(tensor_words(0, address_of(zeros))))
-        words |= {
-            at.BYTES: size,
-            at.ELEMENTS: elements,
-            at.MARK: 0 if dims else at.MARKS.get(dtype, 0),
-            **dict(enumerate(dims, at.DIMS)),
-        }
-        block = Block(in_order(words), [at.SHAPE])
-        _shape_blocks.append(block)
-        shape = _by_address[block.address] = Shape(dims, dtype, size, block.address, zeros)
-        return _by_dims.setdefault((dims, dtype), shape)
-
-
-def shape_of(value: int) -> Shape:
-    """The shape of a tensor or an immediate."""
-    if value & 1:
-        return intern_shape((), DTYPE_OF_LOW_BITS[value & at.MARK_MASK])
-    return _by_address[WORDS[(value >> 3) + at.SHAPE]]
-
-
 def tensor_words(shape_address: int, data: int) -> list[int]:
     """An immortal tensor over someone else's data."""
     return [at.IMMORTAL, 1, at.TENSOR_TAG, shape_address, data, 0, 0, at.NOTHING]
 
 
+class Shape:
+    """A dtype and dimensions. `address` is that of its all-zero tensor, which stands for it.
+
+    Equal shapes are one object. It is freed like any other, so whoever keeps the address must keep
+    the object too. A large one has no data until `zero_value` is asked for.
+    """
+
+    __slots__ = ("dims", "dtype", "elements", "size", "address", "_block", "__weakref__")
+
+    def __init__(self, dims: tuple[int, ...], dtype: str) -> None:
+        self.dims, self.dtype, self.elements = dims, dtype, math.prod(dims)
+        self.size = self.elements * np.dtype(dtype).itemsize
+        if max(self.size, *dims, 0) >= 1 << 59:
+            raise self._too_large()
+        data = address_of(_FEW_ZEROS) if self.size <= _FEW_ZEROS.size else 0
+        words = dict(enumerate(tensor_words(0, data)))
+        words |= {
+            at.BYTES: self.size,
+            at.ELEMENTS: self.elements,
+            at.MARK: at.MARKS[dtype] if self.is_immediate else 0,
+            **dict(enumerate(dims, at.DIMS)),
+        }
+        self._block = Block(in_order(words))
+        self.address = self._block.words[at.SHAPE] = self._block.address
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.dims)}"
+
+    @property
+    def is_immediate(self) -> bool:
+        return not self.dims and self.dtype in at.MARKS
+
+    @property
+    def zeros(self) -> Array:
+        """A read-only array of zeros. A large one takes address space for as long as it is kept."""
+        return np.ndarray(self.dims, self.dtype, self._zero_bytes())
+
+    @property
+    def outline(self) -> Array:
+        """An array with the right strides over no memory at all. Its elements must not be read."""
+        return np.ndarray(self.dims, self.dtype, _BYTES, 64 - at.WORD)
+
+    def zero_value(self) -> int:
+        """The all-zero tensor, fit to be read."""
+        with _lock:
+            if not load(self.address, at.DATA):
+                self._block.owners = self._zero_bytes()
+                store(self.address, at.DATA, address_of(self._block.owners))
+        return self.address
+
+    def _zero_bytes(self) -> Array:
+        if self.size <= _FEW_ZEROS.size:
+            return _FEW_ZEROS
+        room = 1 << (self.size - 1).bit_length()
+        try:
+            shared = _many_zeros.get(room)
+            return _many_zeros.setdefault(room, _new_zeros(room)) if shared is None else shared
+        except (MemoryError, ValueError):
+            raise self._too_large() from None
+
+    def _too_large(self) -> OperandError:
+        return OperandError(f"no memory for a {self.dtype} tensor of shape {self.dims}")
+
+
+def _new_zeros(size: int) -> Array:
+    """Never written, so the system need not back them with memory."""
+    zeros = np.zeros(size, np.uint8)
+    zeros.flags.writeable = False
+    return zeros
+
+
+_FEW_ZEROS = _new_zeros(1 << 20)
+_lock = threading.RLock()
+_many_zeros: WeakValueDictionary[int, Array] = WeakValueDictionary()
+_by_dims: WeakValueDictionary[tuple[tuple[int, ...], str], Shape] = WeakValueDictionary()
+_by_address: WeakValueDictionary[int, Shape] = WeakValueDictionary()
+
+
+@lru_cache(maxsize=1024)
+def intern_shape(dims: tuple[int, ...], dtype: str) -> Shape:
+    with _lock:
+        shape = _by_dims.get((dims, dtype))
+        if shape is None:
+            shape = Shape(tuple(map(int, dims)), dtype)
+            _by_address[shape.address] = shape
+            _by_dims[shape.dims, dtype] = shape
+    return shape
+
+
+#: The shape of an immediate, by its low bits
+SCALAR_SHAPES = {bits: intern_shape((), dtype) for bits, dtype in DTYPE_OF_LOW_BITS.items()}
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # another thread may have been holding it
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def shape_of(value: int) -> Shape:
+    """The shape of a tensor or an immediate."""
+    if value & 1:
+        return SCALAR_SHAPES[value & at.MARK_MASK]
+    return _by_address[WORDS[(value >> 3) + at.SHAPE]]
+
+
 def immortal_tensor(array: Array) -> Block:
     shape = intern_shape(array.shape, array.dtype.name)
-    return Block(tensor_words(shape.address, address_of(array)), owners=array)
+    return Block(tensor_words(shape.address, address_of(array)), owners=(array, shape))
 
 
 def _float32_word(number: float) -> int:
@@ -211,4 +269,19 @@ def view_of(value: int, shape: Shape) -> Array:
     """A read-only array over a ready tensor or an immediate, valid while the value lives."""
     if value & 1:
         return np.ndarray((), shape.dtype, _payload(value, shape.dtype))
-    return np.ndarray(shape.dims, shape.zeros.dtype, _BYTES, load(value, at.DATA) - at.WORD)
+    if value == shape.address:
+        return shape.zeros
+    return np.ndarray(shape.dims, shape.dtype, _BYTES, load(value, at.DATA) - at.WORD)
+
+
+def mentioned(addresses: Collection[int], spans: Iterable[tuple[int, int]]) -> set[int]:
+    """Those of the addresses that some word holds, in stretches given by start and bytes."""
+    wanted = np.array(sorted(addresses), np.int64)
+    found: set[int] = set()
+    for start, size in spans if addresses else ():
+        words = np.ndarray(size // at.WORD, np.int64, _BYTES, start - at.WORD)
+        for first in range(0, len(words), 1 << 18):
+            near = words[first : first + (1 << 18)]
+            near = near[(near >= wanted[0]) & (near <= wanted[-1])]
+            found.update(np.unique(near[wanted[np.searchsorted(wanted, near)] == near]).tolist())
+    return found

@@ -22,6 +22,7 @@ HUGE_PAGE_ADVICE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
 #: The C functions that native code calls through `c_symbol`, with their names on this system.
 _C_FUNCTIONS = {
     "malloc": "malloc",
+    "calloc": "calloc",
     "realloc": "realloc",
     "free": "free",
     "timespec_get": "_timespec64_get" if _WINDOWS else "timespec_get",

@@ -48,9 +48,9 @@ def collect_times(sites: Iterable[Site]) -> tuple[OperatorTime, ...]:
         runs[site.name, False] += site.python_calls
         nanoseconds[site.name, False] += site.python_nanoseconds
         site.python_calls = site.python_nanoseconds = 0
-        for plan in filter(None, site.plans.values()):
-            runs[site.name, True] += int(plan.words[at.CALLS])
-            nanoseconds[site.name, True] += int(plan.words[at.NANOSECONDS])
+        for name, plan in (step for made in list(site.table.plans.values()) for step in made.steps):
+            runs[name, True] += int(plan.words[at.CALLS])
+            nanoseconds[name, True] += int(plan.words[at.NANOSECONDS])
             plan.words[[at.CALLS, at.NANOSECONDS]] = 0
     rows = [OperatorTime(*key, runs[key], nanoseconds[key] / 1e9) for key in runs if runs[key]]
     return tuple(sorted(rows, key=lambda row: -row.seconds))

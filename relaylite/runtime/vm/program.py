@@ -62,7 +62,12 @@ class Program(Callee):
         codes = [program.code for program in passage.programs]
         with Machine.idle() as machine:
             value = machine.run(
-                codes, arguments, len(words), batching=self._batching, profiling=profiling
+                codes,
+                arguments,
+                len(words),
+                batching=self._batching,
+                profiling=profiling,
+                cells=passage._cells,
             )
             try:
                 result = passage.result(machine, value, convention.result)

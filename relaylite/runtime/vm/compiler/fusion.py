@@ -10,68 +10,23 @@ they add in place and batch.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from relaylite.ir.types import TensorType
 from relaylite.ops import terms
 from relaylite.ops.registry import attributes, result_type
-from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine
-from relaylite.runtime.vm.kernels.chains import MAX_CHAIN, Chain, Link, Source, chain_kernel
 from relaylite.runtime.vm.kernels.formulas import can_emit
-from relaylite.runtime.vm.memory import Shape
-from relaylite.runtime.vm.plans.plan import Plan
-from relaylite.runtime.vm.plans.sites import OperatorSite, Site
+from relaylite.runtime.vm.plans.sites import Member, OperatorSite, RegionSite
 
-
-class Step(NamedTuple):
-    """A source from 0 up is an operand of the chain, and `~n` is the result of step n."""
-
-    site: OperatorSite
-    sources: tuple[int, ...]
-
-
-class ChainSite(Site):
-    def __init__(self, steps: Sequence[Step]) -> None:
-        super().__init__("+".join(dict.fromkeys(step.site.name for step in steps)), built_in=True)
-        self.steps = steps
-
-    def evaluate(self, operands: list[Any]) -> Any:
-        results: list[Any] = []
-        for site, sources in self.steps:
-            results.append(site.evaluate([operands[n] if n >= 0 else results[~n] for n in sources]))
-        return results[-1]
-
-    def planned(self, operands: list[Shape], memory_limit: int) -> Plan | None:
-        results: list[Shape] = []
-        links, counts, work = [], set(), 0
-        for site, sources in self.steps:
-            shapes = [operands[n] if n >= 0 else results[~n] for n in sources]
-            plan = site.planned(shapes, memory_limit)
-            if plan is None or plan.result is None or plan.kind != at.BY_KERNEL or plan.parameters:
-                return None  # `Any` dimensions that broadcast, or an empty tensor
-            results.append(plan.result)
-            counts.add(plan.parts)
-            work = max(work, plan.work or 0)
-            read = [
-                Source(n, shape.zeros.itemsize) for n, shape in zip(sources, shapes, strict=True)
-            ]
-            links.append(Link(plan.kernel, plan.result.zeros.itemsize, len(read), read))
-        if len(counts) > 1:
-            return None
-        result, count = results[-1], counts.pop()
-        donors = [
-            n for n, x in enumerate(operands) if (x.size, x.zeros.size) == (result.size, count)
-        ]
-        chained = Chain(len(links), links)
-        return Plan(chain_kernel(), chained, count, work=work, overwrites=donors, result=result)
+MAX_CHAIN = 12
 
 
 def fuse_chains(routines: Sequence[Routine]) -> None:
     arms = list(_arms(routines))
     reads = Counter(x for arm in arms for step in arm.instructions for x in step.inputs)
-    sites: dict[tuple[Step, ...], ChainSite] = {}
+    sites: dict[tuple[Member, ...], RegionSite] = {}
     for arm in arms:
         chains = _find_chains(arm, reads)
         joined = {member for chain in chains.values() for member in chain[:-1]}
@@ -144,13 +99,13 @@ def _has_kernel(site: OperatorSite, types: list[TensorType]) -> bool:
 
 
 def _replace(
-    last: Instruction, chain: list[Instruction], sites: dict[tuple[Step, ...], ChainSite]
+    last: Instruction, chain: list[Instruction], sites: dict[tuple[Member, ...], RegionSite]
 ) -> None:
     sources: dict[Operand, int] = {member.outputs[0]: ~n for n, member in enumerate(chain)}
     inputs = list(dict.fromkeys(x for member in chain for x in member.inputs if x not in sources))
     sources.update({operand: n for n, operand in enumerate(inputs)})
-    steps = tuple(Step(step.detail, tuple(sources[x] for x in step.inputs)) for step in chain)
+    steps = tuple(Member(step.detail, tuple(sources[x] for x in step.inputs)) for step in chain)
     if steps not in sites:
-        sites[steps] = ChainSite(steps)
+        sites[steps] = RegionSite(steps, [len(steps) - 1])
     last.inputs, last.detail = inputs, sites[steps]
     last.removable = all(member.removable for member in chain)

@@ -35,7 +35,7 @@ from relaylite.ir.expr import (
     TupleGetItem,
     Var,
 )
-from relaylite.ir.facts import Movement
+from relaylite.ir.facts import Fails, Movement
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, Task, let_chain, run
@@ -47,7 +47,14 @@ from relaylite.runtime.vm.compiler.dynamic_types import dynamic_types, may_pass_
 from relaylite.runtime.vm.compiler.expansions import expansion_of
 from relaylite.runtime.vm.compiler.hoisting import shrinking_first
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine, Temporary
-from relaylite.runtime.vm.memory import Block, as_immediate, immortal_tensor, intern_shape, shape_of
+from relaylite.runtime.vm.memory import (
+    Block,
+    Shape,
+    as_immediate,
+    immortal_tensor,
+    intern_shape,
+    shape_of,
+)
 from relaylite.runtime.vm.plans.sites import OperatorSite
 
 #: A static type beyond this many elements is left to run time, where the memory limit applies.
@@ -66,7 +73,7 @@ class Lowering:
     def __init__(self, module: IRModule, function: Function, name: str) -> None:
         self.routines = [Routine(name)]
         self.sites: dict[Any, OperatorSite] = {}
-        self.constants: dict[Any, Block] = {}
+        self.constants: dict[Any, Block | Shape] = {}
         self._module = module
         self._statics: dict[Any, Routine] = {}
         self._waiting = [(self.routines[0], function)]
@@ -107,6 +114,16 @@ class Lowering:
         if key not in self.constants:
             self.constants[key] = immortal_tensor(array if data.shape else array.copy())
         return self.constants[key].address
+
+    def _static_zero(self, declared: Type | None) -> int:
+        """The address of a static tensor type's shape, or 0."""
+        if not isinstance(declared, TensorType) or not is_static(declared.shape):
+            return 0
+        dims = declared.concrete_shape
+        if declared.dtype not in RUNNABLE_DTYPES or math.prod(dims) > _MAX_STATIC_ELEMENTS:
+            return 0
+        shape = self.constants[declared] = intern_shape(dims, declared.dtype)
+        return shape.address
 
     def _bind(self, var: Var) -> Temporary:
         temporary = self._operands[var] = Temporary(var.known_type)
@@ -256,11 +273,11 @@ class Lowering:
         assert isinstance(call.op, Op)
         operator, name, result = call.op, call.op.name, call.known_type
         facts, types = operator.facts, [_type_of(atom) for atom in call.args]
-        if facts.fill == 0 and (zero := _static_zero(result)):
+        if facts.fill == 0 and (zero := self._static_zero(result)):
             shape = shape_of(zero)
-            return _ScalarZero(as_immediate(shape.zeros, shape.dtype)) or zero
+            return _ScalarZero(as_immediate(shape.zeros, shape.dtype)) or shape.zero_value()
         if facts.movement == Movement.IDENTITY or (
-            facts.idle_on_same_type and result is types[0] and _static_zero(result)
+            facts.idle_on_same_type and result is types[0] and self._static_zero(result)
         ):
             return self._atom(call.args[0])
         opcode = op.APPLY
@@ -274,18 +291,18 @@ class Lowering:
                     self._field(operand, n, declared, arm) for n in range(len(declared.fields))
                 ]
             elif position in facts.shape_only:
-                inputs.append(_static_zero(declared) or operand)
+                inputs.append(self._static_zero(declared) or operand)
             elif (
                 isinstance(operand, _ScalarZero) and isinstance(result, TensorType) and result.shape
             ):
-                inputs.append(_static_zero(declared))  # which may save the work on a tensor
+                inputs.append(self._static_zero(declared))  # which may save the work on a tensor
             else:
                 inputs.append(operand)
         if facts.neutral and facts.neutral[0] == 0 and types[0] is types[1]:
             for position in facts.neutral[1]:
-                if isinstance(inputs[position], _ScalarZero) or inputs[position] == _static_zero(
-                    result
-                ):
+                if isinstance(inputs[position], _ScalarZero) or inputs[
+                    position
+                ] == self._static_zero(result):
                     return inputs[1 - position]
         attrs = call.attrs
         if name in ("nn.dense", "nn.matmul") and any(x in self._transposes for x in inputs):
@@ -327,7 +344,8 @@ class Lowering:
     def _site(
         self, operator: Op, attrs: Attrs | None, types: Sequence[Type | None], field: int | None
     ) -> OperatorSite:
-        key = operator, attrs, tuple(types), field
+        function = self._name if operator.facts.fails >= Fails.ON_INTEGERS else None
+        key = operator, attrs, tuple(types), field, function
         if key not in self.sites:
             self.sites[key] = OperatorSite(*key)
         return self.sites[key]
@@ -357,16 +375,6 @@ def _without_final_aliases(
 
 def _type_of(atom: Expr) -> Type | None:
     return atom.checked_type if isinstance(atom, Constant) else atom.known_type
-
-
-def _static_zero(declared: Type | None) -> int:
-    """The zero tensor of a static tensor type, or 0."""
-    if not isinstance(declared, TensorType) or not is_static(declared.shape):
-        return 0
-    dims = declared.concrete_shape
-    if declared.dtype not in RUNNABLE_DTYPES or math.prod(dims) > _MAX_STATIC_ELEMENTS:
-        return 0
-    return intern_shape(dims, declared.dtype).address
 
 
 def _swaps_two_axes(call: Call, operand: Type | None) -> bool:

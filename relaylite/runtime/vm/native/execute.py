@@ -5,18 +5,14 @@ and the last touch the heap.
 """
 
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.native.heap import give_buffer
+from relaylite.runtime.vm.native.heap import give_buffer, release
 from relaylite.runtime.vm.native.operands import (
-    addend_of,
+    compute,
     finish,
-    operand_data,
-    size_of,
     start_from,
     take_buffer,
 )
 from relaylite.runtime.vm.native.primitives import (
-    call,
-    clear_bytes,
     increase,
     load,
     nanoseconds,
@@ -28,6 +24,7 @@ from relaylite.runtime.vm.native.products import (
     run_product,
     run_row_products,
 )
+from relaylite.runtime.vm.native.scalars import payload_of
 
 
 @native
@@ -40,13 +37,27 @@ def _become_view(machine: int, node: int, offset: int) -> None:
 
 
 @native
+def list_addresses(machine: int, operands: int, count: int) -> None:
+    for position in range(count):
+        value = load(operands, position)
+        if value & 1:
+            data = load(machine, at.PAYLOADS) + position * at.WORD
+            store(data, 0, payload_of(value))
+        else:
+            data = load(value, at.DATA)
+        store(load(machine, at.ADDRESSES), position, data)
+
+
+@native
 def _allocate(machine: int, node: int, plan: int) -> int:
     """Give a node its buffer, an operand's where possible, holding what the kernel expects."""
-    if load(plan, at.ACCUMULATES):
-        out = start_from(machine, node, addend_of(node))
-        if out and addend_of(node) == at.NOTHING:
-            clear_bytes(out, size_of(node))
-        return out
+    first = load(plan, at.READ_COUNT)
+    for position in range(first, first + load(plan, at.FURTHER_COUNT)):
+        result = load(node, at.OPERANDS + position)
+        store(result, at.PLAN, 0)
+        store(load(machine, at.ADDRESSES), position, give_buffer(machine, result))
+    if load(plan, at.STARTS_FROM) >= 0:
+        return start_from(machine, node, load(node, at.OPERANDS + load(plan, at.STARTS_FROM)))
     donors, position = load(plan, at.OVERWRITES), 0
     while donors:
         if donors & 1 and take_buffer(node, load(node, at.OPERANDS + position)):
@@ -56,21 +67,18 @@ def _allocate(machine: int, node: int, plan: int) -> int:
 
 
 @native
-def compute(machine: int, plan: int, out: int) -> int:
-    """Call a plan's kernel on the operands in ADDRESSES, and return its status."""
-    operands, parameters = load(machine, at.ADDRESSES), load(plan, at.PARAMETERS)
-    parts, scratch = load(plan, at.PARTS), load(machine, at.SCRATCH)
-    return call(load(plan, at.KERNEL), out, operands, parameters, 0, parts, scratch)
-
-
-@native
 def _run_kernel(machine: int, node: int, plan: int) -> None:
-    for position in range(load(plan, at.READ_COUNT)):
-        store(load(machine, at.ADDRESSES), position, operand_data(node, position))
+    list_addresses(machine, node + at.OPERANDS * at.WORD, load(plan, at.READ_COUNT))
     out = _allocate(machine, node, plan)
-    if out:
-        compute(machine, plan, out)
-        finish(machine, node)
+    if load(machine, at.STATUS):
+        return
+    if compute(machine, plan, out):
+        store(machine, at.STATUS, at.REFUSED)
+        store(machine, at.FAILED, node)
+        return
+    finish(machine, node)
+    if load(plan, at.IS_KEPT):
+        release(machine, node)
 
 
 @native
@@ -79,7 +87,7 @@ def run_node(machine: int, node: int) -> None:
     plan, profiling = load(node, at.PLAN), load(machine, at.PROFILING)
     started = nanoseconds(load(machine, at.SCRATCH)) if profiling else 0
     kind = load(plan, at.KIND)
-    if kind == at.BY_KERNEL:
+    if kind == at.BY_KERNEL or kind == at.GUARD:
         _run_kernel(machine, node, plan)
     elif kind == at.VIEW:
         _become_view(machine, node, load(plan, at.OFFSET))

@@ -9,7 +9,9 @@ from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.native.primitives import (
     ask_for_huge_pages,
     bit_length,
+    calloc,
     clear_bytes,
+    exchange,
     free,
     increase,
     load,
@@ -23,12 +25,12 @@ _LINE = 64
 _CHUNK_BYTES = _HUGE_PAGE = 2 << 20
 _MAX_CACHED_BYTES = 64 << 20
 _SMALL_OBJECT_WORDS = at.OBJECT_CLASSES - 2
-
-_header = at.Record(-_LINE // at.WORD)  # the line before a block
-_RAW = _header.field()  # what `malloc` gave
-_PREVIOUS = _header.field()
-_NEXT = _header.field()
-_CLASS = _header.field()
+#: Reference cells lie together in slabs, each of which starts with the next, for cycles.py.
+CELL_BYTES, SLAB_BYTES = 4 * at.WORD, 16 << 10
+_CELL_LIST = at.FREE_OBJECTS  # no object is so small as to need that list
+_MAX_RETURNED_BYTES = 8 << 20
+#: No C library serves so large a request from memory that it would have to clear.
+_ALWAYS_MAPPED_BYTES = 33 << 20
 
 
 @native
@@ -46,83 +48,113 @@ def _class_bytes(size_class: int) -> int:
 
 
 @native
-def _trim(machine: int) -> None:
+def trim(machine: int) -> None:
     """Give the cached blocks back to the system."""
     for size_class in range(_size_class(at.SMALL_BYTES) + 1, at.BUFFER_CLASSES):
         block = load(machine, at.FREE_BUFFERS + size_class)
         store(machine, at.FREE_BUFFERS + size_class, 0)
         while block:
-            raw, block = load(block, _RAW), load(block, _NEXT)
+            raw, block = load(block, at.BLOCK_RAW), load(block, at.BLOCK_NEXT)
             free(raw)
     store(machine, at.CACHED_BYTES, 0)
 
 
 @native
 def _allocate(size: int, size_class: int) -> int:
+    """Without a class, the block is all zeros, and takes memory only where it is touched."""
     # With small pages, a large heap spends much of its time on page faults and TLB misses.
-    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else _LINE
-    raw = malloc(size + _LINE + alignment)
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE and size_class else _LINE
+    room = size + _LINE + alignment
+    raw = malloc(room) if size_class else calloc(max(room, _ALWAYS_MAPPED_BYTES))
     if not raw:
         return 0
     block = (raw + _LINE + alignment) & -alignment
     if alignment == _HUGE_PAGE:
         ask_for_huge_pages(block, size & -_HUGE_PAGE)
-    store(block, _RAW, raw)
-    store(block, _CLASS, size_class)
+    store(block, at.BLOCK_RAW, raw)
+    store(block, at.BLOCK_CLASS, size_class)
+    store(block, at.BLOCK_BYTES, size)
     return block
 
 
 @native
-def _new_block(machine: int, size_class: int) -> int:
-    size = _class_bytes(size_class)
-    block = 0
+def _new_block(machine: int, size: int, untouched: int) -> int:
+    size_class = _size_class(size)
+    size, block = _class_bytes(size_class), 0
     if increase(machine, at.HEAP_BYTES, size) <= load(machine, at.MEMORY_LIMIT):
-        block = load(machine, at.FREE_BUFFERS + size_class)
+        block = 0 if untouched else load(machine, at.FREE_BUFFERS + size_class)
         if block:
-            store(machine, at.FREE_BUFFERS + size_class, load(block, _NEXT))
+            store(machine, at.FREE_BUFFERS + size_class, load(block, at.BLOCK_NEXT))
             increase(machine, at.CACHED_BYTES, -size)
         else:
-            block = _allocate(size, size_class)
+            block = _allocate(size, 0 if untouched else size_class)
     if not block:
         store(machine, at.STATUS, at.OUT_OF_MEMORY)
         return 0
+    if load(machine, at.HEAP_BYTES) > load(machine, at.COLLECT_AT_BYTES):
+        store(machine, at.FUEL, -1)
     first = load(machine, at.BLOCKS)
-    store(block, _PREVIOUS, 0)
-    store(block, _NEXT, first)
+    store(block, at.BLOCK_PREVIOUS, 0)
+    store(block, at.BLOCK_NEXT, first)
     if first:
-        store(first, _PREVIOUS, block)
+        store(first, at.BLOCK_PREVIOUS, block)
     store(machine, at.BLOCKS, block)
     return block
 
 
 @native
-def detach(machine: int, block: int) -> int:
-    """Take a block out of the heap. Returns the address for `free`."""
-    before, after = load(block, _PREVIOUS), load(block, _NEXT)
+def detach(machine: int, block: int) -> None:
+    """Take a block out of the heap."""
+    before, after = load(block, at.BLOCK_PREVIOUS), load(block, at.BLOCK_NEXT)
     if before:
-        store(before, _NEXT, after)
+        store(before, at.BLOCK_NEXT, after)
     else:
         store(machine, at.BLOCKS, after)
     if after:
-        store(after, _PREVIOUS, before)
-    increase(machine, at.HEAP_BYTES, -_class_bytes(load(block, _CLASS)))
-    return load(block, _RAW)
+        store(after, at.BLOCK_PREVIOUS, before)
+    increase(machine, at.HEAP_BYTES, -load(block, at.BLOCK_BYTES))
 
 
 @native
-def adopt(machine: int, block: int) -> None:
+def _adopt(machine: int, block: int) -> None:
     """Keep a detached block for reuse, if there is room."""
-    size_class = load(block, _CLASS)
-    size = _class_bytes(size_class)
+    size_class, size = load(block, at.BLOCK_CLASS), load(block, at.BLOCK_BYTES)
+    if not size_class:
+        free(load(block, at.BLOCK_RAW))
+        return
     if load(machine, at.CACHED_BYTES) + size > _MAX_CACHED_BYTES:
         if not load(machine, at.FREE_BUFFERS + size_class) and size <= _MAX_CACHED_BYTES:
-            _trim(machine)  # the cache is full of sizes that are no longer in use
+            trim(machine)  # the cache is full of sizes that are no longer in use
         else:
-            free(load(block, _RAW))
+            free(load(block, at.BLOCK_RAW))
             return
     increase(machine, at.CACHED_BYTES, size)
-    store(block, _NEXT, load(machine, at.FREE_BUFFERS + size_class))
+    store(block, at.BLOCK_NEXT, load(machine, at.FREE_BUFFERS + size_class))
     store(machine, at.FREE_BUFFERS + size_class, block)
+
+
+@native
+def give_back(returned: int, block: int) -> None:
+    """Leave a block that a result took away for the next call, or free it. Any thread may."""
+    if block and load(block, at.BLOCK_CLASS) and load(block, at.BLOCK_BYTES) <= _MAX_RETURNED_BYTES:
+        for slot in range(at.RETURNED_SLOTS):
+            if block and not load(returned, slot):
+                block = exchange(returned, slot, block)
+    if block:
+        free(load(block, at.BLOCK_RAW))
+
+
+@native
+def prepare(machine: int) -> None:
+    """Get ready for a call."""
+    for slot in range(at.RETURNED_SLOTS):
+        if load(load(machine, at.RETURNED), slot):
+            block = exchange(load(machine, at.RETURNED), slot, 0)
+            if block:
+                _adopt(machine, block)
+    limit = load(machine, at.MEMORY_LIMIT)
+    store(machine, at.COLLECT_AT_BYTES, min(at.FIRST_COLLECTION_BYTES, limit >> 1))
+    store(machine, at.COLLECT_AT_CELLS, at.NEVER)
 
 
 @native
@@ -130,7 +162,7 @@ def _carve(machine: int, chunk: int, size: int) -> int:
     """The next `size` bytes of the chunk that is described at field `chunk`."""
     start = load(machine, chunk + at.CURSOR)
     if start + size > load(machine, chunk + at.END):
-        start = _new_block(machine, _size_class(_CHUNK_BYTES))
+        start = _new_block(machine, _CHUNK_BYTES, False)
         if not start:
             return 0
         store(machine, chunk + at.END, start + _CHUNK_BYTES)
@@ -158,13 +190,25 @@ def _pop(machine: int, free_list: int) -> int:
 
 
 @native
-def new_buffer(machine: int, size: int) -> int:
-    """`size` bytes that start on a cache line."""
+def _count_bytes(machine: int, size: int) -> None:
     in_use = increase(machine, at.TENSOR_BYTES, size)
     store(machine, at.PEAK_TENSOR_BYTES, max(in_use, load(machine, at.PEAK_TENSOR_BYTES)))
-    size_class = _size_class(size)
+
+
+@native
+def new_untouched_buffer(machine: int, size: int) -> int:
+    """A large buffer of zeros, whose pages the system provides as they are written."""
+    _count_bytes(machine, size)
+    return _new_block(machine, size, True)
+
+
+@native
+def new_buffer(machine: int, size: int) -> int:
+    """`size` bytes that start on a cache line."""
+    _count_bytes(machine, size)
     if size > at.SMALL_BYTES:
-        return _new_block(machine, size_class)
+        return _new_block(machine, size, False)
+    size_class = _size_class(size)
     buffer = _pop(machine, at.FREE_BUFFERS + size_class)
     return buffer or _carve(machine, at.BUFFER_CHUNK, _class_bytes(size_class))
 
@@ -174,7 +218,7 @@ def free_buffer(machine: int, buffer: int, size: int) -> None:
     increase(machine, at.TENSOR_BYTES, -size)
     if size > at.SMALL_BYTES:
         detach(machine, buffer)
-        adopt(machine, buffer)
+        _adopt(machine, buffer)
     else:
         _push(machine, at.FREE_BUFFERS + _size_class(size), buffer)
 
@@ -191,10 +235,28 @@ def _object_list(tag: int, pairs: int) -> int:
 
 
 @native
+def _new_cell(machine: int) -> int:
+    if not load(machine, _CELL_LIST):
+        slab = _carve(machine, at.BUFFER_CHUNK, SLAB_BYTES)
+        if not slab:
+            return 0
+        store(slab, 0, load(machine, at.CELL_SLABS))
+        store(machine, at.CELL_SLABS, slab)
+        for cell in range(slab + SLAB_BYTES - CELL_BYTES, slab, -CELL_BYTES):
+            store(cell, at.TAG, 0)
+            _push(machine, _CELL_LIST, cell)
+    if increase(machine, at.CELL_COUNT, 1) == load(machine, at.COLLECT_AT_CELLS):
+        store(machine, at.FUEL, -1)
+    return _pop(machine, _CELL_LIST)
+
+
+@native
 def new_object(machine: int, tag: int, field_count: int) -> int:
     """An object with one reference. The caller fills in the rest."""
     pairs = (_first_field(tag) + field_count + 1) >> 1
-    if 2 * pairs > _SMALL_OBJECT_WORDS:
+    if tag == at.REF_TAG:
+        address = _new_cell(machine)
+    elif 2 * pairs > _SMALL_OBJECT_WORDS:
         address = new_buffer(machine, 2 * pairs * at.WORD)
     else:
         address = _pop(machine, _object_list(tag, pairs))
@@ -210,7 +272,11 @@ def new_object(machine: int, tag: int, field_count: int) -> int:
 def free_object(machine: int, address: int) -> None:
     """Free an object alone, leaving what it refers to."""
     pairs = (_first_field(load(address, at.TAG)) + load(address, at.FIELD_COUNT) + 1) >> 1
-    if 2 * pairs > _SMALL_OBJECT_WORDS:
+    if load(address, at.TAG) == at.REF_TAG:
+        store(address, at.TAG, 0)
+        increase(machine, at.CELL_COUNT, -1)
+        _push(machine, _CELL_LIST, address)
+    elif 2 * pairs > _SMALL_OBJECT_WORDS:
         free_buffer(machine, address, 2 * pairs * at.WORD)
     else:
         _push(machine, _object_list(load(address, at.TAG), pairs), address)
@@ -291,6 +357,7 @@ def forget_pending(machine: int) -> None:
     store(machine, at.PENDING_COUNT, 0)
     store(machine, at.SOURCE_COUNT, 0)
     store(machine, at.PENDING_PRODUCTS, 0)
+    store(machine, at.PENDING_GUARDS, 0)
     store(machine, at.PENDING_BYTES, 0)
     store(machine, at.PENDING_WORK, 0)
     store(machine, at.SETTLED_BYTES, load(machine, at.TENSOR_BYTES))
@@ -302,11 +369,13 @@ def reset(machine: int) -> None:
     while load(machine, at.BLOCKS):
         block = load(machine, at.BLOCKS)
         detach(machine, block)
-        adopt(machine, block)
+        _adopt(machine, block)
     clear_bytes(machine + at.FREE_OBJECTS * at.WORD, at.OBJECT_CLASSES * at.WORD)
     clear_bytes(machine + at.FREE_BUFFERS * at.WORD, (_size_class(at.SMALL_BYTES) + 1) * at.WORD)
     store(machine, at.OBJECT_CHUNK + at.END, 0)
     store(machine, at.BUFFER_CHUNK + at.END, 0)
+    store(machine, at.CELL_SLABS, 0)
+    store(machine, at.CELL_COUNT, 0)
     store(machine, at.HEAP_BYTES, 0)
     store(machine, at.TENSOR_BYTES, 0)
     store(machine, at.PEAK_TENSOR_BYTES, 0)

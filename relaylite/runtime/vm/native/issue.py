@@ -1,28 +1,22 @@
 """The one seam through which every operator call passes.
 
-A call is answered without work if a known zero allows, run at once if it is cheap and its
-operands are ready, and otherwise recorded as a pending tensor for the scheduler. Everything that
-can go wrong with its operands is found here, so deferred work fails only for lack of memory.
+A call is run at once if its operands are ready, and otherwise recorded as a pending tensor for the
+scheduler. Its plan has settled all that can go wrong with shapes, and its guards check the values,
+so deferred work fails only in a guard or for lack of memory.
 """
 
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.native.execute import compute, run_node
-from relaylite.runtime.vm.native.heap import new_node, new_tensor, release, retain
-from relaylite.runtime.vm.native.operands import addend_of, is_pending, size_of
-from relaylite.runtime.vm.native.primitives import (
-    copy_bytes,
-    increase,
-    load,
-    native,
-    store,
-)
-from relaylite.runtime.vm.native.scalars import payload_of, unboxed
+from relaylite.runtime.vm.native.execute import list_addresses, run_node
+from relaylite.runtime.vm.native.heap import new_node, new_object, new_tensor, release, retain
+from relaylite.runtime.vm.native.operands import addend_of, compute, is_pending, size_of, take_all
+from relaylite.runtime.vm.native.primitives import copy_bytes, increase, load, native, store
+from relaylite.runtime.vm.native.scalars import immediate_of, payload_of, unboxed
 from relaylite.runtime.vm.native.schedule import flush
 
 #: Units of WORK that count as one function call towards the next pause.
 _WORK_PER_FUEL = 6
-#: The NEUTRAL operands of a sum. Those of a difference are the second alone.
-_EITHER = 0b11
+#: Copying more than this costs more than waiting for a tensor's readers.
+_COPIED_BYTES = 4 << 10
 
 
 @native
@@ -33,62 +27,71 @@ def _shape_of(machine: int, value: int) -> int:
 
 
 @native
+def _add_values(machine: int, site: int, operands: int, count: int) -> int:
+    """Extend the key by the data that the site's plans depend on. Returns its length, or -1."""
+    key, length = load(machine, at.KEY), count
+    for number in range(load(site, at.BY_VALUE_COUNT)):
+        position = load(load(site, at.BY_VALUE), number)
+        value = load(operands, position if position >= 0 else count + position)
+        if is_pending(value):
+            flush(machine)
+        words = 1 if value & 1 else (size_of(value) + at.WORD - 1) >> 3
+        if length + words > at.MAX_OPERANDS or load(machine, at.STATUS):
+            return -1
+        # A first word tells an immediate from data, so that the key's length follows from it.
+        store(key, length, value if value & 1 else 0)
+        if not value & 1:
+            store(key, length + words, 0)
+            copy_bytes(key + (length + 1) * at.WORD, load(value, at.DATA), size_of(value))
+        length += 1 if value & 1 else 1 + words
+    return length
+
+
+@native
 def find_plan(machine: int, site: int, operands: int, count: int) -> int:
-    """The site's plan for these operands' shapes, or 0. `Site._remember` is the other half."""
-    code = 0
-    for position in range(count):
-        code += (position + 1) * (_shape_of(machine, load(operands, position)) >> 4)
-    for probe in range(at.SITE_PROBES):
-        plan = load(site, (code + probe) & (at.SITE_SLOTS - 1))
+    """The site's plan for these operands, or 0. It leaves its key in the machine, for Python.
+
+    The key has a word for each operand: its shape, plus one if it is a known zero.
+    """
+    key, length = load(machine, at.KEY), count if count < at.MAX_OPERANDS else -1
+    for position in range(length):
+        value = load(operands, position)
+        shape = _shape_of(machine, value)
+        store(key, position, shape + (shape == value))
+    if load(site, at.BY_VALUE_COUNT) and length >= 0:
+        length = _add_values(machine, site, operands, count)
+    table, code = load(site, at.SITE_TABLE), 0
+    for position in range(length):
+        code = code * 33 + load(key, position)
+    code = (code ^ code >> 32) * 0x2545F4914F6CDD1D >> 32
+    slot = code
+    while length >= 0:
+        plan = load(table, at.TABLE_SLOTS + (slot & load(table, at.TABLE_MASK)))
         if not plan:
             break
         matched = 0
-        while matched < count:
-            shape = _shape_of(machine, load(operands, matched))
-            if load(plan, at.OPERAND_SHAPES + matched) != shape:
-                break
+        while matched < length and load(plan, at.PLAN_KEY + matched) == load(key, matched):
             matched += 1
-        if matched == count:
+        if matched == length:
+            if not load(plan, at.USED):
+                store(plan, at.USED, 1)
+            store(machine, at.KEY_LENGTH, -1)
             return plan
+        slot += 1
+    store(machine, at.KEY_LENGTH, length)
+    store(machine, at.KEY_CODE, code)
     return 0
 
 
 @native
-def _is_zero(value: int) -> int:
-    return not value & 1 and load(value, at.SHAPE) == value
-
-
-@native
-def _passes_guard(machine: int, plan: int, operands: int) -> int:
-    guarded = load(operands, load(plan, at.GUARDED))
-    if is_pending(guarded):
-        flush(machine)
-    store(load(machine, at.ADDRESSES), 0, load(guarded, at.DATA))
-    return not load(machine, at.STATUS) and not compute(machine, load(plan, at.GUARD), 0)
-
-
-@native
-def _keep_what_is_read(machine: int, plan: int, operands: int, count: int) -> None:
-    """Leave the operands that the kernel takes, in its order."""
-    given = load(machine, at.ADDRESSES)
-    copy_bytes(given, operands, count * at.WORD)
-    for place in range(load(plan, at.READ_COUNT)):
-        store(operands, place, retain(load(given, load(load(plan, at.READS), place))))
-    for position in range(count):
-        release(machine, load(given, position))
-
-
-@native
-def _can_take_addend(term: int, addend: int) -> int:
-    """Whether `term + addend` should become one node that accumulates."""
-    if not is_pending(term):
-        return False
-    plan = load(term, at.PLAN)
-    if not load(plan, at.ACCUMULATES) or addend_of(term) != at.NOTHING:
-        return False
-    if load(plan, at.KIND) == at.ROW_PRODUCT and is_pending(addend):
-        return False  # waiting for the addend could take the product out of its batch
-    return load(plan, at.SPARSE) or load(term, at.REFERENCES) == 1
+def _must_flush(machine: int, operand_count: int) -> int:
+    held = load(machine, at.TENSOR_BYTES) - load(machine, at.SETTLED_BYTES)
+    return (
+        load(machine, at.PENDING_COUNT) >= at.MAX_PENDING - 1
+        or load(machine, at.SOURCE_COUNT) + operand_count >= at.MAX_SOURCES - at.MAX_OPERANDS
+        or load(machine, at.PENDING_WORK) > at.MAX_PENDING_WORK
+        or load(machine, at.PENDING_BYTES) + held > at.MAX_PENDING_BYTES
+    )
 
 
 @native
@@ -101,104 +104,67 @@ def _defer(machine: int, node: int) -> None:
     kind = load(plan, at.KIND)
     store(load(machine, at.KINDS), slot, kind)
     sources, end = load(machine, at.SOURCES), load(machine, at.SOURCE_COUNT)
-    for position in range(load(node, at.FIELD_COUNT)):
-        operand = load(node, at.OPERANDS + position)
+    further = at.OPERANDS + load(node, at.FIELD_COUNT) - load(plan, at.FURTHER_COUNT)
+    for field in range(at.OPERANDS, further):
+        operand = load(node, field)
         if is_pending(operand):
             store(sources, end, load(operand, at.SLOT))
             end += 1
     store(machine, at.SOURCE_COUNT, end)
     store(load(machine, at.SOURCES_END), slot, end)
+    if load(plan, at.IS_KEPT):
+        increase(machine, at.PENDING_GUARDS, kind == at.GUARD)
+        for position in range(load(plan, at.FURTHER_COUNT)):
+            store(load(node, further + position), at.SLOT, slot)
     # Only batching runs a node earlier than the program would, and so costs memory.
     if increase(machine, at.PENDING_PRODUCTS, kind == at.ROW_PRODUCT):
-        in_place = load(plan, at.SPARSE) or kind == at.OUTER_PRODUCT or kind == at.VIEW
-        increase(machine, at.PENDING_BYTES, 0 if in_place else size_of(node))
+        increase(machine, at.PENDING_BYTES, load(plan, at.GROWTH))
 
 
 @native
-def _start(machine: int, node: int) -> int:
-    """Run or defer a node whose operands are in place, and return its value."""
-    ready = load(load(node, at.PLAN), at.EAGER)
-    for position in range(load(node, at.FIELD_COUNT)):
-        if is_pending(load(node, at.OPERANDS + position)):
-            ready = False
-    if not ready:
-        _defer(machine, node)
-        return node
-    run_node(machine, node)
-    return node if load(machine, at.STATUS) else unboxed(machine, node)
-
-
-@native
-def _reshaped(machine: int, plan: int, tensor: int) -> int:
-    if load(tensor, at.SHAPE) == load(plan, at.RESULT):
-        return retain(tensor)
-    node = new_node(machine, load(plan, at.RESULT), load(plan, at.RESHAPE), 1)
-    if not node:
-        return 0
-    store(node, at.OPERANDS, retain(tensor))
-    return _start(machine, node)
+def _can_take_addend(term: int, addend: int) -> int:
+    """Whether `term + addend` should become one node that accumulates."""
+    if not is_pending(term) or addend & 1:
+        return False
+    plan = load(term, at.PLAN)
+    if not load(plan, at.ACCUMULATES) or addend_of(term) != at.NOTHING:
+        return False
+    if load(plan, at.KIND) == at.ROW_PRODUCT and is_pending(addend):
+        return False  # waiting for the addend could take the product out of its batch
+    return load(plan, at.SPARSE) or load(term, at.REFERENCES) == 1
 
 
 @native
 def _accumulating(machine: int, plan: int, term: int, addend: int) -> int:
+    """A node like `term` that starts from the addend. Consumes both."""
     count = load(term, at.FIELD_COUNT)
     node = new_node(machine, load(plan, at.RESULT), load(term, at.PLAN), count)
     if node:
         for position in range(at.OPERANDS, at.OPERANDS + count - 1):
             store(node, position, retain(load(term, position)))
-        store(node, at.OPERANDS + count - 1, retain(addend))
+        store(node, at.OPERANDS + count - 1, addend)
         _defer(machine, node)
         # The term is about to go, and must not count twice towards the next flush.
         increase(machine, at.PENDING_WORK, -load(load(term, at.PLAN), at.WORK))
+        release(machine, term)
     return node
 
 
 @native
-def _short_cut(machine: int, plan: int, operands: int) -> int:
-    """The result as a new reference, if it needs no node of the plan's own; else 0."""
-    if load(plan, at.KIND) == at.CONSTANT:
-        return load(plan, at.RESULT)
-    factors, position = load(plan, at.ZERO_IF_ANY), 0
-    while factors:
-        if factors & 1 and _is_zero(load(operands, position)):
-            return load(plan, at.RESULT)
-        factors, position = factors >> 1, position + 1
-    first, neutral = load(operands, 0), load(plan, at.NEUTRAL)
-    if load(plan, at.KIND) == at.VIEW and load(first, at.SHAPE) == load(plan, at.RESULT):
-        return retain(first)
-    if not neutral:
+def _scalar_at_once(machine: int, plan: int, operands: int, count: int) -> int:
+    """A scalar from ready operands needs no node. Gives 0 if it must have one after all."""
+    list_addresses(machine, operands, count)
+    store(machine, at.SCALAR, 0)
+    if compute(machine, plan, machine + at.SCALAR * at.WORD):
         return 0
-    second = load(operands, 1)
-    if neutral == _EITHER and _is_zero(first):
-        first, second = second, first
-    if _is_zero(second):
-        return load(plan, at.RESULT) if _is_zero(first) else _reshaped(machine, plan, first)
-    if neutral != _EITHER:
-        return 0
-    if not _can_take_addend(second, first):
-        first, second = second, first
-    return _accumulating(machine, plan, second, first) if _can_take_addend(second, first) else 0
+    word = immediate_of(load(machine, at.SCALAR), load(load(plan, at.RESULT), at.MARK))
+    for position in range(count if word else 0):
+        release(machine, load(operands, position))
+    return word
 
 
 @native
-def _must_flush(machine: int, operand_count: int) -> int:
-    held = load(machine, at.TENSOR_BYTES) - load(machine, at.SETTLED_BYTES)
-    return (
-        load(machine, at.PENDING_COUNT) >= at.MAX_PENDING - 1
-        or load(machine, at.SOURCE_COUNT) + operand_count >= at.MAX_SOURCES  # and an addend
-        or load(machine, at.PENDING_WORK) > at.MAX_PENDING_WORK
-        or load(machine, at.PENDING_BYTES) + held > at.MAX_PENDING_BYTES
-    )
-
-
-@native
-def issue(machine: int, plan: int, operands: int, count: int) -> int:
-    """Apply a plan to operands, consuming them. With NEEDS_PYTHON they stay where they are."""
-    if not plan:
-        store(machine, at.STATUS, at.NEEDS_PYTHON)
-        return 0
-    if _must_flush(machine, count):
-        flush(machine)
+def _box(machine: int, operands: int, count: int) -> None:
     for position in range(count):
         value = load(operands, position)
         if value & 1:
@@ -206,26 +172,101 @@ def issue(machine: int, plan: int, operands: int, count: int) -> int:
             if boxed:
                 store(load(boxed, at.DATA), 0, payload_of(value))
                 store(operands, position, boxed)
+
+
+@native
+def _issue_step(machine: int, plan: int, operands: int) -> int:
+    """The first result of a plan that is not a composite. The blank tensors for any further
+    results follow the operands, and all are consumed."""
+    count = load(plan, at.READ_COUNT)
+    increase(machine, at.FUEL, -1 - (load(plan, at.WORK) >> _WORK_PER_FUEL))
+    waits, start = load(plan, at.ACCUMULATES), load(plan, at.STARTS_FROM)  # a sum may follow
+    if load(machine, at.PENDING_COUNT) and _must_flush(machine, count):
+        flush(machine)
+    if load(plan, at.KIND) != at.BY_KERNEL or start >= 0:
+        _box(machine, operands, count)
     if load(machine, at.STATUS):
         return 0
-    if load(plan, at.GUARD) and not _passes_guard(machine, plan, operands):
-        # The reference says what is wrong.
-        store(machine, at.STATUS, load(machine, at.STATUS) or at.NEEDS_PYTHON)
-        return 0
-    increase(machine, at.FUEL, -1 - (load(plan, at.WORK) >> _WORK_PER_FUEL))
-    if load(plan, at.READS):
-        _keep_what_is_read(machine, plan, operands, count)
-        count = load(plan, at.READ_COUNT)
-    result = _short_cut(machine, plan, operands)
-    if result or load(machine, at.STATUS):
+    if load(machine, at.PENDING_COUNT):
         for position in range(count):
-            release(machine, load(operands, position))
-        # So a scalar is never a known zero, and is the same number to both tiers.
-        return result and unboxed(machine, result)
-    field_count = max(1, count + load(plan, at.ACCUMULATES))
-    node = new_node(machine, load(plan, at.RESULT), plan, field_count)
+            waits |= is_pending(load(operands, position))
+        if load(plan, at.IS_SUM):
+            first, second = load(operands, 0), load(operands, 1)
+            if not _can_take_addend(second, first):
+                first, second = second, first
+            if _can_take_addend(second, first):
+                return _accumulating(machine, plan, second, first)
+        if not waits and start >= 0 and load(plan, at.WORK) < size_of(load(operands, start)):
+            updated = load(operands, start)  # its other readers may all be pending nodes
+            waits = load(updated, at.REFERENCES) > 1 and size_of(updated) > _COPIED_BYTES
+    if load(plan, at.IS_SCALAR) and not waits and not load(machine, at.PROFILING):
+        word = _scalar_at_once(machine, plan, operands, count)
+        if word:
+            return word
+    count += load(plan, at.FURTHER_COUNT)
+    node = new_node(
+        machine, load(plan, at.RESULT), plan, max(1, count + load(plan, at.ACCUMULATES))
+    )
     if not node:
         return 0
     for position in range(count):
         store(node, at.OPERANDS + position, load(operands, position))
-    return _start(machine, node)
+    increase(node, at.REFERENCES, load(plan, at.IS_KEPT))
+    if waits:
+        _defer(machine, node)
+        return node
+    run_node(machine, node)
+    return 0 if load(machine, at.STATUS) else unboxed(machine, node)
+
+
+@native
+def _keep(machine: int, register: int, value: int) -> None:
+    if register < 0:
+        release(machine, value)
+    else:
+        store(load(machine, at.REGISTERS), register, value)
+
+
+@native
+def _issue_composite(machine: int, composite: int, operands: int, count: int) -> int:
+    registers, given = load(machine, at.REGISTERS), load(machine, at.STEP_VALUES)
+    for position in range(count):
+        store(registers, position, load(operands, position))
+    for number in range(load(composite, at.UNREAD_COUNT)):
+        release(machine, load(registers, load(load(composite, at.UNREAD), number)))
+    step = load(composite, at.STEPS)
+    for _ in range(load(composite, at.LENGTH)):
+        plan, targets = load(step, at.STEP_PLAN), load(step, at.STEP_TARGETS)
+        read = load(plan, at.READ_COUNT)
+        take_all(registers, load(step, at.STEP_OPERANDS), read, given)
+        for number in range(load(plan, at.FURTHER_COUNT)):
+            blank = new_node(machine, load(load(plan, at.FURTHER_RESULTS), number), plan, 1)
+            if not blank:
+                return 0
+            store(given, read + number, retain(blank))
+            _keep(machine, load(targets, 1 + number), blank)
+        result = _issue_step(machine, plan, given)
+        if not result:
+            return 0
+        _keep(machine, load(targets, 0), result)
+        step += at.STEP_WORDS * at.WORD
+    count = load(composite, at.OUTPUT_COUNT)
+    take_all(registers, load(composite, at.OUTPUTS), count, given)
+    # A ready scalar is never a known zero, and so is the same number to both tiers.
+    if not load(composite, at.MAKES_TUPLE):
+        return unboxed(machine, load(given, 0))
+    record = new_object(machine, at.TUPLE_TAG, count)
+    for position in range(count if record else 0):
+        store(record, at.FIELDS + position, unboxed(machine, load(given, position)))
+    return record
+
+
+@native
+def issue(machine: int, plan: int, operands: int, count: int) -> int:
+    """Apply a plan to operands, consuming them. With NEEDS_PYTHON they stay where they are."""
+    if not plan or load(plan, at.KIND) == at.BY_REFERENCE:
+        store(machine, at.STATUS, load(machine, at.STATUS) or at.NEEDS_PYTHON)
+        return 0
+    if load(plan, at.KIND) == at.COMPOSITE:
+        return _issue_composite(machine, load(plan, at.PARAMETERS), operands, count)
+    return _issue_step(machine, plan, operands)

@@ -16,7 +16,7 @@ from relaylite.runtime.vm.layout import WORD
 from relaylite.runtime.vm.native import heap, services
 from relaylite.runtime.vm.native.heap import release, retain
 from relaylite.runtime.vm.native.issue import find_plan, issue
-from relaylite.runtime.vm.native.operands import is_pending
+from relaylite.runtime.vm.native.operands import is_pending, peek, take, take_all
 from relaylite.runtime.vm.native.primitives import (
     call,
     free,
@@ -53,34 +53,6 @@ _RETURN_ADDRESS = -1  # the word below a frame
 
 
 @native
-def _is_register(operand: int) -> int:
-    return operand & (at.IN_REGISTER | 1) == at.IN_REGISTER
-
-
-@native
-def _peek(frame: int, operand: int) -> int:
-    """An operand's value, borrowed."""
-    return load(frame + (operand & -WORD), 0) if _is_register(operand) else operand
-
-
-@native
-def _take(frame: int, operand: int) -> int:
-    """An operand's value, with a reference of its own."""
-    if not _is_register(operand):
-        return operand
-    value = load(frame + (operand & -WORD), 0)
-    return value if operand & at.LAST_USE else retain(value)
-
-
-@native
-def _take_all(frame: int, operands: int, count: int, target: int) -> None:
-    position = 0
-    while position < count:
-        store(target, position, _take(frame, load(operands, position)))
-        position += 1
-
-
-@native
 def _done_with(machine: int, operand: int, value: int) -> None:
     if operand & at.LAST_USE:
         release(machine, value)
@@ -89,7 +61,7 @@ def _done_with(machine: int, operand: int, value: int) -> None:
 @native
 def _unpack(machine: int, frame: int, pc: int) -> None:
     operand = load(pc, _UNPACK.x)
-    record = _peek(frame, operand)
+    record = peek(frame, operand)
     # The last owner of a record hands its fields over, so that they stay unshared.
     last_owner = operand & at.LAST_USE != 0 and load(record, at.REFERENCES) == 1
     count = load(pc, _UNPACK.count)
@@ -140,7 +112,7 @@ def _run(machine: int) -> None:
         opcode = load(pc, 0)
         if op.APPLYING >> opcode & 1:
             if opcode != op.APPLY:
-                a, b = _peek(frame, load(pc, _APPLY.x)), _peek(frame, load(pc, _APPLY.x + 1))
+                a, b = peek(frame, load(pc, _APPLY.x)), peek(frame, load(pc, _APPLY.x + 1))
                 if a & b & 1:
                     value = on_immediates(opcode, a, b)
                     if value:
@@ -148,7 +120,7 @@ def _run(machine: int) -> None:
                         pc += (_APPLY.size + 2) * WORD
                         continue
             operands, count = frame + load(pc, _APPLY.top), load(pc, _APPLY.count)
-            _take_all(frame, pc + _APPLY.x * WORD, count, operands)
+            take_all(frame, pc + _APPLY.x * WORD, count, operands)
             value = issue(
                 machine, find_plan(machine, load(pc, _APPLY.site), operands, count), operands, count
             )
@@ -157,7 +129,7 @@ def _run(machine: int) -> None:
             store(frame + load(pc, _APPLY.dst), 0, value)
             pc += (_APPLY.size + count) * WORD
         elif opcode == op.FIELD:
-            record = _peek(frame, load(pc, _FIELD.x))
+            record = peek(frame, load(pc, _FIELD.x))
             store(
                 frame + load(pc, _FIELD.dst),
                 0,
@@ -170,13 +142,13 @@ def _run(machine: int) -> None:
             record = heap.new_object(machine, load(pc, _RECORD.tag), count)
             if not record:
                 break
-            _take_all(frame, pc + _RECORD.x * WORD, count, record + at.FIELDS * WORD)
+            take_all(frame, pc + _RECORD.x * WORD, count, record + at.FIELDS * WORD)
             store(frame + load(pc, _RECORD.dst), 0, record)
             pc += (_RECORD.size + count) * WORD
         elif opcode == op.WRITE:
-            cell = _peek(frame, load(pc, _WRITE.ref))
+            cell = peek(frame, load(pc, _WRITE.ref))
             old = load(cell, at.FIELDS)
-            store(cell, at.FIELDS, _take(frame, load(pc, _WRITE.x)))
+            store(cell, at.FIELDS, take(frame, load(pc, _WRITE.x)))
             release(machine, old)
             _done_with(machine, load(pc, _WRITE.ref), cell)
             pc += _WRITE.size * WORD
@@ -184,17 +156,17 @@ def _run(machine: int) -> None:
             _unpack(machine, frame, pc)
             pc += (_UNPACK.size + load(pc, _UNPACK.count)) * WORD
         elif opcode == op.MOVE:
-            store(frame + load(pc, _MOVE.dst), 0, _take(frame, load(pc, _MOVE.x)))
+            store(frame + load(pc, _MOVE.dst), 0, take(frame, load(pc, _MOVE.x)))
             pc += _MOVE.size * WORD
         elif opcode == op.DROP:
             count = load(pc, _DROP.count)
             for position in range(count):
-                release(machine, _peek(frame, load(pc, _DROP.x + position)))
+                release(machine, peek(frame, load(pc, _DROP.x + position)))
             pc += (_DROP.size + count) * WORD
         elif opcode == op.JUMP:
             pc = load(pc, _JUMP.target)
         elif opcode == op.UNLESS:
-            value = _peek(frame, load(pc, _UNLESS.cond))
+            value = peek(frame, load(pc, _UNLESS.cond))
             holds = value >> 32
             if not value & 1:
                 if is_pending(value):
@@ -205,7 +177,7 @@ def _run(machine: int) -> None:
                 _done_with(machine, load(pc, _UNLESS.cond), value)
             pc = pc + _UNLESS.size * WORD if holds else load(pc, _UNLESS.target)
         elif opcode == op.UNLESS_TAG:
-            record, count = _peek(frame, load(pc, _UNLESS_TAG.x)), load(pc, _UNLESS_TAG.count)
+            record, count = peek(frame, load(pc, _UNLESS_TAG.x)), load(pc, _UNLESS_TAG.count)
             for position in range(count):
                 record = load(record, at.FIELDS + load(pc, _UNLESS_TAG.index + position))
             pc = (
@@ -216,7 +188,7 @@ def _run(machine: int) -> None:
         elif opcode == op.CALL or opcode == op.TAIL_CALL:
             count = load(pc, _CALL.count)
             callee_frame = frame + load(pc, _CALL.top + count)
-            _take_all(frame, pc + _CALL.x * WORD, count, callee_frame)
+            take_all(frame, pc + _CALL.x * WORD, count, callee_frame)
             code = -load(load(callee_frame, count - 1), at.TAG)
             if opcode == op.CALL:
                 store(callee_frame, _RETURN_ADDRESS, pc + (_CALL.size + count) * WORD)
@@ -236,7 +208,7 @@ def _run(machine: int) -> None:
                 break
         elif opcode == op.RETURN or opcode == op.ENTER:
             if opcode == op.RETURN:
-                value = _take(frame, load(pc, _RETURN.x))
+                value = take(frame, load(pc, _RETURN.x))
             else:
                 depth = frame - load(machine, at.STACK)
                 value = _run_compiled(machine, frame, load(pc, _ENTER.entries))
@@ -259,8 +231,9 @@ def _run(machine: int) -> None:
                 break
         elif opcode == op.HALT:
             flush(machine)
-            store(machine, at.VALUE, load(frame, 0))
-            store(machine, at.STATUS, load(machine, at.STATUS) or at.FINISHED)
+            if not load(machine, at.STATUS):
+                store(machine, at.VALUE, load(frame, 0))
+                store(machine, at.STATUS, at.FINISHED)
             break
         else:
             store(machine, at.STATUS, at.NO_MATCH)
@@ -288,17 +261,23 @@ def _enter(machine: int, arguments: int, count: int) -> None:
 
 
 @native
-def _shrink_stack(machine: int) -> None:
-    if load(machine, at.STACK_END) - load(machine, at.STACK) > _KEPT_STACK_BYTES:
+def _shrink_stack(machine: int, kept: int) -> None:
+    if load(machine, at.STACK_END) - load(machine, at.STACK) > kept:
         free(load(machine, at.STACK))
         store(machine, at.STACK, 0)
         store(machine, at.STACK_END, 0)
 
 
 def _serve(machine: int, request: int, a: int, b: int, c: int) -> int:
+    if request == at.GIVE_BACK:  # which needs no machine
+        heap.give_back(a, load(b, 0))
+        return 0
     store(machine, at.STATUS, at.RUNNING)
     if request == at.START:
+        heap.prepare(machine)
         _enter(machine, a, b)
+    elif request == at.RESUME:
+        services.tidy(machine)
     if request == at.START or request == at.RESUME:
         if not load(machine, at.STATUS):
             _run(machine)
@@ -316,8 +295,9 @@ def _serve(machine: int, request: int, a: int, b: int, c: int) -> int:
     if request == at.NEW_RECORD:
         return heap.new_object(machine, a, b)
     if request == at.DETACH:
-        return heap.detach(machine, a)
-    if request == at.FLUSH:
+        heap.detach(machine, a)
+        store(b, 0, a)
+    elif request == at.FLUSH:
         flush(machine)
     elif request == at.DESTROY:
         release(machine, a)
@@ -326,11 +306,11 @@ def _serve(machine: int, request: int, a: int, b: int, c: int) -> int:
     elif request == at.RELEASE:
         for position in range(b):
             release(machine, load(a, position))
-    elif request == at.ADOPT:
-        heap.adopt(machine, a)
     else:
         heap.reset(machine)
-        _shrink_stack(machine)
+        _shrink_stack(machine, _KEPT_STACK_BYTES if request == at.RESET else 0)
+        if request == at.DISMANTLE:
+            heap.trim(machine)
     return 0
 
 

@@ -1,8 +1,46 @@
 """What every way of computing a tensor needs: its operands, a buffer, and letting them go."""
 
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.native.heap import give_buffer, release
-from relaylite.runtime.vm.native.primitives import copy_bytes, load, native, store
+from relaylite.runtime.vm.native.heap import give_buffer, new_untouched_buffer, release, retain
+from relaylite.runtime.vm.native.primitives import (
+    call,
+    clear_bytes,
+    copy_bytes,
+    load,
+    native,
+    store,
+)
+
+#: A table this large is not cleared just to have a few rows added to it.
+_UNTOUCHED_BYTES = 16 << 20
+
+
+@native
+def _is_register(operand: int) -> int:
+    return operand & (at.IN_REGISTER | 1) == at.IN_REGISTER
+
+
+@native
+def peek(frame: int, operand: int) -> int:
+    """An operand's value, borrowed."""
+    return load(frame + (operand & -at.WORD), 0) if _is_register(operand) else operand
+
+
+@native
+def take(frame: int, operand: int) -> int:
+    """An operand's value, with a reference of its own."""
+    if not _is_register(operand):
+        return operand
+    value = load(frame + (operand & -at.WORD), 0)
+    return value if operand & at.LAST_USE else retain(value)
+
+
+@native
+def take_all(frame: int, operands: int, count: int, target: int) -> None:
+    position = 0
+    while position < count:
+        store(target, position, take(frame, load(operands, position)))
+        position += 1
 
 
 @native
@@ -43,15 +81,28 @@ def take_buffer(node: int, operand: int) -> int:
 
 
 @native
-def start_from(machine: int, node: int, addend: int) -> int:
-    """Give `node` a buffer that holds the addend, if there is one. Returns its address."""
-    data = take_buffer(node, addend)
-    if data:
-        return data
-    data = give_buffer(machine, node)
-    if data and addend != at.NOTHING:
-        copy_bytes(data, load(addend, at.DATA), size_of(node))
-    return data
+def start_from(machine: int, node: int, start: int) -> int:
+    """Give `node` a buffer that holds the data of `start`, or zeros for NOTHING. Returns it."""
+    if take_buffer(node, start):
+        return load(node, at.DATA)
+    size, plan = size_of(node), load(node, at.PLAN)
+    is_zero = start == at.NOTHING or start == load(start, at.SHAPE)
+    if is_zero and size >= max(_UNTOUCHED_BYTES, 8 * load(plan, at.WORK)):
+        store(node, at.DATA, new_untouched_buffer(machine, size))
+    elif give_buffer(machine, node):
+        if is_zero:
+            clear_bytes(load(node, at.DATA), size)
+        else:
+            copy_bytes(load(node, at.DATA), load(start, at.DATA), size)
+    return load(node, at.DATA)
+
+
+@native
+def compute(machine: int, plan: int, out: int) -> int:
+    """Call a plan's kernel on the operands in ADDRESSES, and return its status."""
+    operands, parameters = load(machine, at.ADDRESSES), load(plan, at.PARAMETERS)
+    parts, scratch = load(plan, at.PARTS), load(machine, at.SCRATCH)
+    return call(load(plan, at.KERNEL), out, operands, parameters, 0, parts, scratch)
 
 
 @native

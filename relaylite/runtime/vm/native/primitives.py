@@ -71,6 +71,12 @@ def increase(builder: Any, address: Any, index: Any, amount: Any) -> Any:
 
 
 @_primitive
+def exchange(builder: Any, address: Any, index: Any, value: Any) -> Any:
+    """Store a word, and return the one that it replaced, as one step for all threads."""
+    return builder.atomic_rmw("xchg", _at(builder, address, index, _I64), value, "seq_cst")
+
+
+@_primitive
 def load_int32(builder: Any, address: Any, index: Any) -> Any:
     return builder.sext(builder.load(_at(builder, address, index, _I32)), _I64)
 
@@ -101,6 +107,11 @@ def clear_bytes(builder: Any, target: Any, count: Any) -> None:
 @_primitive
 def malloc(builder: Any, count: Any) -> Any:
     return builder.ptrtoint(_call_c(builder, c_symbol("malloc"), _POINTER, count), _I64)
+
+
+@_primitive
+def calloc(builder: Any, count: Any) -> Any:
+    return builder.ptrtoint(_call_c(builder, c_symbol("calloc"), _POINTER, count, _I64(1)), _I64)
 
 
 @_primitive

@@ -92,7 +92,7 @@ def _multiply_rows(machine: int, node: int, weight: int, rows: int, accumulate: 
 @native
 def run_product(machine: int, node: int) -> None:
     accumulate = addend_of(node) != at.NOTHING
-    out = start_from(machine, node, addend_of(node))
+    out = start_from(machine, node, addend_of(node)) if accumulate else give_buffer(machine, node)
     if not out:
         return
     m, n, k, item = (
@@ -169,7 +169,8 @@ def run_outer_products(machine: int, node: int) -> None:
         left, right = operand_data(base, 0), operand_data(base, 1)
         _list_rows(machine, terms, rows, left, m * item, right, n * item)
         base, terms = addend_of(base), terms + rows
-    out, accumulate = start_from(machine, node, base), base != at.NOTHING
+    accumulate = base != at.NOTHING
+    out = start_from(machine, node, base) if accumulate else give_buffer(machine, node)
     if not out:
         return
     if terms * m * n < at.BLAS_WORK:

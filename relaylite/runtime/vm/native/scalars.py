@@ -36,7 +36,7 @@ def payload_of(immediate: int) -> int:
 
 
 @native
-def _immediate(payload: int, mark: int) -> int:
+def immediate_of(payload: int, mark: int) -> int:
     """0 if it does not fit."""
     if mark == at.FLOAT64_MARK:
         word = rotate_left(payload + at.FLOAT64_BIAS, at.FLOAT64_ROTATION)
@@ -55,9 +55,9 @@ def unboxed(machine: int, value: int) -> int:
         return value
     data = load(value, at.DATA)
     if mark == at.FLOAT64_MARK or mark == at.INT64_MARK:
-        word = _immediate(load(data, 0), mark)
+        word = immediate_of(load(data, 0), mark)
     else:
-        word = _immediate(load_byte(data) if mark == at.BOOL_MARK else load_int32(data, 0), mark)
+        word = immediate_of(load_byte(data) if mark == at.BOOL_MARK else load_int32(data, 0), mark)
     if word:
         release(machine, value)
     return word or value
@@ -71,11 +71,11 @@ def _truth(condition: int) -> int:
 @native
 def _on_integers(opcode: int, a: int, b: int, mark: int) -> int:
     if opcode == op.ADD:
-        return _immediate(a + b, mark)
+        return immediate_of(a + b, mark)
     if opcode == op.SUBTRACT:
-        return _immediate(a - b, mark)
+        return immediate_of(a - b, mark)
     if opcode == op.MULTIPLY:
-        return _immediate(a * b, mark)
+        return immediate_of(a * b, mark)
     if opcode == op.LESS:
         return _truth(a < b)
     if opcode == op.LESS_EQUAL:
@@ -93,10 +93,10 @@ def _on_integers(opcode: int, a: int, b: int, mark: int) -> int:
     if not b:
         return 0
     if opcode == op.DIVIDE:
-        return _immediate(quotient(a, b), mark)
+        return immediate_of(quotient(a, b), mark)
     if opcode == op.MOD:
-        return _immediate(a - quotient(a, b) * b, mark)
-    return _immediate(a // b if opcode == op.FLOOR_DIVIDE else a % b, mark)
+        return immediate_of(a - quotient(a, b) * b, mark)
+    return immediate_of(a // b if opcode == op.FLOOR_DIVIDE else a % b, mark)
 
 
 @native
@@ -121,7 +121,7 @@ def _on_floats(opcode: int, a_bits: int, b_bits: int, mark: int) -> int:
     else:
         return _truth(a == b if opcode == op.EQUAL else a != b)
     bits = bits_from_float64(result) if mark == at.FLOAT64_MARK else bits_from_float(result)
-    return _immediate(bits, mark)
+    return immediate_of(bits, mark)
 
 
 @native

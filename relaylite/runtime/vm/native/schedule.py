@@ -218,7 +218,7 @@ def _look_ahead(machine: int, place: int) -> None:
     node = load(pending, load(order, place + _AHEAD))
     for position in range(load(node, at.FIELD_COUNT) if node else 0):
         operand = load(node, at.OPERANDS + position)
-        if operand != at.NOTHING and not load(operand, at.PLAN):
+        if not operand & 1 and not load(operand, at.PLAN):
             for offset in range(0, min(size_of(operand), _PREFETCHED_BYTES), 64):
                 prefetch(load(operand, at.DATA) + offset)
 

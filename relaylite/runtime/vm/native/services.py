@@ -9,6 +9,7 @@ compiled function has returned.
 
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
+from relaylite.runtime.vm.native.cycles import collect_if_due
 from relaylite.runtime.vm.native.heap import new_tensor, release
 from relaylite.runtime.vm.native.issue import find_plan, issue
 from relaylite.runtime.vm.native.operands import size_of
@@ -35,10 +36,25 @@ def _call_python(machine: int) -> None:
 
 
 @native
+def tidy(machine: int) -> None:
+    """Do what has to wait until every reference is counted."""
+    # A loop that defers nothing more must not run on forever past a call that has failed.
+    pending = load(machine, at.PENDING_COUNT)
+    if load(machine, at.FUEL) < 0:
+        if load(machine, at.PENDING_GUARDS) and pending == load(machine, at.PENDING_AT_PAUSE):
+            flush(machine)
+        store(machine, at.PENDING_AT_PAUSE, pending)
+    if not load(machine, at.STATUS):
+        collect_if_due(machine)
+
+
+@native
 def pause(machine: int) -> None:
     """Let Python handle its signals."""
+    tidy(machine)
     store(machine, at.FUEL, _FUEL)
-    _call_python(machine)
+    if not load(machine, at.STATUS):
+        _call_python(machine)
 
 
 @native

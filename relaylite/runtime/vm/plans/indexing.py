@@ -4,7 +4,8 @@ import math
 
 from relaylite.runtime.vm.kernels import indexing
 from relaylite.runtime.vm.kernels.simd import item_bytes
-from relaylite.runtime.vm.plans.plan import Guard, Plan, Request
+from relaylite.runtime.vm.plans.builder import Request
+from relaylite.runtime.vm.plans.plan import Guard, Plan
 
 
 def joined(call: Request) -> Plan:
@@ -34,5 +35,5 @@ def indexed(call: Request) -> Plan | None:
     plan.work = (call.operands[0] if adds else call.result).size
     if mode == "fast":
         check = indexing.check_indices(indices.dtype)
-        plan.guard = Guard(len(call.operands) - 1, check, sizes, sizes.indices)
+        plan.guard = Guard([len(call.operands) - 1], check, sizes, sizes.indices)
     return plan

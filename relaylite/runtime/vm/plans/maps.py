@@ -14,7 +14,8 @@ from relaylite.ops.terms import Term
 from relaylite.runtime.vm.kernels import formulas, loops
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Shape, address_of
-from relaylite.runtime.vm.plans.plan import Plan, Request, view
+from relaylite.runtime.vm.plans.builder import Request
+from relaylite.runtime.vm.plans.plan import Plan, view
 
 #: The work in each byte that the C library computes, one element at a time.
 _LIBM_WORK = 16
@@ -59,7 +60,7 @@ def _broadcast(term: Term, facts: Facts, operands: Sequence[Array], result: Shap
         plan = _by_rows(kernel, inner, outer, result)
     else:
         donors = [n for n in whole if operands[n].size == inner[0]]
-        plan = Plan(kernel, parts=inner[0], overwrites=donors)
+        plan = Plan(kernel, parts=inner[0], overwrites=donors, flat=True, term=term)
     plan.zero_if_any = (0,) if facts.converts else [g[0] for g in facts.linear if len(g) == 1]
     if facts.neutral and facts.neutral[0] == 0 and len(whole) == len(operands):
         plan.neutral = facts.neutral[1]
@@ -70,7 +71,7 @@ def _broadcast(term: Term, facts: Facts, operands: Sequence[Array], result: Shap
 def elementwise(call: Request) -> Plan | None:
     dtypes = tuple(operand.dtype for operand in call.operands)
     term = terms.term_of(call.op, terms.operands_of(dtypes), call.result.dtype, call.attributes)
-    return _broadcast(term, call.op.facts, [x.zeros for x in call.operands], call.result)
+    return _broadcast(term, call.op.facts, [x.outline for x in call.operands], call.result)
 
 
 def converted(call: Request) -> Plan | None:
@@ -79,11 +80,11 @@ def converted(call: Request) -> Plan | None:
     if (source.dtype, source.size) == (call.result.dtype, call.result.size):
         return view()
     term = terms.operand(0, source.dtype).astype(call.result.dtype)
-    return _broadcast(term, call.op.facts, [source.zeros], call.result)
+    return _broadcast(term, call.op.facts, [source.outline], call.result)
 
 
 def bias_add(call: Request) -> Plan | None:
-    data, bias = (operand.zeros for operand in call.operands)
+    data, bias = (operand.outline for operand in call.operands)
     trailing = data.ndim - 1 - call.attributes["axis"] % data.ndim
     add, dtype = Op.get("add"), call.result.dtype
     term = terms.term_of(add, terms.operands_of([dtype] * 2), dtype, {})

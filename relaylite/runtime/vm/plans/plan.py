@@ -1,29 +1,20 @@
-"""What a planner is asked, what it answers, and how that answer is laid out for native code."""
+"""What a planner answers, and how that answer is laid out for native code."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from relaylite.ir.op import Op
+from relaylite.ops.terms import Term
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.memory import Block, Shape, in_order, packed
+from relaylite.runtime.vm.memory import Block, Shape, in_order
 
-
-class Request(NamedTuple):
-    """One call to plan. The operator's type rule has accepted the operands, and the result is not
-    empty. `field` picks one tensor of a tuple result."""
-
-    op: Op
-    attributes: dict[str, Any]
-    operands: list[Shape]
-    result: Shape
-    field: int | None
+_NO_NEW_MEMORY = (at.VIEW, at.OUTER_PRODUCT, at.GUARD)
 
 
 class Guard(NamedTuple):
-    """A kernel that is shown one operand of the call, and fails if the operator would."""
+    """A kernel that is shown some operands of a call, and fails if the operator would."""
 
-    position: int
+    reads: Sequence[int]
     kernel: int
     parameters: Sequence[Any] = ()
     parts: int = 1
@@ -31,9 +22,10 @@ class Guard(NamedTuple):
 
 @dataclass(slots=True)
 class Plan:
-    """How to compute one result. See Note [The kernel interface] in kernels/simd.py.
+    """How to compute a result. See Note [The kernel interface] in kernels/simd.py.
 
-    `reads` and `guard` count the call's operands. Every other position counts the kernel's.
+    `reads` and `guard` count the call's operands. Every other position counts the kernel's. With
+    several results, the addresses of the further ones follow those of the operands.
     """
 
     kernel: int = 0
@@ -46,55 +38,69 @@ class Plan:
     reads: Sequence[int] | None = None
     #: Operands of the result's size, whose buffer the kernel can be given as `out`
     overwrites: Sequence[int] = ()
-    #: Operands any one of which, known to be zero, makes the result zero
-    zero_if_any: Sequence[int] = ()
-    #: Operands that, known to be zero, leave the other: both of a sum, the second of a difference
-    neutral: Sequence[int] = ()
+    #: The operand that `out` holds at first. If nothing else needs it, it is updated in place.
+    starts_from: int | None = None
     #: Whether the kernel adds to `out`, which holds zeros or the other term of a following sum
     accumulates: bool = False
     #: Whether accumulating it costs no more than adding its result would
     sparse: bool = False
+    #: Operands that, known to be zero, make the result zero: any one, or all together
+    zero_if_any: Sequence[int] = ()
+    zero_if_all: Sequence[int] = ()
+    #: Operands that, known to be zero, leave the first other one: both of a sum
+    neutral: Sequence[int] = ()
+    #: Up to half of SCRATCH_BYTES, from a cache line on
+    scratch_bytes: int = 0
     guard: Guard | None = None
+    #: Whether part i is element i, and reads only that element of an operand as large as the result
+    flat: bool = False
+    #: Of a flat map: one element. An operand with a single element stands for all.
+    term: Term | None = None
     #: Of a view: bytes into its operand
     offset: int = 0
     #: Of a constant: its tensor, unless that is zero
     value: Block | None = None
-    #: Filled in for the planner
+    #: Where the operator's type rule leaves it open
     result: Shape | None = None
+
+    @property
+    def is_sum(self) -> bool:
+        return len(self.neutral) == 2 and self.starts_from is None
 
 
 def view(offset: int = 0) -> Plan:
     """A result that is a stretch of the first operand's data."""
-    return Plan(kind=at.VIEW, offset=offset, zero_if_any=(0,), work=0)
+    return Plan(kind=at.VIEW, offset=offset, work=0)
 
 
-def assembled(plan: Plan, key: Sequence[int]) -> Block:
-    """A plan as native code reads it. `key` lists the addresses of its operands' shapes."""
-    assert plan.result is not None
-    reads = list(range(len(key)) if plan.reads is None else plan.reads)
-    fields: dict[int, Any] = {
-        at.KIND: plan.kind,
-        at.RESULT: plan.value or plan.result.address,
-        at.KERNEL: plan.kernel,
-        at.PARAMETERS: tuple(plan.parameters),
-        at.PARTS: plan.parts,
-        at.OFFSET: plan.offset,
-        at.WORK: plan.work or 0,
-        at.EAGER: not plan.accumulates,  # it waits to see whether a sum follows
-        at.READ_COUNT: len(reads),
-        at.READS: 0 if reads == list(range(len(key))) else reads,
-        at.OVERWRITES: _bits(plan.overwrites),
-        at.ZERO_IF_ANY: _bits(plan.zero_if_any),
-        at.NEUTRAL: _bits(plan.neutral),
-        at.ACCUMULATES: plan.accumulates,
-        at.SPARSE: plan.sparse,
-    }
-    if plan.neutral:
-        fields[at.RESHAPE] = assembled(Plan(kind=at.VIEW, result=plan.result), ())
-    if plan.guard:
-        fields[at.GUARDED], kernel, parameters, parts = plan.guard
-        fields[at.GUARD] = assembled(Plan(kernel, parameters, parts, result=plan.result), ())
-    return packed(in_order(fields | dict(enumerate([*key, 0], at.OPERAND_SHAPES))))
+def plan_words(plan: Plan, results: Sequence[Shape], operand_count: int) -> list[Any]:
+    """A plan's record, for `packed`."""
+    start = operand_count if plan.accumulates else plan.starts_from
+    is_scalar = len(results) == 1 and results[0].is_immediate and start is None
+    grows = not (plan.sparse or plan.starts_from is not None or plan.kind in _NO_NEW_MEMORY)
+    return in_order(
+        {
+            at.KIND: plan.kind,
+            at.RESULT: results[0].address,
+            at.KERNEL: plan.kernel,
+            at.PARAMETERS: tuple(plan.parameters),
+            at.PARTS: plan.parts,
+            at.OFFSET: plan.offset,
+            at.WORK: plan.work or 0,
+            at.GROWTH: sum(result.size for result in results) if grows else 0,
+            at.READ_COUNT: operand_count,
+            at.FURTHER_COUNT: len(results) - 1,
+            at.FURTHER_RESULTS: [result.address for result in results[1:]] or 0,
+            at.OVERWRITES: _bits(plan.overwrites),
+            at.STARTS_FROM: -1 if start is None else start,
+            at.ACCUMULATES: plan.accumulates,
+            at.SPARSE: plan.sparse,
+            at.IS_SUM: plan.is_sum,
+            at.IS_SCALAR: plan.kind == at.GUARD or (plan.kind == at.BY_KERNEL and is_scalar),
+            at.IS_KEPT: plan.kind == at.GUARD or len(results) > 1,
+            at.PLAN_KEY - 1: 0,
+        }
+    )
 
 
 def _bits(positions: Iterable[int]) -> int:

@@ -14,7 +14,8 @@ from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import loops
 from relaylite.runtime.vm.memory import immortal_tensor
 from relaylite.runtime.vm.plans import indexing, maps, products, reductions
-from relaylite.runtime.vm.plans.plan import Plan, Request, view
+from relaylite.runtime.vm.plans.builder import Request, Values
+from relaylite.runtime.vm.plans.plan import Plan, view
 
 _Planner = Callable[[Request], Plan | None]
 _REDUCTIONS = (*loops.REDUCTIONS, "argmax", "argmin", "collapse_sum_like", "collapse_sum_to")
@@ -41,30 +42,22 @@ def _by_facts(call: Request) -> Plan | None:
     return maps.elementwise(call) if facts.formula else None
 
 
-def _constant(call: Request, most_bytes: int) -> Plan | None:
+def _constant(call: Request) -> Plan | None:
     """A result that the operands' shapes decide. It is kept for as long as its plan."""
     if call.op.facts.fill == 0:
         return Plan(kind=at.CONSTANT)
-    if call.result.size > most_bytes:
+    if call.result.size > at.MAX_PENDING_BYTES:
         return None
     assert call.op.reference is not None
-    value = call.op.reference(*(operand.zeros for operand in call.operands), **call.attributes)
+    blanks = (np.broadcast_to(np.zeros((), x.dtype), x.dims) for x in call.operands)
+    value = call.op.reference(*blanks, **call.attributes)
     array = np.array(value, call.result.dtype, order="C")
     return Plan(kind=at.CONSTANT, value=immortal_tensor(array))
 
 
-def plan_call(call: Request, site_has_plans: bool) -> Plan | None:
-    facts = call.op.facts
-    reads = [n for n in range(len(call.operands)) if n not in facts.shape_only]
-    if call.op.name in BUILT_IN and not reads:
-        plan = _constant(call, at.SMALL_BYTES if site_has_plans else at.MAX_PENDING_BYTES)
-    else:
-        plan = _PRIMITIVES.get(call.op.name, _by_facts)(call) if call.result.size else None
-    if plan is None:
+def plan_call(call: Request) -> Plan | Values | None:
+    if len(call.results) != 1 or (call.field is None and call.op.name == "split"):
         return None
-    plan.result = call.result
-    if plan.reads is None:
-        plan.reads = reads
-    if plan.work is None:
-        plan.work = max(shape.size for shape in (*call.operands, call.result))
-    return plan
+    if call.op.name in BUILT_IN and len(call.op.facts.shape_only) == len(call.operands):
+        return _constant(call)
+    return _PRIMITIVES.get(call.op.name, _by_facts)(call) if call.result.size else None

@@ -8,7 +8,8 @@ from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import blas, loops, panels, row_products
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import in_order
-from relaylite.runtime.vm.plans.plan import Plan, Request
+from relaylite.runtime.vm.plans.builder import Request
+from relaylite.runtime.vm.plans.plan import Plan
 
 _FLOATS = ("float32", "float64")
 #: A product with more rows than this gains nothing from being batched.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from relaylite.ops.reductions import reduced_axes
 from relaylite.runtime.vm.kernels import loops
-from relaylite.runtime.vm.plans.plan import Plan, Request, view
+from relaylite.runtime.vm.plans.builder import Request
+from relaylite.runtime.vm.plans.plan import Plan, view
 
 _FLOATS = ("float32", "float64")
 
