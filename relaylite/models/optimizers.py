@@ -1,96 +1,264 @@
-"""SGD, Adagrad and Adam over named NumPy weights.
+"""SGD, Adagrad, Adam and AdamW over any nest of NumPy weights.
 
-An update happens in place, through one reused buffer, and never writes to a gradient. The step
-count and `state` are all that an optimizer remembers, so storing them is enough to resume.
+An update happens in place, and never writes to a gradient. A step checks everything before it moves
+anything. The step count and `state` are all that an optimizer remembers, so storing them is enough
+to resume.
+
+Note [Rows of a table]
+In a *table*, which is a matrix of `table_rows` rows or more, a step skips each row whose gradient
+is all zero, and so costs only the rows that the batch looked up. For plain SGD and for Adagrad that
+changes nothing. Momentum, Adam's means and weight decay would move such a row, which no step can do
+without crossing the table; here the row and its state wait until it is next used. The rule looks
+at values and shapes only, so it does not matter what made the gradient, or on which system.
 """
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypedDict, Unpack
 
 import numpy as np
 
 from relaylite.ir.errors import ArgumentError
 from relaylite.ir.tensor import Array
+from relaylite.models.nests import leaves
+from relaylite.models.schedules import Schedule
+from relaylite.models.tables import TABLE_ROWS, is_table, used_rows
+
+#: An update makes several passes, so it works on pieces that stay in the processor's cache.
+_PIECE_ELEMENTS = 1 << 15
+
+
+class _Options(TypedDict, total=False):
+    """The keywords that every optimizer passes on to `Optimizer`."""
+
+    weight_decay: float
+    clip_norm: float | None
+    table_rows: int | None
+
+
+@dataclass(slots=True)
+class _Move:
+    """A weight and its gradient, which covers only `rows` if there are any."""
+
+    place: str
+    weight: Array
+    gradient: Array
+    rows: Array | None = None
 
 
 class Optimizer:
-    """The base of the optimizers. `state` holds an array named `WEIGHT/SLOT` for each slot."""
+    """The base of the optimizers. `state` holds an array named `PLACE/SLOT` for each slot.
+
+    `learning_rate` is a number, or a function from the number of steps taken to one. Gradients
+    whose joint norm exceeds `clip_norm` are scaled down to it. `weight_decay` shrinks each weight
+    by that share of the learning rate, apart from its gradient. For `table_rows`, see Note [Rows of
+    a table]; with None, no weight is a table.
+    """
 
     slots: ClassVar[tuple[str, ...]] = ()
+    # For pickles from before these options
+    clip_norm: float | None = None
+    weight_decay = 0.0
+    table_rows: int | None = None
 
-    def __init__(self, learning_rate: float) -> None:
+    def __init__(
+        self,
+        learning_rate: float | Schedule,
+        *,
+        weight_decay: float = 0.0,
+        clip_norm: float | None = None,
+        table_rows: int | None = TABLE_ROWS,
+    ) -> None:
+        if clip_norm is not None and not clip_norm > 0:
+            raise ArgumentError(f"clip_norm: expected a number above 0 or None, got {clip_norm}")
+        if not 0 <= weight_decay < math.inf:
+            raise ArgumentError(f"weight_decay: expected a number, 0 or more, got {weight_decay}")
         self.learning_rate = learning_rate
+        self.weight_decay, self.clip_norm, self.table_rows = weight_decay, clip_norm, table_rows
         self.steps = 0
         self.state: dict[str, Array] = {}
-        self._buffer: Array = np.empty(0, np.uint8)
 
-    def step(
-        self,
-        weights: Mapping[str, Array],
-        gradients: Mapping[str, Any],
-        rows: Mapping[str, Array] | None = None,
-    ) -> None:
+    def step(self, weights: Any, gradients: Any, rows: Mapping[str, Array] | None = None) -> None:
         """Move each weight that has a gradient.
 
-        For a weight named in `rows`, the gradient covers only those rows, which must be
-        distinct. The other rows and their state stay as they are.
+        `gradients` has the form of `weights`, but may lack keys or hold None. For a weight whose
+        place is in `rows`, the gradient covers only those rows, which must be distinct. The other
+        rows and their state stay as they are.
         """
-        rows = rows or {}
-        checked = {
-            name: _checked_gradient(name, gradient, weights, rows.get(name))
-            for name, gradient in gradients.items()
-        }
-        self.steps += 1
+        moves = _moves(weights, gradients, rows or {})
+        for move in moves:
+            self._check_state(move)
+            self._drop_unused_rows(move)
+        rate = (
+            self.learning_rate(self.steps) if callable(self.learning_rate) else self.learning_rate
+        )
         with np.errstate(all="ignore"):
-            for name, gradient in checked.items():
-                whole = [weights[name], *self._state_of(name, weights[name])]
-                if name not in rows:
-                    self._update(gradient, self._scratch(gradient), *whole)
-                    continue
-                parts = [array[rows[name]] for array in whole]
-                self._update(gradient, self._scratch(gradient), *parts)
-                for array, part in zip(whole, parts, strict=True):
-                    array[rows[name]] = part
+            scale = self._clipping_scale(moves)
+            self.steps += 1
+            for move in moves:
+                for gradient, weight, *state in _pieces(move, self._state_of(move)):
+                    if self.weight_decay:
+                        weight *= 1 - rate * self.weight_decay
+                    clipped = gradient if scale == 1 else gradient * scale
+                    self._update(rate, clipped, np.empty_like(weight), weight, *state)
 
-    def _update(self, gradient: Array, scratch: Array, weight: Array, *state: Array) -> None:
+    def _update(
+        self, rate: float, gradient: Array, scratch: Array, weight: Array, *state: Array
+    ) -> None:
         raise NotImplementedError
 
-    def _state_of(self, name: str, weight: Array) -> list[Array]:
-        keys = [f"{name}/{slot}" for slot in self.slots]
+    def _slots_in_use(self) -> tuple[str, ...]:
+        return self.slots
+
+    def _check_state(self, move: _Move) -> None:
+        for slot in self._slots_in_use():
+            kept = self.state.get(f"{move.place}/{slot}", move.weight)
+            if kept.shape != move.weight.shape:
+                raise ArgumentError(
+                    f"weight {move.place!r}: expected shape {kept.shape}, as in earlier steps, "
+                    f"got {move.weight.shape}; other weights need an optimizer of their own"
+                )
+
+    def _state_of(self, move: _Move) -> list[Array]:
+        keys = [f"{move.place}/{slot}" for slot in self._slots_in_use()]
         for key in keys:
             if key not in self.state:
-                self.state[key] = np.zeros_like(weight)
+                self.state[key] = np.zeros_like(move.weight)
         return [self.state[key] for key in keys]
 
-    def _scratch(self, like: Array) -> Array:
-        if self._buffer.size < like.nbytes:
-            self._buffer = np.empty(like.nbytes, np.uint8)
-        return self._buffer[: like.nbytes].view(like.dtype).reshape(like.shape)
+    def _drop_unused_rows(self, move: _Move) -> None:
+        if move.rows is None and is_table(move.weight, self.table_rows):
+            rows = used_rows(move.gradient)
+            if len(rows) < len(move.weight):
+                move.rows, move.gradient = rows, move.gradient[rows]
+
+    def _clipping_scale(self, moves: list[_Move]) -> float:
+        if self.clip_norm is None:
+            return 1.0
+        norms = [_norm(move.gradient) for move in moves]
+        for move, norm in zip(moves, norms, strict=True):
+            if not math.isfinite(norm):
+                raise ArgumentError(f"gradient {move.place!r}: cannot clip a norm of {norm}")
+        return self.clip_norm / max(self.clip_norm, math.hypot(*norms))
 
 
-def _checked_gradient(
-    name: str, gradient: Any, weights: Mapping[str, Array], rows: Array | None
-) -> Array:
-    weight = weights.get(name)
+def _norm(gradient: Array) -> float:
+    # In float64, since squares overflow just when a gradient most needs clipping.
+    flat = gradient.reshape(-1)
+    return math.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64, casting="same_kind"))
+
+
+def _pieces(move: _Move, state: list[Array]) -> Iterator[list[Array]]:
+    """Matching pieces of the gradient, the weight and its state. Changes to the last two stay."""
+    gradient, *targets = np.atleast_1d(move.gradient, move.weight, *state)
+    count = max(1, _PIECE_ELEMENTS * len(gradient) // max(1, gradient.size))
+    for start in range(0, len(gradient), count):
+        piece = slice(start, start + count)
+        if move.rows is None:
+            yield [gradient[piece], *(target[piece] for target in targets)]
+            continue
+        copies = [target[move.rows[piece]] for target in targets]
+        yield [gradient[piece], *copies]
+        for target, copy in zip(targets, copies, strict=True):
+            target[move.rows[piece]] = copy
+
+
+def _moves(weights: Any, gradients: Any, rows: Mapping[str, Array]) -> list[_Move]:
+    """One for each array that has a gradient. An array in several places gets their sum."""
+    moves: dict[int, _Move] = {}
+    places: set[str] = set()
+    for place, gradient, weight in leaves(gradients, weights):
+        if gradient is None or _is_setting(weight, gradient):
+            continue
+        if place in places:
+            raise ArgumentError(f"two weights have the place {place!r}: rename one")
+        places.add(place)
+        move = _checked_move(place, weight, gradient, rows.get(place))
+        earlier = moves.setdefault(id(weight), move)
+        if earlier is not move:
+            earlier.gradient, earlier.rows = _whole(earlier) + _whole(move), None
+    return list(moves.values())
+
+
+def _is_setting(weight: Any, gradient: Any) -> bool:
+    """Whether a leaf is a size, a mask, a name or the like, which no gradient asks to move."""
+    if weight is None or np.asarray(weight).dtype.kind in "fc":
+        return False
+    values = np.asarray(gradient)
+    return values.dtype.kind != "f" or not values.any()
+
+
+def _checked_move(place: str, weight: Any, gradient: Any, rows: Any) -> _Move:
+    if isinstance(weight, float | np.floating):
+        raise ArgumentError(
+            f"weight {place!r}: a number cannot move in place; write np.array({weight}) to train "
+            "it, or give None as its gradient"
+        )
     if not isinstance(weight, np.ndarray) or weight.dtype.kind != "f":
-        raise ArgumentError(f"gradient {name!r}: expected a NumPy weight of floats by that name")
-    if rows is not None and len(np.unique(rows)) != len(rows):
-        raise ArgumentError(f"rows of {name!r}: expected distinct rows, got a repeated one")
+        raise ArgumentError(f"gradient {place!r}: expected a NumPy weight of floats by that name")
+    if not weight.flags.writeable:
+        raise ArgumentError(f"weight {place!r}: expected an array to write to, got a read-only one")
+    rows = None if rows is None else _checked_rows(place, np.asarray(rows), len(weight))
     values = np.asarray(gradient, weight.dtype)
     shape = weight.shape if rows is None else (len(rows), *weight.shape[1:])
     if values.shape != shape:
-        raise ArgumentError(f"gradient {name!r}: expected shape {shape}, got {values.shape}")
-    return values
+        raise ArgumentError(f"gradient {place!r}: expected shape {shape}, got {values.shape}")
+    return _Move(place, weight, values, rows)
+
+
+def _checked_rows(place: str, rows: Array, count: int) -> Array:
+    is_numbers = rows.ndim == 1 and (rows.dtype.kind in "iu" or not rows.size)
+    if not is_numbers or ((rows < -count) | (rows >= count)).any():
+        raise ArgumentError(f"rows of {place!r}: expected a list of row numbers below {count}")
+    rows = rows.astype(np.intp) % max(1, count)
+    if len(np.unique(rows)) != len(rows):
+        raise ArgumentError(f"rows of {place!r}: expected distinct rows, got a repeated one")
+    return rows
+
+
+def _whole(move: _Move) -> Array:
+    if move.rows is None:
+        return move.gradient
+    whole = np.zeros_like(move.weight)
+    whole[move.rows] = move.gradient
+    return whole
 
 
 class SGD(Optimizer):
-    """`weight -= learning_rate * gradient`."""
+    """`weight -= learning_rate * velocity`, where `velocity = momentum * velocity + gradient`.
 
-    def __init__(self, learning_rate: float = 0.01) -> None:
-        super().__init__(learning_rate)
+    With `nesterov`, the step is along `gradient + momentum * velocity`.
+    """
 
-    def _update(self, gradient: Array, scratch: Array, weight: Array, *state: Array) -> None:
-        weight -= np.multiply(gradient, self.learning_rate, out=scratch)
+    momentum = 0.0
+
+    def __init__(
+        self,
+        learning_rate: float | Schedule = 0.01,
+        *,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        **options: Unpack[_Options],
+    ) -> None:
+        if not 0 <= momentum < 1:
+            raise ArgumentError(f"momentum: expected a number from 0 to below 1, got {momentum}")
+        super().__init__(learning_rate, **options)
+        self.momentum, self.nesterov = momentum, nesterov
+
+    def _slots_in_use(self) -> tuple[str, ...]:
+        return ("velocity",) if self.momentum else ()
+
+    def _update(
+        self, rate: float, gradient: Array, scratch: Array, weight: Array, *state: Array
+    ) -> None:
+        direction = gradient
+        if self.momentum:
+            (velocity,) = state
+            velocity *= self.momentum
+            velocity += gradient
+            direction = gradient + self.momentum * velocity if self.nesterov else velocity
+        weight -= np.multiply(direction, rate, out=scratch)
 
 
 class Adagrad(Optimizer):
@@ -98,17 +266,24 @@ class Adagrad(Optimizer):
 
     slots = ("squares",)
 
-    def __init__(self, learning_rate: float = 0.05, epsilon: float = 1e-8) -> None:
-        super().__init__(learning_rate)
+    def __init__(
+        self,
+        learning_rate: float | Schedule = 0.05,
+        epsilon: float = 1e-8,
+        **options: Unpack[_Options],
+    ) -> None:
+        super().__init__(learning_rate, **options)
         self.epsilon = epsilon
 
-    def _update(self, gradient: Array, scratch: Array, weight: Array, *state: Array) -> None:
+    def _update(
+        self, rate: float, gradient: Array, scratch: Array, weight: Array, *state: Array
+    ) -> None:
         (squares,) = state
         squares += np.square(gradient, out=scratch)
         np.sqrt(squares, out=scratch)
         scratch += self.epsilon
         np.divide(gradient, scratch, out=scratch)
-        scratch *= self.learning_rate
+        scratch *= rate
         weight -= scratch
 
 
@@ -122,15 +297,18 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float | Schedule = 0.001,
         betas: tuple[float, float] = (0.9, 0.999),
         epsilon: float = 1e-8,
+        **options: Unpack[_Options],
     ) -> None:
-        super().__init__(learning_rate)
+        super().__init__(learning_rate, **options)
         self.betas = betas
         self.epsilon = epsilon
 
-    def _update(self, gradient: Array, scratch: Array, weight: Array, *state: Array) -> None:
+    def _update(
+        self, rate: float, gradient: Array, scratch: Array, weight: Array, *state: Array
+    ) -> None:
         mean, squares = state
         mean_decay, squares_decay = self.betas
         mean *= mean_decay
@@ -144,8 +322,27 @@ class Adam(Optimizer):
         np.sqrt(squares, out=scratch)
         scratch += self.epsilon * root_correction
         np.divide(mean, scratch, out=scratch)
-        scratch *= self.learning_rate * root_correction / (1 - mean_decay**self.steps)
+        scratch *= rate * root_correction / (1 - mean_decay**self.steps)
         weight -= scratch
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {"sgd": SGD, "adagrad": Adagrad, "adam": Adam}
+class AdamW(Adam):
+    """Adam with a `weight_decay` of 0.01 by default, after Loshchilov and Hutter (2019)."""
+
+    def __init__(
+        self,
+        learning_rate: float | Schedule = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        epsilon: float = 1e-8,
+        **options: Unpack[_Options],
+    ) -> None:
+        options.setdefault("weight_decay", 0.01)
+        super().__init__(learning_rate, betas, epsilon, **options)
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    "sgd": SGD,
+    "adagrad": Adagrad,
+    "adam": Adam,
+    "adamw": AdamW,
+}
