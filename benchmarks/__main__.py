@@ -6,6 +6,8 @@ import sys
 NAMES = (
     "speed",
     "treebank_epoch",
+    "embedding_step",
+    "cluster_step",
     "after_passes",
     "startup",
     "growth",

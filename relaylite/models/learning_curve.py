@@ -23,7 +23,7 @@ def check_plot_file(path: FilePath) -> None:
 
 
 def plot_learning_curve(run: Run, path: FilePath) -> None:
-    """Draw the training loss and the test accuracy, as PNG, SVG or PDF by the file's suffix."""
+    """Draw the training loss and the accuracy, as PNG, SVG or PDF by the file's suffix."""
     figure = _new_figure()
     loss_axes, accuracy_axes = figure.subplots(1, 2, sharex=True)
     figure.suptitle(f"{run.model} on {Path(run.files[0]).name if run.files else 'generated data'}")
@@ -40,13 +40,19 @@ def plot_learning_curve(run: Run, path: FilePath) -> None:
     loss_axes.legend(frameon=False)
 
     accuracies = [epoch.accuracy for epoch in run.history]
-    accuracy_axes.plot(range(1, len(accuracies) + 1), accuracies, "o-", color="C1")
+    accuracy_axes.plot(range(1, len(accuracies) + 1), accuracies, "o-", color="C1", label="test")
     accuracy_axes.set(ylabel="test accuracy")
+    if run.best_epoch is not None:
+        dev = np.array([epoch.dev_accuracy for epoch in run.history], float)
+        accuracy_axes.plot(range(1, len(dev) + 1), dev, "o-", color="C2", label="development")
+        accuracy_axes.set(ylabel="accuracy")
+        accuracy_axes.legend(frameon=False)
     accuracy_axes.margins(y=0.2)
     if accuracies:
-        last = (len(accuracies), accuracies[-1])
+        chosen = len(accuracies) - 1 if run.best_epoch is None else run.best_epoch
+        point = (chosen + 1, accuracies[chosen])
         accuracy_axes.annotate(
-            f"{last[1]:.3f}", last, (4, 8), textcoords="offset points", ha="right"
+            f"{point[1]:.3f}", point, (4, 8), textcoords="offset points", ha="right"
         )
 
     for axes in (loss_axes, accuracy_axes):

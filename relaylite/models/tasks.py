@@ -7,6 +7,7 @@ the embedding table that is passed, so a step can pass just the rows that its ba
 
 import os
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from relaylite import ops
 from relaylite.api.data import Data
 from relaylite.formats import read_text
 from relaylite.ir.dims import ANY
+from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Call, Expr, If, TupleGetItem, const
 from relaylite.ir.module import IRModule
 from relaylite.ir.types import TensorType, TupleType, Type
@@ -33,15 +35,19 @@ from relaylite.models.layers import (
     second,
 )
 from relaylite.models.network import Network, lam
+from relaylite.models.optimizers import OPTIMIZERS
 from relaylite.models.treebanks import Example, FilePath
 
 #: The name of the weight that holds a row for each feature.
 TABLE = "embedding"
+#: The name of the layer that scores each label.
+CLASSIFIER = "classify"
 #: The number that stands for a missing word or label.
 ABSENT = -1
 
 _GENERATED_TRAINING, _GENERATED_TEST = 3000, 500
 _INDEX = TensorType((), "int32")
+_LABEL = TensorType((1,), "int32")
 _ROWS = TensorType((ANY,), "int32")
 
 
@@ -63,6 +69,26 @@ class Settings:
     decay: float = 1.0
     dropout: float = 0.0
     rare_dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, (expected, is_allowed) in _ALLOWED.items():
+            if not is_allowed(value := getattr(self, name)):
+                raise RelayError(f"{name.replace('_', ' ')}: expected {expected}, got {value!r}")
+
+
+_SIZE = ("a whole number from 1 to 2^31", lambda value: 1 <= value <= 2**31)
+_AMOUNT = ("a finite number, 0 or more", lambda value: 0 <= value <= sys.float_info.max)
+_ALLOWED: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "input_size": _SIZE,
+    "memory_size": _SIZE,
+    "batch_size": _SIZE,
+    "epochs": ("a whole number, 0 or more", lambda value: value >= 0),
+    "optimizer": (f"one of {', '.join(OPTIMIZERS)}", lambda value: value in OPTIMIZERS),
+    "learning_rate": _AMOUNT,
+    "decay": ("a number above 0, up to 1", lambda value: 0 < value <= 1),
+    "dropout": ("a number from 0 to below 1", lambda value: 0 <= value < 1),
+    "rare_dropout": _AMOUNT,
+}
 
 
 class Task(ABC):
@@ -101,7 +127,7 @@ class Task(ABC):
 
     @abstractmethod
     def features(self, word: str) -> tuple[str, ...]:
-        """The entries of the vocabulary whose embeddings add up to the word's."""
+        """The entries of the vocabulary whose embeddings add up to the word's. Its own is first."""
 
     @abstractmethod
     def build(self, net: Network, settings: Settings, features: int, labels: int) -> IRModule:
@@ -112,6 +138,10 @@ class Task(ABC):
         self, example: Example, words: Mapping[str, tuple[int, ...]], labels: Mapping[Any, int]
     ) -> Any:
         """The example as the program takes it, given the numbers of features and labels."""
+
+    @abstractmethod
+    def prediction_type(self, list_of: Callable[[Type], Type]) -> Type:
+        """The type of the program's prediction for one example."""
 
     @abstractmethod
     def decode(self, prediction: Any) -> list[int]:
@@ -164,7 +194,7 @@ class TreeClassification(Task):
         encoder = TreeLSTM(
             net, settings.input_size, settings.memory_size, node_type=node_type, embed=embed
         )
-        classify = Linear(net, settings.memory_size, labels, name="classify")
+        classify = Linear(net, settings.memory_size, labels, name=CLASSIFIER)
 
         def node_loss(node: Expr, hidden: Expr) -> Expr:
             loss = cross_entropy(classify(hidden), second(node))
@@ -186,6 +216,9 @@ class TreeClassification(Task):
             start = len(stack) - children
             stack[start:] = [Data("Rose", node, stack[start:])]
         return stack[0]
+
+    def prediction_type(self, list_of: Callable[[Type], Type]) -> Type:
+        return _LABEL
 
     def decode(self, prediction: Any) -> list[int]:
         return [prediction.item()]
@@ -233,7 +266,7 @@ class SequenceTagging(Task):
         embedding = Embedding(net, features, settings.input_size, name=TABLE)
         rows = net.input("rows", _ROWS)
         encoder = BiLSTM(net, settings.input_size, settings.memory_size)
-        classify = Linear(net, 2 * settings.memory_size, labels, name="classify")
+        classify = Linear(net, 2 * settings.memory_size, labels, name=CLASSIFIER)
         token_type = TupleType([_INDEX] * (count + 1))  # features, label
         hidden_type = net.row(2 * settings.memory_size)
 
@@ -263,6 +296,9 @@ class SequenceTagging(Task):
         self, example: Example, words: Mapping[str, tuple[int, ...]], labels: Mapping[Any, int]
     ) -> Any:
         return [(*words[node.word or ""], labels.get(node.label, ABSENT)) for node in example]
+
+    def prediction_type(self, list_of: Callable[[Type], Type]) -> Type:
+        return list_of(_LABEL)
 
     def decode(self, prediction: Any) -> list[int]:
         return [label.item() for label in prediction]

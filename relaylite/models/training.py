@@ -7,7 +7,9 @@ that is stored and resumed ends exactly as an unbroken one does.
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,11 @@ from relaylite.api.callables import compile, value_and_grad
 from relaylite.api.data import Frozen
 from relaylite.infer import infer_module
 from relaylite.ir.errors import RelayError
+from relaylite.ir.tensor import Array
 from relaylite.ir.traversal import collector_paused
 from relaylite.models.network import Network
 from relaylite.models.optimizers import OPTIMIZERS
+from relaylite.models.parallel import DataParallel
 from relaylite.models.runs import Run
 from relaylite.models.tasks import TABLE, TASKS, Settings
 from relaylite.models.treebanks import Example
@@ -28,14 +32,24 @@ _PREDICTION_BATCH = 50
 
 
 def start_run(
-    model: str, examples: Sequence[Example], settings: Settings | None = None, seed: int = 0
+    model: str,
+    examples: Sequence[Example],
+    settings: Settings | None = None,
+    seed: int = 0,
+    vectors: Mapping[str, Array] | None = None,
 ) -> Run:
-    """An untrained `treelstm` or `bilstm`, with the vocabulary and labels of `examples`."""
+    """An untrained `treelstm` or `bilstm`, with the vocabulary and labels of `examples`.
+
+    `vectors` are the first embeddings of words in lower case, and set the input size. Their words
+    that `examples` lack join the end of the vocabulary, where they change nothing in training.
+    """
     if model not in TASKS:
         raise RelayError(f"expected the model {' or '.join(TASKS)}, got {model!r}")
     task = TASKS[model]
     settings = settings or task.settings
-    features = {feature for word in _words(examples) for feature in task.features(word)}
+    if vectors:
+        settings = replace(settings, input_size=len(next(iter(vectors.values()))))
+    features = {feature for word in words_of(examples) for feature in task.features(word)}
     vocabulary = ["", *sorted(features)]
     labels = sorted({node.label for nodes in examples for node in nodes if node.label is not None})
     if not labels:
@@ -43,24 +57,28 @@ def start_run(
     net = Network(seed)
     # Inferred, as a loaded program is, so that the two are stored alike.
     program = infer_module(task.build(net, settings, len(vocabulary), len(labels)))
+    if vectors:
+        rows = dict(zip(vocabulary, net.weights[TABLE], strict=True))
+        rows |= {task.features(word)[0]: vectors[word] for word in sorted(vectors)}
+        vocabulary, net.weights[TABLE] = list(rows), np.array(list(rows.values()), net.dtype)
     optimizer = OPTIMIZERS[settings.optimizer](settings.learning_rate)
-    fingerprint = _fingerprint(examples)
-    return Run(
-        model, settings, seed, program, vocabulary, labels, net.weights, optimizer, fingerprint
-    )
+    mark = fingerprint(examples)
+    return Run(model, settings, seed, program, vocabulary, labels, net.weights, optimizer, mark)
 
 
 class Trainer:
-    """Moves a run's weights, in place, to fit the examples that it was started with."""
+    """Moves a run's weights, in place, to fit the examples that it was started with.
 
-    def __init__(self, run: Run, examples: Sequence[Example]) -> None:
-        if _fingerprint(examples) != run.fingerprint:
+    With a Dask `client`, the workers share each batch, and the trainer should be closed.
+    """
+
+    def __init__(self, run: Run, examples: Sequence[Example], client: Any = None) -> None:
+        if fingerprint(examples) != run.fingerprint:
             raise RelayError("the training examples differ from those that the run started with")
         self.run = run
         self.steps_per_epoch = math.ceil(len(examples) / run.settings.batch_size)
-        self._gradient = value_and_grad(run.program, wrt=run.weights)
-        words = _number_words(run, examples)
-        self._values = _encode(run, examples, words)
+        encoded = _Encoded(run, examples)
+        words = encoded.words
         self._features = [
             np.array([n for node in nodes if node.word is not None for n in words[node.word]], int)
             for nodes in examples
@@ -69,14 +87,25 @@ class Trainer:
             [sum(node.label is not None for node in nodes) for nodes in examples]
         )
         self._counts = np.bincount(np.concatenate(self._features), minlength=len(run.vocabulary))
-        self._rows = np.zeros(len(run.vocabulary), np.int32)
+        compiled = value_and_grad(run.program, wrt=run.weights)
+        gradient = partial(_batch_gradient, compiled, len(run.vocabulary))
+        self._gradient: Callable[[Any, Array, Array], Any]
+        if client is None:
+            values = encoded.all()
+            self._gradient = lambda w, batch, used: gradient(w, [values[n] for n in batch], used)
+        else:
+            self._gradient = DataParallel(client, gradient, encoded)
+
+    def close(self) -> None:
+        if isinstance(self._gradient, DataParallel):
+            self._gradient.close()
 
     def epoch(self, number: int) -> Iterator[float]:
         """Take the steps of the epoch `number`, from 0, giving each one's mean loss per label."""
         settings = self.run.settings
         self.run.optimizer.learning_rate = settings.learning_rate * settings.decay**number
         rng = np.random.default_rng([self.run.seed, 1 + number])
-        order = rng.permutation(len(self._values))
+        order = rng.permutation(len(self._features))
         for start in range(0, len(order), settings.batch_size):
             yield self._step(order[start : start + settings.batch_size], rng)
 
@@ -86,16 +115,12 @@ class Trainer:
         present = np.unique(np.concatenate([self._features[n] for n in batch]))
         rare = settings.rare_dropout / (settings.rare_dropout + self._counts[present])
         used = np.append(_UNKNOWN, present[rng.random(len(present)) >= rare])
-        self._rows[present] = 0
-        self._rows[used] = np.arange(len(used))
         table = run.weights[TABLE][used]
         mask = rng.random(table.shape, np.float32) >= settings.dropout
         scale = mask * np.float32(1 / (1 - settings.dropout))
         table *= scale
 
-        examples = [self._values[n] for n in batch]
-        weights = {**run.weights, TABLE: table}
-        total, gradients = self._gradient(examples, self._rows, *weights.values())
+        total, gradients = self._gradient({**run.weights, TABLE: table}, batch, used)
         loss = float(total) / max(1, int(self._label_counts[batch].sum()))
         if not math.isfinite(loss):
             raise RelayError(f"training diverged: step {run.optimizer.steps + 1} has loss {loss}")
@@ -104,57 +129,76 @@ class Trainer:
         return loss
 
 
+def _batch_gradient(
+    compiled: Callable[..., Any], features: int, weights: Any, batch: list[Any], used: Array
+) -> Any:
+    """`used` says which features the rows of the table in `weights` are for."""
+    rows = np.full(features, _UNKNOWN, np.int32)
+    rows[used] = np.arange(len(used))
+    return compiled(batch, rows, *weights.values())
+
+
 class Predictor:
-    """Labels a fixed set of examples with whatever weights the run has at the time."""
+    """Labels a fixed set of examples, by default with the run's best weights, or else its last."""
 
     def __init__(self, run: Run, examples: Sequence[Example]) -> None:
         self.run = run
         self._examples = examples
-        self._values = _encode(run, examples, _number_words(run, examples))
+        self._values = _Encoded(run, examples).all()
         self._predict = compile(run.program, "predict")
 
-    def labels(self) -> list[list[str]]:
+    def labels(self, weights: Mapping[str, Array] | None = None) -> list[list[str]]:
         """For each example, the label of a tree's root or the tags of a sentence's words."""
         run = self.run
+        weights = weights or run.best_weights or run.weights
         rows = np.arange(len(run.vocabulary), dtype=np.int32)
-        numbers = []
+        labels = []
         for start in range(0, len(self._values), _PREDICTION_BATCH):
             batch = self._values[start : start + _PREDICTION_BATCH]
-            predictions = self._predict(batch, rows, *run.weights.values())
-            numbers += [run.task.decode(prediction) for prediction in predictions]
-        return [[run.labels[number] for number in example] for example in numbers]
+            predictions = self._predict(batch, rows, *weights.values())
+            labels += [[run.labels[n] for n in run.task.decode(found)] for found in predictions]
+        return labels
 
-    def accuracy(self) -> float:
+    def accuracy(self, weights: Mapping[str, Array] | None = None) -> float:
         """The share of `labels` that agree with the examples' own."""
         agreement = [
             node.label == label
-            for example, labels in zip(self._examples, self.labels(), strict=True)
+            for example, labels in zip(self._examples, self.labels(weights), strict=True)
             for node, label in zip(self.run.task.scored(example), labels, strict=True)
         ]
         return sum(agreement) / max(1, len(agreement))
 
 
-def _words(examples: Sequence[Example]) -> set[str]:
+class _Encoded(Sequence[Frozen]):
+    """Examples as the program takes them, each made on first use: plain ones travel cheaper."""
+
+    def __init__(self, run: Run, examples: Sequence[Example]) -> None:
+        numbers = {feature: number for number, feature in enumerate(run.vocabulary)}
+        self.words = {
+            word: tuple(numbers.get(feature, _UNKNOWN) for feature in run.task.features(word))
+            for word in words_of(examples)
+        }
+        self._labels = {label: number for number, label in enumerate(run.labels)}
+        self._task, self._examples = run.task, examples
+        self._made: dict[int, Frozen] = {}
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, number: Any) -> Any:
+        if number not in self._made:
+            value = self._task.encode(self._examples[number], self.words, self._labels)
+            self._made[number] = Frozen(value, _is_private=True)
+        return self._made[number]
+
+    @collector_paused()
+    def all(self) -> list[Frozen]:
+        return list(self)
+
+
+def words_of(examples: Sequence[Example]) -> set[str]:
     return {node.word for nodes in examples for node in nodes if node.word is not None}
 
 
-def _number_words(run: Run, examples: Sequence[Example]) -> dict[str, tuple[int, ...]]:
-    numbers = {feature: number for number, feature in enumerate(run.vocabulary)}
-    return {
-        word: tuple(numbers.get(feature, _UNKNOWN) for feature in run.task.features(word))
-        for word in _words(examples)
-    }
-
-
-@collector_paused()
-def _encode(
-    run: Run, examples: Sequence[Example], words: dict[str, tuple[int, ...]]
-) -> list[Frozen]:
-    labels = {label: number for number, label in enumerate(run.labels)}
-    return [
-        Frozen(run.task.encode(example, words, labels), _is_private=True) for example in examples
-    ]
-
-
-def _fingerprint(examples: Sequence[Example]) -> str:
+def fingerprint(examples: Sequence[Example]) -> str:
     return hashlib.sha256(json.dumps(list(examples)).encode()).hexdigest()

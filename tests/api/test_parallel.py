@@ -3,10 +3,8 @@
 import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import joblib
-import numpy as np
 import pytest
 
 import relaylite as relay
@@ -56,12 +54,3 @@ def test_joblib(gradient):
 def test_threads(gradient):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(gradient, TREES * 25)) == EXPECTED * 25
-
-
-def test_the_example_learns_alike_on_one_worker_and_on_two(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
-    from data_parallel import train
-
-    losses = train(workers=2, steps=60)
-    assert np.mean(losses[-10:]) < losses[0] / 2
-    np.testing.assert_allclose(train(workers=1, steps=5), losses[:5], rtol=1e-3)

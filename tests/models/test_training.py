@@ -1,5 +1,6 @@
 """`relaylite train` and `relaylite predict`, from files to stored runs and back."""
 
+import gzip
 import io
 import json
 import sys
@@ -12,6 +13,7 @@ import pytest
 
 from relaylite import value_and_grad
 from relaylite.cli import main
+from relaylite.formats import limits
 from relaylite.ir.errors import RelayError
 from relaylite.models import Node
 from relaylite.models.runs import load_run, save_run
@@ -105,6 +107,8 @@ def test_resuming_refuses_what_would_change_the_run(trained, refused, tmp_path):
     assert "has finished 4 epochs" in refused(*resume, "--epochs", 3)
     assert "examples differ" in refused(*resume, "--epochs", 5, "--train", other_data)
     assert "already uses that file" in refused(*resume, "--save", data)
+    assert "the run has --dropout" in refused(*resume, "--dropout", 0.1)
+    assert "--vectors start a run" in refused(*resume, "--vectors", data)
 
 
 def test_bad_options_are_refused_before_training(refused, tmp_path, monkeypatch):
@@ -114,6 +118,12 @@ def test_bad_options_are_refused_before_training(refused, tmp_path, monkeypatch)
     assert "go together" in refused(*train, "--train", tmp_path / "data")
     assert ".png, .svg or .pdf" in refused(*train, "--plot", tmp_path / "curve.doc")
     assert "cannot read" in refused(*train, "--resume", tmp_path / "missing")
+    assert "--dev goes with" in refused(*train, "--dev", tmp_path / "data")
+    assert "batch size: expected" in refused(*train, "--batch-size", 0)
+    assert "learning rate: expected" in refused(*train, "--learning-rate", "inf")
+    assert "--workers: expected 1 or more" in refused(*train, "--workers", 0)
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "needs Dask" in refused(*train, "--workers", 1)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "needs matplotlib" in refused(*train, "--plot", tmp_path / "curve.png")
 
@@ -148,8 +158,12 @@ def stored(tmp_path_factory):
     return path.read_bytes()
 
 
-def test_a_run_that_an_earlier_release_stored_predicts_and_resumes():
-    run = load_run(Path(__file__).parents[1] / "formats/stored/training-1.run")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_that_an_earlier_release_stored_predicts_and_resumes(version, tmp_path):
+    stored = Path(__file__).parents[1] / f"formats/stored/training-{version}.run"
+    save_run(load_run(stored), tmp_path / "again.run")
+    run = load_run(tmp_path / "again.run")
+    assert bool(run.best_weights) == (version > 1)
     examples = parse_trees(DATA["treelstm"], "trees")
     assert (len(run.history), run.optimizer.steps) == (8, 40)
     assert Predictor(run, examples[:4]).labels() == [["1"], ["0"], ["0"], ["1"]]
@@ -173,7 +187,23 @@ def test_damage_anywhere_is_noticed_or_harmless(stored, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "expected a saved run of version 1, got 2"),
+        ({"version": 3}, "expected a saved run of version 1 to 2, got 3"),
+        ({"seed": -1}, "out of range"),
+        ({"seed": True}, "expected 'seed' of type int, got bool"),
+        ({"steps": 10**400}, "out of range"),
+        ({"steps": 5}, "the optimizer's state does not fit adam"),
+        ({"labels": ["only"]}, "the labels do not fit"),
+        ({"labels": ["a"] * 4}, "'labels' has an entry twice"),
+        ({"files": ["one"]}, "a training and a test file"),
+        ({"files": ["a\0", "b"]}, "a training and a test file"),
+        ({"weights": ["embedding"]}, "not those that @main takes"),
+        ({"dev_file": "dev"}, "only a part of what a development set leaves"),
+        ({"history": [{"losses": [], "accuracy": 0}]}, "expected each epoch to have losses"),
+        ({"history": [{"losses": [10**400], "accuracy": 0}]}, "each epoch to have losses"),
+        ({"settings": {"batch_size": 0}}, "batch size: expected a whole number from 1"),
+        ({"settings": {"dropout": 1}}, "dropout: expected a number from 0 to below 1"),
+        ({"settings": {"learning_rate": float("nan")}}, "learning rate: expected a finite"),
+        ({"settings": {"optimizer": "lion"}}, "optimizer: expected one of sgd"),
         ({"seed": "0"}, "expected 'seed' of type int, got str"),
         ({"model": "gru"}, "unknown model 'gru'"),
         ({"vocabulary": [""]}, "the vocabulary does not fit"),
@@ -182,7 +212,9 @@ def test_damage_anywhere_is_noticed_or_harmless(stored, tmp_path):
 def test_a_record_that_does_not_fit_is_refused(stored, tmp_path, changes, message):
     with zipfile.ZipFile(io.BytesIO(stored)) as old, zipfile.ZipFile(tmp_path / "run", "w") as new:
         parts = {name: old.read(name) for name in old.namelist()}
-        parts["run.json"] = json.dumps(json.loads(parts["run.json"]) | changes)
+        record = json.loads(parts["run.json"])
+        settings = record["settings"] | changes.get("settings", {})
+        parts["run.json"] = json.dumps(record | changes | {"settings": settings})
         for name, content in parts.items():
             new.writestr(name, content)
     with pytest.raises(RelayError, match=message):
@@ -194,3 +226,100 @@ def test_generated_examples_are_repeatable_and_the_test_ones_unseen(model):
     train, test = TASKS[model].datasets([], seed=1)
     assert not {tuple(example) for example in train} & {tuple(example) for example in test}
     assert TASKS[model].datasets([], seed=1) == (train, test)
+
+
+def test_an_edited_program_is_refused(stored, tmp_path):
+    with zipfile.ZipFile(io.BytesIO(stored)) as old, zipfile.ZipFile(tmp_path / "run", "w") as new:
+        for name in old.namelist():
+            swapped = old.read(name).replace(b"@main", b"@x").replace(b"@predict", b"@main")
+            edited = swapped.replace(b"@x", b"@predict")
+            new.writestr(name, edited if name == "program.rly" else old.read(name))
+    with pytest.raises(RelayError, match="@main gives another type"):
+        load_run(tmp_path / "run")
+
+
+def test_an_oversized_run_is_refused(stored, tmp_path, monkeypatch):
+    (tmp_path / "run").write_bytes(stored)
+    monkeypatch.setattr(limits, "max_size", len(stored) - 1)
+    with pytest.raises(RelayError, match="run: larger than"):
+        load_run(tmp_path / "run")
+
+
+@pytest.fixture
+def experiment(command, tmp_path, monkeypatch):
+    """Trains a small treelstm on files with the given contents. Gives the output and the run."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*options, **contents):
+        for name, content in contents.items():
+            Path(name).write_bytes(gzip.compress(content.encode()))
+        files = [part for name in contents for part in (f"--{name}", name)]
+        small = ["--input-size", 2, "--memory-size", 8, "--batch-size", 4, "--dropout", 0]
+        status, out, err = command("train", "treelstm", *files, *small, *options, "--save", "run")
+        assert status == 0, err
+        return out, load_run("run")
+
+    return run
+
+
+def test_the_development_set_chooses_the_epoch(experiment, command, refused):
+    # The better that the model learns, the worse it does on these.
+    contrary = "(0 (_ good) (_ film))\n(1 (_ bad) (_ film))\n(1 (_ not) (_ good))\n"
+    files = {"train": TREES * 3, "test": TREES, "dev": contrary}
+    options = ["--learning-rate", 0.2, "--epochs"]
+    out, run = experiment(*options, 12, "--plot", "curve.png", **files)
+    unbroken = Path("run").read_bytes()
+    scores = [epoch.dev_accuracy for epoch in run.history]
+    best = int(np.argmax(scores))
+    assert scores[best] > scores[-1] and run.history[-1].accuracy == 1
+    assert out.endswith(
+        f"best epoch {best + 1}  dev accuracy {scores[best]:.3f}\n"
+        f"test accuracy {run.history[best].accuracy:.3f}\n"
+    )
+    predicted = command("predict", "run", "test")
+
+    _, shorter = experiment(*options, best + 1, **files)
+    np.testing.assert_equal(shorter.weights, run.best_weights)
+    assert command("predict", "run", "test") == predicted
+    resume = ["train", "treelstm", "--resume", "run", "--epochs", 12]
+    assert "judged its epochs on other examples" in refused(*resume, "--dev", "test")
+    assert command(*resume, "--save", "run")[1].endswith(out[out.index("best epoch") :])
+    assert Path("run").read_bytes() == unbroken
+
+
+def test_vectors_start_the_table_and_test_words_change_no_training(experiment, refused):
+    vectors = "good 1 2\nunused 0 0\nFine 3 4\n"
+    files = {"train": TREES, "vectors": vectors}
+    out, run = experiment("--epochs", 0, test="(1 fine)", **files)
+    assert out.startswith("vectors for 2 of 5 words\n")
+    rows = dict(zip(run.vocabulary, run.weights[TABLE].tolist(), strict=True))
+    assert (rows["good"], rows["fine"], "unused" in rows) == ([1, 2], [3, 4], False)
+    one, other = (experiment(test=test, **files)[1] for test in ("(1 fine)", TREES))
+    assert one.history[-1].losses == other.history[-1].losses
+    train = ["train", "treelstm", "--train", "train", "--test", "test", "--vectors", "vectors"]
+    assert "its size is 2, not --input-size 3" in refused(*train, "--input-size", 3)
+    assert "already uses that file" in refused(*train, "--save", "vectors")
+
+
+def test_a_treelstm_learns_dependency_trees(experiment, command, refused):
+    # The same words, and only the tree tells the labels apart.
+    row = "{}\t{}\t_\t_\t_\t_\t{}\t_\t_\t_\n".format
+    data = "".join(
+        f"# label = {label}\n{row(1, 'fish', heads[0])}{row(2, 'swim', heads[1])}\n"
+        for label, heads in [("noun first", "01"), ("verb first", "20")]
+    )
+    out, _ = experiment("--epochs", 10, "--learning-rate", 0.2, train=data * 4, test=data)
+    assert out.endswith("test accuracy 1.000\n")
+    for options in [], ["--format", "conllu"]:
+        out = command("predict", "run", "test", *options)[1]
+        assert out == "noun first\tfish swim\nverb first\tfish swim\n"
+    assert "a treelstm reads trees or conllu" in refused("predict", "run", "--format", "text")
+
+
+def test_format_settles_a_doubt(stored, command, refused, tmp_path):
+    (tmp_path / "run").write_bytes(stored)
+    (tmp_path / "input").write_text("3\t1")
+    predict = ["predict", tmp_path / "run", tmp_path / "input"]
+    assert "--format text" in refused(*predict)
+    assert command(*predict, "--format", "text")[1].split()[::2] == ["3", "1"]
+    assert "input:1: expected the 10 columns" in refused(*predict, "--format", "conllu")

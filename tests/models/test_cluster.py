@@ -1,0 +1,150 @@
+"""Data-parallel steps on a Dask cluster of two processes, which these tests start on loopback."""
+
+import os
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+from relaylite.cli import main
+from relaylite.ir.errors import ArgumentError, RelayError
+from relaylite.models import DataParallel
+from relaylite.models.parallel import connect
+from relaylite.models.runs import load_run
+from relaylite.models.tasks import TASKS
+from relaylite.models.training import Trainer, start_run
+
+distributed = pytest.importorskip("distributed")
+psutil = pytest.importorskip("psutil")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with connect(workers=2) as client:
+        yield client
+
+
+def bag_of_words(fatal=None):
+    """Weights, examples and a gradient function. Local, so that they reach a worker by value."""
+
+    @dataclass
+    class Weights:
+        table: np.ndarray
+        scale: np.ndarray
+
+    def function(weights, batch, offset=0.0):
+        if fatal is not None and fatal.exists() and [0, 0] in batch:
+            fatal.unlink()
+            os._exit(1)
+        ids = np.concatenate(batch)
+        rows, table = weights.table[ids] + offset, np.zeros_like(weights.table)
+        np.add.at(table, ids, weights.scale * rows)
+        loss = np.asarray((rows**2).sum() / 2)
+        return (weights.scale * loss, len(batch)), Weights(table, loss)
+
+    rng = np.random.default_rng(0)
+    examples = [[0, 0], *rng.integers(20_000, size=(30, 4)).tolist()]
+    return Weights(rng.standard_normal((20_000, 50)), np.array(2.0)), examples, function
+
+
+def check_step(parallel, weights, examples, function, batch):
+    (loss, count), gradients = parallel(weights, batch, 0.5)
+    (expected, _), theirs = function(weights, [examples[n] for n in batch], 0.5)
+    assert type(gradients) is type(weights) and count == len(batch)
+    np.testing.assert_allclose([loss, gradients.scale], [expected, theirs.scale])
+    np.testing.assert_allclose(gradients.table, theirs.table)
+    weights.table -= 0.1 * gradients.table
+
+
+def test_the_cluster_listens_on_loopback_alone(client):
+    processes = [os.getpid(), *client.run(os.getpid).values()]
+    sockets = [found for pid in processes for found in psutil.Process(pid).net_connections()]
+    assert {found.laddr.ip for found in sockets if found.status == "LISTEN"} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("parts", [None, 1, 5])
+def test_the_sum_of_the_parts_follows_every_change_of_the_weights(client, parts):
+    weights, examples, function = bag_of_words()
+    with DataParallel(client, function, examples, parts=parts) as parallel:
+        for batch in [3, 1, 2], [2], [2, 9, 9, 4, 5, 1]:
+            check_step(parallel, weights, examples, function, batch)
+            weights.table[examples[4][0], 7] = batch[0]
+        weights.table = np.vstack([weights.table, weights.table[:1]])
+        check_step(parallel, weights, examples, function, range(10))
+
+
+def test_after_the_first_step_only_used_rows_travel(client, monkeypatch):
+    def gather(tasks):
+        replies = distributed.Client.gather(client, tasks)
+        sizes.extend(map(len, replies))
+        return replies
+
+    def submit(task, name, step, *rest, **options):
+        sizes.append(len(step))
+        return distributed.Client.submit(client, task, name, step, *rest, **options)
+
+    weights, examples, function = bag_of_words()
+    with DataParallel(client, function, examples) as parallel:
+        # Each worker gets the table with its first task, which need not be in the first step.
+        for _ in range(3):
+            check_step(parallel, weights, examples, function, range(8))
+        sizes = []
+        monkeypatch.setattr(client, "gather", gather)
+        monkeypatch.setattr(client, "submit", submit)
+        check_step(parallel, weights, examples, function, range(8, 16))
+    assert sizes and max(sizes) < weights.table.nbytes / 100
+
+
+def test_faults_reach_the_caller(client):
+    def function(weights, batch):
+        raise RelayError(f"cannot take {batch}")
+
+    with DataParallel(client, function, "ab") as parallel:
+        with pytest.raises(RelayError, match=r"cannot take \['b'\]"):
+            parallel({}, [1])
+        for batch in [], [2], [-1], [0.5]:
+            with pytest.raises(ArgumentError, match="batch: expected"):
+                parallel({}, batch)
+
+
+def test_the_command_joins_a_cluster(client, tmp_path):
+    (tmp_path / "data").write_text("(1 (1 good) (_ film))\n(0 (_ not) (1 good))\n(0 bad)\n" * 3)
+    files = [part for option in ("--train", "--test") for part in (option, str(tmp_path / "data"))]
+    train = ["train", "treelstm", *files, "--memory-size", "4", "--batch-size", "4"]
+    runs = []
+    for options in [], ["--scheduler", client.scheduler.address]:
+        assert main([*train, "--optimizer", "sgd", *options, "--save", str(tmp_path / "run")]) == 0
+        runs.append(load_run(tmp_path / "run"))
+    for name, weight in runs[0].weights.items():
+        np.testing.assert_allclose(runs[1].weights[name], weight, atol=1e-5)
+
+
+def test_a_worker_that_dies_in_a_step_costs_no_step(client, tmp_path):
+    weights, examples, function = bag_of_words(fatal := tmp_path / "fatal")
+    with DataParallel(client, function, examples) as parallel:
+        check_step(parallel, weights, examples, function, [1, 2])
+        fatal.touch()
+        check_step(parallel, weights, examples, function, [0, 1, 2])
+        assert not fatal.exists()
+        client.wait_for_workers(2, timeout=300)  # its successor has seen no table
+        for _ in range(3):
+            check_step(parallel, weights, examples, function, [0, 1, 2])
+
+
+def test_killing_a_worker_in_mid_epoch_ends_with_the_same_weights(client):
+    task = TASKS["treelstm"]
+    examples = [task.generate(np.random.default_rng(seed)) for seed in range(40)]
+    settings = replace(task.small_settings, input_size=4, memory_size=4, batch_size=5, dropout=0.3)
+
+    def train(fatal_step):
+        run = start_run("treelstm", examples, settings)
+        client.wait_for_workers(2, timeout=300)
+        with closing(Trainer(run, examples, client)) as trainer:
+            for step, _ in enumerate(trainer.epoch(0)):
+                if step == fatal_step:
+                    psutil.Process(min(client.run(os.getpid).values())).kill()
+        assert run.optimizer.steps == 8
+        return run.weights
+
+    np.testing.assert_equal(train(fatal_step=None), train(fatal_step=3))
