@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers.relax_programs import check_gradient, module_of, run, type_of
 
+import relaylite
 from relaylite import Op, relax
 from relaylite.ir.equality import assert_structural_equal
 from relaylite.ir.errors import RelayError
@@ -186,3 +187,36 @@ def test_a_registered_rule_is_used():
         check_gradient(mod, signed(3))
     finally:
         Op.get("relax.sinh").reset_attr("FPrimalGradient")
+
+
+#: The rules whose pinned form gives another answer than the core's at some point. See relax.md.
+DIFFERENT_AT_KINKS = {"maximum", "minimum", "power"}
+
+
+@pytest.mark.parametrize(("name", "formula", "values", "fixed"), CASES)
+def test_a_rule_is_the_cores_derivative_even_at_ties_and_zeros(name, formula, values, fixed):
+    rng = np.random.default_rng(1)
+    floats = [at for at, x in enumerate(values) if x.dtype.kind == "f"]
+    points = [
+        rng.integers(0, 2, x.shape) * 1.0 if at in floats else x for at, x in enumerate(values)
+    ]
+    chosen = [at for at in floats if at not in fixed]
+    mod = module_of(lambda *params: op.sum(op.sin(formula(*params))), *map(type_of, values))
+    with_adjoint = relax.transform.Gradient("main", [mod["main"].params[at] for at in chosen])(mod)
+    _, ours = run(with_adjoint, *points, name="main_adjoint")
+    _, cores = relaylite.value_and_grad(relax.lower(mod), wrt=chosen)(*points)
+    pairs = zip(ours, cores, strict=True)
+    agree = all(np.allclose(a, b, equal_nan=True) for a, b in pairs)
+    assert agree == (name not in DIFFERENT_AT_KINKS)
+
+
+@pytest.mark.parametrize("length", [0, 1, 5, 12])
+def test_a_split_beyond_the_end_of_a_symbolic_axis_gives_short_pieces(length):
+    mod = module_of(lambda x: op.split(x, [2, 9]), relax.TensorType(("n",), "float64"))
+    x = signed(length)
+    assert [p.tolist() for p in run(mod, x)] == [p.tolist() for p in np.split(x, [2, 9])]
+
+
+def test_gradient_takes_a_global_for_a_name():
+    mod = module_of(op.sum, relax.TensorType((2,), "float32"))
+    assert "main_adjoint" in relax.transform.Gradient(mod.get_global_var("main"))(mod)

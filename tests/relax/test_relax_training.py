@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from helpers.relax_programs import dataflow_module, listing, run, to_numpy, type_of
+from helpers.relax_programs import dataflow_module, listing, module_of, run, to_numpy, type_of
 
 from relaylite import relax, transform
 from relaylite.ir.equality import assert_structural_equal
-from relaylite.relax.script import I, R, from_source
+from relaylite.relax.script import I, R
 from relaylite.relax.training import AppendLoss, SetupTrainer, Trainer, loss, optimizer
 
 random = np.random.default_rng(0)
@@ -117,6 +117,13 @@ def test_append_loss_joins_the_blocks():
     for function, count in [(l1(other, other), 1), (l1(V, V), 3), (loss.L1Loss("none")(V, V), 1)]:
         with pytest.raises(RuntimeError, match="AppendLoss to main"):
             AppendLoss("main", function, count)(mod)
+    nested = module_of(lambda x: x + x, V)
+    nested["main"] = relax.Function(
+        (main := nested["main"]).params,
+        relax.SeqExpr(main.body.blocks, [main.body.body, [main.body.body]]),
+    )
+    with pytest.raises(RuntimeError, match="nested tuple"):
+        AppendLoss("main", l1(V, V))(nested)
 
 
 @I.ir_module
