@@ -7,8 +7,7 @@ from random import Random
 import numpy as np
 from hypothesis import strategies
 
-import fuzzer.library  # noqa: F401  (declares its rules)
-from fuzzer import effects, terms
+from fuzzer import effects, failures, indexing, library, terms  # noqa: F401  (they declare rules)
 from fuzzer.sites import SEED_BYTES, TAPE_BYTES, Site
 from fuzzer.world import INT, PRELUDE, World, cases, is_float, is_plain, is_tensor, random_array
 from relaylite import ops
@@ -28,6 +27,8 @@ class Program:
     #: The arguments of each of a few calls.
     calls: list
     is_narrow: bool
+    has_zeros: bool
+    may_fail: bool
 
     def random(self, purpose):
         """Random numbers that stay the same while the program shrinks."""
@@ -75,7 +76,9 @@ def generate(tape, *, widened=False):
         body = Let(cell.expr, value, body)
     world.mod.define("main", Function([param.expr for param in params], body))
     calls = [[_value(random, t, 3) for t in types] for _ in range(2)]
-    return Program(tape, _with_what_it_needs(world), calls, world.is_narrow)
+    return Program(
+        tape, _with_what_it_needs(world), calls, world.is_narrow, world.has_zeros, world.may_fail
+    )
 
 
 def _results(bindings, world):

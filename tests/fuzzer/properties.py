@@ -4,7 +4,7 @@ import numpy as np
 
 from fuzzer.pipelines import random_pipeline, transformed
 from fuzzer.slopes import gradient_matches_differences
-from fuzzer.trials import Trial, compiled
+from fuzzer.trials import Trial, compiled, outcome
 from fuzzer.values import mapped_floats, parts
 from relaylite.formats import astext, load_json, parse
 from relaylite.ir.equality import assert_structural_equal, structural_hash
@@ -16,6 +16,15 @@ def vm_equals_reference(trial):
     for batching in (True, False):
         function = compiled(trial.mod, "vm", batching=batching)
         trial.assert_same_as_reference(function, f"the VM with {batching=}")
+        if not trial.program.has_zeros:
+            _agrees_on_special_values(trial, function, f"on the VM with {batching=}")
+
+
+def _agrees_on_special_values(trial, function, what):
+    special = trial.program.random("special").choice([np.inf, -np.inf, np.nan])
+    arguments = mapped_floats(lambda a: np.where(a > 0.5, special, a), trial.program.calls[0])
+    actual, expected = outcome(function, arguments), outcome(trial.reference, arguments)
+    trial.assert_agree(actual, expected, arguments, f"with {special} above 0.5, {what}")
 
 
 def passes_keep_the_result(trial):
@@ -26,11 +35,8 @@ def passes_keep_the_result(trial):
     optimized = compiled(transformed(trial.mod, pipeline))
     trial.assert_same_as_reference(optimized, f"after {pipeline}")
     # LazyGradientInit alone may take a product with zeros as zero.
-    if "LazyGradientInit" not in pipeline and random.random() < 0.3:
-        special = random.choice([np.inf, -np.inf, np.nan])
-        arguments = mapped_floats(lambda a: np.where(a > 0.5, special, a), trial.program.calls[0])
-        what = f"with {special} for each argument above 0.5, after {pipeline}"
-        trial.assert_agree(optimized(*arguments), trial.reference(*arguments), arguments, what)
+    if "LazyGradientInit" not in pipeline and random.random() < 0.3 and not trial.program.may_fail:
+        _agrees_on_special_values(trial, optimized, f"after {pipeline}")
 
 
 def text_round_trips(trial):
@@ -67,6 +73,8 @@ PROPERTIES = {
     "json": json_round_trips,
     "renaming": renaming_keeps_equality,
 }
+#: A pass may drop failing work that nothing uses, and a call that fails has no derivative.
+_OF_FAILING_PROGRAMS = {"vm", "text", "json", "renaming"}
 
 
 @collector_paused()
@@ -80,6 +88,7 @@ def check(program, names=tuple(PROPERTIES)):
     with np.errstate(all="ignore"):
         trial = Trial(program)
         for name in names:
-            PROPERTIES[name](trial)
+            if name in _OF_FAILING_PROGRAMS or not trial.fails:
+                PROPERTIES[name](trial)
     assert argument_bytes() == arguments, "an argument has been written"
     return trial.events

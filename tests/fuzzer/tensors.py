@@ -136,6 +136,8 @@ def integer_cast(site, t):
 def filled(site, t):
     if site.chance(0.3):
         return ops.full(site.expr(shaped(t), 1), t.shape, t.dtype)
+    if not site.world.has_zeros:
+        return ops.ones_like(site.expr(t))
     if site.chance(0.5):
         return site.choice([ops.zeros, ops.zeros, ops.ones])(t.shape, t.dtype)
     return site.choice([ops.zeros_like, ops.zeros_like, ops.ones_like])(site.expr(t))

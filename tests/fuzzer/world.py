@@ -96,10 +96,15 @@ class World:
         #: A stateful program does little but read and write references of the type `cell`.
         self.is_stateful = random.random() < 0.45
         self.cell = RefType(random.choice([*self.floats[:2], INT]))
+        self.may_fail = random.random() < 0.1
+        #: The VM takes a product with known zeros as zero, even beside NaN or infinity.
+        self.has_zeros = random.random() < 0.75
 
     def emphasis(self, rule):
         """The factor by which this program prefers a rule."""
-        preferences = {"fuzzer.effects": 5, "fuzzer.tensors": 0.25} if self.is_stateful else {}
+        preferences = {"fuzzer.failures": int(self.may_fail)}
+        if self.is_stateful:
+            preferences |= {"fuzzer.effects": 5, "fuzzer.tensors": 0.25, "fuzzer.indexing": 0.25}
         return preferences.get(rule.__module__, 1)
 
     def _declare_type(self, random):

@@ -35,7 +35,17 @@ def test_the_programs_use_the_whole_language():
     modules = [infer_module(program.mod) for program in sample(100)]
     uses = Counter(feature for mod in modules for feature in detect_feature(mod["main"]))
     assert [feature for feature in Feature if uses[feature] < 10] == []
-    for spelling in ("?", "float32", "float64", "int64", "nn.dense", "@foldl", "[A]("):
+    for spelling in (
+        "?",
+        "float32",
+        "float64",
+        "float16",
+        "int64",
+        "nn.dense",
+        "scatter",
+        "@foldl",
+        "[A](",
+    ):
         assert sum(spelling in str(mod) for mod in modules) >= 5, spelling
 
 
@@ -43,7 +53,9 @@ def test_every_pass_takes_part():
     makers = {name for name in passes.__all__ if name[0].isupper() and not name.endswith("Expr")}
     makers = {name for name in makers if not isinstance(getattr(passes, name), type)}
     taking_part = {name.partition("(")[0] for name in pipelines.PASSES}
-    assert makers - taking_part == {"InferType", "PrintIR", "FirstOrderGradient"}
+    assert makers - taking_part == {
+        *("InferType", "PrintIR", "FirstOrderGradient", "ApplyPassToFunction")
+    }
 
 
 def test_a_program_can_be_made_again_from_its_name():

@@ -6,7 +6,7 @@ from helpers.relax_programs import dataflow_module, listing, module_of, run, to_
 
 from relaylite import relax, transform
 from relaylite.ir.equality import assert_structural_equal
-from relaylite.relax.script import I, R
+from relaylite.relax.script import I, R, from_source
 from relaylite.relax.training import AppendLoss, SetupTrainer, Trainer, loss, optimizer
 
 random = np.random.default_rng(0)
