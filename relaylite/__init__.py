@@ -88,6 +88,8 @@ from relaylite.ir.types import (
 )
 from relaylite.ir.types import Kind as TypeKind
 from relaylite.ops import annotation, nn
+from relaylite.ops import image as image
+from relaylite.ops import random as random
 from relaylite.prelude import Prelude
 from relaylite.runtime import ADT, ConstructorValue, RefValue, create_executor
 from relaylite.views.drawing import draw

@@ -98,6 +98,7 @@ LEFT_OUT = {
     },
     "the detection, sparse and signal operators": {
         _OPERATORS: "vision sparse_fill_empty_rows sparse_reshape sparse_to_dense dft stft",
+        "tvm.relay.image tvm.relay.op.image": "affine_grid crop_and_resize dilation2d grid_sample",
         _NN: """correlation deformable_conv2d fifo_buffer sparse_add sparse_conv2d sparse_dense
             sparse_transpose""",
         "tvm.relay.analysis": "sparse_conv2d sparse_dense",
@@ -107,17 +108,6 @@ LEFT_OUT = {
     "the vision model zoo": {
         "tvm.relay.testing": """dcgan densenet dqn inception_v3 layers mobilenet resnet resnet_3d
             squeezenet synthetic vgg""",
-    },
-    "the operators that Op.list_op_names() does not list": {
-        _OPERATORS: """image random adv_index argwhere cumprod einsum invert_permutation
-            matrix_set_diag mean_std mean_variance meshgrid reverse_sequence searchsorted
-            segment_sum sequence_mask sliding_window unique unravel_index""",
-        _NN: """adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
-            adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d avg_pool1d avg_pool3d
-            batch_to_space_nd conv1d_transpose conv3d conv3d_transpose depth_to_space
-            fast_softmax global_avg_pool1d global_avg_pool3d global_max_pool1d global_max_pool2d
-            global_max_pool3d group_norm instance_norm l2_normalize lrn max_pool1d max_pool3d
-            mirror_pad prelu space_to_batch_nd space_to_depth upsampling upsampling3d""",
     },
 }
 for _what, _table in relax_names.LEFT_OUT.items():

@@ -6,6 +6,10 @@ when they run: `ops.where(...)`.
 
 from relaylite.ir.op import NAMED_TYPE_RULES
 from relaylite.ops import annotation, nn
+
+# These two stay out of `__all__`, where a star import would hide a program's own `random`.
+from relaylite.ops import image as image
+from relaylite.ops import random as random
 from relaylite.ops.annotation import stop_gradient
 from relaylite.ops.binary import (
     add,
@@ -48,6 +52,7 @@ from relaylite.ops.broadcasting import (
     collapse_sum_like,
     collapse_sum_to,
 )
+from relaylite.ops.contraction import einsum
 from relaylite.ops.creation import (
     arange,
     full,
@@ -62,6 +67,7 @@ from relaylite.ops.creation import (
 )
 from relaylite.ops.custom import custom_op
 from relaylite.ops.debugging import check, debug
+from relaylite.ops.indexing import adv_index, meshgrid, segment_sum, unravel_index
 from relaylite.ops.joining import concatenate, repeat, split, stack, tile
 from relaylite.ops.limiting import limits
 from relaylite.ops.lookup import take, take_backward
@@ -109,8 +115,11 @@ from relaylite.ops.scattering import (
     scatter_elements,
     scatter_nd,
 )
+from relaylite.ops.searching import argwhere, invert_permutation, searchsorted, unique
+from relaylite.ops.sequences import matrix_set_diag, reverse_sequence, sequence_mask, sliding_window
 from relaylite.ops.slicing import reverse, slice_like, strided_set, strided_slice, trilu
 from relaylite.ops.sorting import argsort, sort, topk
+from relaylite.ops.statistics import cumprod, mean_std, mean_variance
 from relaylite.ops.unary import (
     abs,
     acos,
@@ -164,6 +173,7 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "adv_index",
     "all",
     "annotation",
     "any",
@@ -171,6 +181,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "argwhere",
     "asin",
     "asinh",
     "atan",
@@ -195,11 +206,13 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "cumprod",
     "cumsum",
     "custom_op",
     "debug",
     "differentiate",
     "divide",
+    "einsum",
     "equal",
     "erf",
     "evaluate",
@@ -220,6 +233,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "hypot",
+    "invert_permutation",
     "isfinite",
     "isinf",
     "isnan",
@@ -237,9 +251,13 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logsumexp",
+    "matrix_set_diag",
     "max",
     "maximum",
     "mean",
+    "mean_std",
+    "mean_variance",
+    "meshgrid",
     "min",
     "minimum",
     "mod",
@@ -265,6 +283,7 @@ __all__ = [
     "result_type",
     "reverse",
     "reverse_reshape",
+    "reverse_sequence",
     "right_shift",
     "rint",
     "round",
@@ -273,12 +292,16 @@ __all__ = [
     "scatter_add",
     "scatter_elements",
     "scatter_nd",
+    "searchsorted",
+    "segment_sum",
+    "sequence_mask",
     "shape_of",
     "sigmoid",
     "sign",
     "sin",
     "sinh",
     "slice_like",
+    "sliding_window",
     "sort",
     "split",
     "sqrt",
@@ -301,6 +324,8 @@ __all__ = [
     "trunc",
     "trunc_divide",
     "trunc_mod",
+    "unique",
+    "unravel_index",
     "variance",
     "where",
     "zeros",

@@ -399,7 +399,7 @@ def cumsum(data: Expr, axis: int | None = None, dtype: Any = None, exclusive: An
     return _CUMSUM.call(data, axis=axis, dtype=dtype, exclusive=exclusive)
 
 
-def _cumsum_type(data: TensorType, axis: int | None, dtype: str, exclusive: Any) -> TensorType:
+def scan_type(data: TensorType, axis: int | None, dtype: str, exclusive: Any) -> TensorType:
     if axis is None:
         return TensorType((shapes.size_of(data.shape),), dtype or data.dtype)
     shapes.axis_index(axis, len(data.shape))
@@ -435,7 +435,7 @@ _CUMSUM = defop(
         dtype=fields.dtype(),
         exclusive=fields.boxed(None, bool, "a bool"),
     ),
-    type_rule=_cumsum_type,
+    type_rule=scan_type,
     reference=_cumsum,
     gradient=_cumsum_gradient,
     linear="data",

@@ -3,72 +3,17 @@
 Float inputs are float64, and keep away from kinks so that finite differences hold.
 """
 
+import importlib
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from helpers import op_oracles as oracle
+from helpers.sampling import SAMPLES, bools, i32, ints, positive, real, sample, unit, variant
 from relaylite import ops
-from relaylite.ir.expr import Function, Let, Tuple, TupleWrapper, const, var
+from relaylite.ir.expr import Let, Tuple, const, var
 from relaylite.ops import nn
-
-
-@dataclass(frozen=True)
-class Sample:
-    op: str
-    inputs: tuple
-    build: Callable
-    expected: Callable
-
-    def function(self, inputs, shape_of=np.shape):
-        """The call, as a function of parameters like `inputs`."""
-        params = [var(f"x{i}", shape=shape_of(x), dtype=x.dtype) for i, x in enumerate(inputs)]
-        body = self.build(*params)
-        return Function(params, body.astuple() if isinstance(body, TupleWrapper) else body)
-
-
-SAMPLES = []
-_rng = np.random.default_rng(0)
-
-
-def sample(op, inputs, build, expected):
-    SAMPLES.append(Sample(op, tuple(map(np.asarray, inputs)), build, expected))
-
-
-def real(*shape):
-    return _rng.normal(size=shape)
-
-
-def positive(*shape):
-    return _rng.uniform(0.5, 2.0, size=shape)
-
-
-def unit(*shape):
-    return _rng.uniform(-0.9, 0.9, size=shape)
-
-
-def ints(low, high, *shape, dtype="int32"):
-    return _rng.integers(low, high, size=shape).astype(dtype)
-
-
-def bools(*shape):
-    return _rng.random(size=shape) < 0.5
-
-
-def i32(values):
-    return np.array(values, "int32")
-
-
-def variant(op, inputs, expected, *args, **attributes):
-    """A sample of the builder named like the operator, with the inputs as its first arguments."""
-    builder = ops
-    for part in op.removeprefix("dyn.").split("."):
-        builder = getattr(builder, part)
-    sample(op, inputs, lambda *xs: builder(*xs, *args, **attributes), expected)
-
 
 # Elementwise
 
@@ -399,7 +344,7 @@ for x, w, geometry in [
     ((1, 2, 6, 7), (3, 2, 2, 3), {"strides": (2, 3), "padding": (1, 0, 2, 1)}),
     ((2, 4, 6, 5), (6, 2, 2, 2), {"dilation": (2, 1), "padding": (1, 1, 1, 1), "groups": 2}),
 ]:
-    x, w, convolve = real(*x), real(*w), partial(oracle.conv2d, **geometry)
+    x, w, convolve = real(*x), real(*w), partial(oracle.conv, **geometry)
     dy = real(*convolve(x, w).shape)
     variant("nn.conv2d", [x, w], convolve, **geometry)
     variant(
@@ -419,7 +364,7 @@ for x, w, geometry in [
 variant(
     "nn.conv2d",
     [real(2, 5, 4, 3), real(2, 3, 3, 4)],
-    lambda x, w: oracle.conv2d(x.transpose(0, 3, 1, 2), w.transpose(3, 2, 0, 1)).transpose(
+    lambda x, w: oracle.conv(x.transpose(0, 3, 1, 2), w.transpose(3, 2, 0, 1)).transpose(
         0, 2, 3, 1
     ),
     data_layout="NHWC",
@@ -428,14 +373,14 @@ variant(
 variant(
     "nn.conv2d",
     [real(1, 3, 4, 3), real(3, 2, 2, 2)],
-    lambda x, w: oracle.conv2d(x, w.reshape(6, 1, 2, 2), groups=3),
+    lambda x, w: oracle.conv(x, w.reshape(6, 1, 2, 2), groups=3),
     groups=3,
     channels=6,
 )
 variant(
     "nn.conv1d",
     [real(2, 3, 7), real(4, 3, 2)],
-    lambda x, w: oracle.conv2d(x[:, :, None], w[:, :, None], (1, 2), (0, 1, 0, 1))[:, :, 0],
+    lambda x, w: oracle.conv(x[:, :, None], w[:, :, None], (1, 2), (0, 1, 0, 1))[:, :, 0],
     2,
     1,
 )
@@ -445,12 +390,12 @@ for geometry in [
     {"pool_size": (2, 2), "dilation": (2, 1), "padding": (1, 1, 0, 0)},
 ]:
     x = real(1, 2, 6, 5)
-    dy = real(*oracle.pool2d(x, "max", **geometry).shape)
+    dy = real(*oracle.pool(x, "max", **geometry).shape)
     for kind, flags in [("max", {}), ("avg", {}), ("avg", {"count_include_pad": True})]:
-        pool = partial(oracle.pool2d, kind=kind, **geometry, **flags)
+        pool = partial(oracle.pool, kind=kind, **geometry, **flags)
         variant(f"nn.{kind}_pool2d", [x], pool, **geometry, **flags)
         if "dilation" not in geometry:
-            backward = partial(oracle.pool2d_grad, pool=pool)
+            backward = partial(oracle.pool_grad, pool=pool)
             variant(f"nn.{kind}_pool2d_grad", [dy, x], backward, **geometry, **flags)
 variant(
     "nn.max_pool2d",
@@ -538,6 +483,8 @@ sample(
     lambda x: x,
 )
 sample("annotation.check_gradient", [real(3)], ops.get("annotation.check_gradient").call, np.copy)
+
+importlib.import_module("helpers.nn_samples")  # last, so that the samples above keep their ids
 
 SAMPLE_IDS = [
     f"{case.op}-{sum(other.op == case.op for other in SAMPLES[:index])}"

@@ -8,12 +8,15 @@ import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, Tuple, TupleGetItem
+from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import fields, shapes
+from relaylite.ops.composing import lined_up
+from relaylite.ops.nn.linear import along_axis, channel_type, channel_vectors, sum_per_channel
 from relaylite.ops.reductions import peak, total
 from relaylite.ops.registry import Contributions, OpPattern, defop
-from relaylite.ops.shapes import scalar
+from relaylite.ops.shapes import rank_of, scalar
 from relaylite.ops.terms import Term, apply, choose
 from relaylite.ops.unary import as_real, unary
 
@@ -50,9 +53,49 @@ _LEAKY_RELU = defop(
 )
 
 
+def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Call:
+    """`leaky_relu` with a slope for each position along an axis."""
+    return _PRELU.call(data, alpha, axis=axis)
+
+
+def _prelu_type(data: TensorType, alpha: TensorType, axis: int) -> TensorType:
+    shapes.same_dtype(data, alpha)
+    shapes.same_shape(channel_type(data, axis).shape, alpha.shape, "alpha")
+    return data
+
+
+def _sloped(values: Expr, x: Expr, alpha: Expr, axis: int) -> Expr:
+    return ops.where(x < scalar(0, x), values * lined_up(alpha, axis, rank_of(x)), values)
+
+
+def _prelu_gradient(dy: Expr, y: Expr, x: Expr, alpha: Expr, axis: int) -> Contributions:
+    below = ops.where(x < scalar(0, x), dy * x, scalar(0, x))
+    return [_sloped(dy, x, alpha, axis), sum_per_channel(below, axis, rank_of(x))]
+
+
+_PRELU = defop(
+    "nn.prelu",
+    "x where it is positive, and its channel's alpha times x elsewhere.",
+    operands="data alpha",
+    level=3,
+    pattern=OpPattern.BROADCAST,
+    schema=Schema("relay.attrs.PReluAttrs", axis=fields.integer(1)),
+    type_rule=_prelu_type,
+    operand_rule=channel_vectors,
+    reference=lambda x, alpha, axis: np.where(x < 0, x * along_axis(alpha, axis, x.ndim), x),
+    gradient=_prelu_gradient,
+    expansion=lambda x, alpha, axis: _sloped(x, x, alpha, axis),
+)
+
+
 def softmax(data: Expr, axis: int = -1) -> Call:
     """`exp(x)`, scaled to sum to 1 along an axis."""
     return _SOFTMAX.call(data, axis=axis)
+
+
+def fast_softmax(data: Expr, axis: int = -1) -> Call:
+    """`softmax`, by the name of Relay's approximation to it."""
+    return _FAST_SOFTMAX.call(data, axis=axis)
 
 
 def log_softmax(data: Expr, axis: int = -1) -> Call:
@@ -75,19 +118,25 @@ def _log_softmax(x: Array, axis: int) -> Any:
     return shifted - np.log(total(np.exp(shifted), axis, keepdims=True))
 
 
+def _define_softmax(name: str, description: str, **facts: Any) -> Op:
+    return defop(
+        name,
+        description,
+        operands="data",
+        level=1,
+        pattern=OpPattern.OUT_ELEMWISE_FUSABLE,
+        schema=_SOFTMAX_ATTRS,
+        type_rule=shapes.same_type_along,
+        reference=_softmax,
+        gradient=lambda dy, y, x, axis: [(dy - ops.sum(dy * y, axis, keepdims=True)) * y],
+        widens=True,
+        **facts,
+    )
+
+
 _SOFTMAX_ATTRS = Schema("relay.attrs.SoftmaxAttrs", axis=fields.integer(-1))
-_SOFTMAX = defop(
-    "nn.softmax",
-    "exp(x), scaled to sum to 1 along an axis.",
-    operands="data",
-    level=1,
-    pattern=OpPattern.OUT_ELEMWISE_FUSABLE,
-    schema=_SOFTMAX_ATTRS,
-    type_rule=shapes.same_type_along,
-    reference=_softmax,
-    gradient=lambda dy, y, x, axis: [(dy - ops.sum(dy * y, axis, keepdims=True)) * y],
-    widens=True,
-)
+_SOFTMAX = _define_softmax("nn.softmax", "exp(x), scaled to sum to 1 along an axis.")
+_FAST_SOFTMAX = _define_softmax("nn.fast_softmax", "The same as `nn.softmax`.", expansion=softmax)
 _LOG_SOFTMAX = defop(
     "nn.log_softmax",
     "The logarithm of the softmax.",

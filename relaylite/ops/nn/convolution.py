@@ -2,11 +2,13 @@
 
 The three are the derivatives of one sum over images, weights and features, so each one's
 gradient is made of the other two. Shape rules, references and gradients are written for the
-standard layouts, NCHW and OIHW, and `_define` adapts them to any order of those axes.
+standard layouts, such as NCHW and OIHW, with any number of spatial axes. `_define` adapts them to
+any order of the axes.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,110 +24,14 @@ from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
 from relaylite.ops.fields import Ints
 from relaylite.ops.nn.linear import bilinear, factors, product_dtype
-from relaylite.ops.nn.windows import Window, per_axis, per_side
-from relaylite.ops.registry import OpPattern, defop, typed
-from relaylite.ops.shapes import type_of
+from relaylite.ops.nn.windows import Window, channels_first, per_axis, per_side, spatial_letters
+from relaylite.ops.registry import OpPattern, defop, named_after, typed
+from relaylite.ops.shapes import rank_of, type_of
 
+_Builder = Callable[..., Call]
 
-def conv1d(
-    data: Expr,
-    weight: Expr,
-    strides: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    channels: int | None = None,
-    kernel_size: Any = None,
-    data_layout: str = "NCW",
-    kernel_layout: str = "OIW",
-    out_layout: str = "",
-    out_dtype: Any = "",
-) -> Call:
-    """Slide a bank of filters along one axis."""
-    geometry = _geometry(1, strides, padding, dilation, groups, channels, kernel_size)
-    layouts = _layouts(data_layout, kernel_layout, out_layout)
-    return _CONV1D.call(data, weight, **geometry, **layouts, out_dtype=out_dtype)
-
-
-def conv2d(
-    data: Expr,
-    weight: Expr,
-    strides: Any = (1, 1),
-    padding: Any = (0, 0),
-    dilation: Any = (1, 1),
-    groups: int = 1,
-    channels: int | None = None,
-    kernel_size: Any = None,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "OIHW",
-    out_layout: str = "",
-    out_dtype: Any = "",
-) -> Call:
-    """Slide a bank of filters over images. `channels` and `kernel_size` can type the weight."""
-    geometry = _geometry(2, strides, padding, dilation, groups, channels, kernel_size)
-    layouts = _layouts(data_layout, kernel_layout, out_layout)
-    return _CONV2D.call(data, weight, **geometry, **layouts, out_dtype=out_dtype)
-
-
-def conv2d_transpose(
-    data: Expr,
-    weight: Expr,
-    strides: Any = (1, 1),
-    padding: Any = (0, 0),
-    dilation: Any = (1, 1),
-    groups: int = 1,
-    channels: int | None = None,
-    kernel_size: Any = None,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "IOHW",
-    out_layout: str = "",
-    output_padding: Any = (0, 0),
-    out_dtype: Any = "",
-) -> Call:
-    """The gradient of `conv2d` with respect to its data. `output_padding` enlarges the result."""
-    geometry = _geometry(2, strides, padding, dilation, groups, channels, kernel_size)
-    layouts = _layouts(data_layout, kernel_layout, out_layout)
-    return _TRANSPOSE.call(
-        data, weight, **geometry, **layouts, output_padding=output_padding, out_dtype=out_dtype
-    )
-
-
-def conv2d_backward_weight(
-    grad: Expr,
-    data: Expr,
-    strides: Any = (1, 1),
-    padding: Any = (0, 0),
-    dilation: Any = (1, 1),
-    groups: int = 1,
-    channels: int | None = None,
-    kernel_size: Any = None,
-    grad_layout: str = "NCHW",
-    data_layout: str = "NCHW",
-    kernel_layout: str = "OIHW",
-    out_dtype: Any = "",
-) -> Call:
-    """The gradient of `conv2d` with respect to its weight, by default the largest that fits."""
-    geometry = _geometry(2, strides, padding, dilation, groups, channels, kernel_size)
-    layouts = _layouts(grad_layout, data_layout, kernel_layout)
-    return _BACKWARD_WEIGHT.call(grad, data, **geometry, **layouts, out_dtype=out_dtype)
-
-
-def _geometry(
-    rank: int, strides: Any, padding: Any, dilation: Any, groups: int, channels: Any, size: Any
-) -> dict[str, Any]:
-    return {
-        "strides": per_axis(strides, rank, "strides"),
-        "padding": per_side(padding, rank),
-        "dilation": per_axis(dilation, rank, "dilation"),
-        "groups": groups,
-        "channels": channels,
-        "kernel_size": None if size is None else per_axis(size, rank, "kernel_size"),
-    }
-
-
-def _layouts(first: str, second: str, result: str) -> dict[str, str]:
-    """The attributes that hold the layouts of the two operands and the result."""
-    return {"data_layout": first, "kernel_layout": second, "out_layout": result}
+#: operator -> the standard layouts of its two operands and its result
+STANDARD_LAYOUTS: dict[str, tuple[str, str, str]] = {}
 
 
 # Shapes
@@ -147,13 +53,13 @@ def _declared(filters: Dim, size: Shape, channels: Any, kernel_size: Any, **_: A
     return (filters, *size)
 
 
-def _is_stacked(x: Shape, w: Shape, groups: int) -> bool:
+def is_stacked(x: Shape, w: Shape, groups: int) -> bool:
     """Whether a depthwise weight is given as (channels, filters for each channel, ...)."""
     return groups > 1 and x[1] == w[0] == groups and shapes.differ(w[1], 1)
 
 
 def _conv_shape(x: Shape, w: Shape, groups: int, **rest: Any) -> Shape:
-    if _is_stacked(x, w, groups):
+    if is_stacked(x, w, groups):
         w = (w[0] * w[1], 1, *w[2:])
     inputs = _per_group(x[1], groups, "input channels")
     shapes.same_dim(inputs, w[1], "the input channels per group of data and weight")
@@ -166,10 +72,10 @@ def _transpose_shape(x: Shape, w: Shape, groups: int, output_padding: Ints, **re
     inputs = shapes.same_dim(x[1], w[0], "the input channels of data and weight")
     _per_group(inputs, groups, "input channels")
     filters, *size = _declared(w[1] if groups == 1 else w[1] * groups, w[2:], **rest)
-    window, extra = Window.of(size, **rest), per_axis(output_padding, 2, "output_padding")
-    dims = [window.span(i, x[2 + i]) - window.padding(i) + extra[i] for i in range(2)]
+    window, extra = Window.of(size, **rest), per_axis(output_padding, len(size), "output_padding")
+    dims = [window.span(i, x[2 + i]) - window.padding(i) + extra[i] for i in range(len(size))]
     shapes.check_at_least(0, extra, "output_padding")
-    shapes.check_at_least(0, dims, "the result's height and width")
+    shapes.check_at_least(0, dims, "the result's spatial sizes")
     return (x[0], filters, *dims)
 
 
@@ -178,12 +84,13 @@ def _backward_weight_shape(
 ) -> Shape:
     shapes.same_dim(dy[0], x[0], "the batch sizes of grad and data")
     _per_group(dy[1], groups, "output channels")
+    rank = len(x) - 2
     if kernel_size is None:
-        point = Window.of((1, 1), **rest)
-        room = [x[2 + i] + point.padding(i) - point.span(i, dy[2 + i]) for i in range(2)]
+        point = Window.of((1,) * rank, **rest)
+        room = [x[2 + i] + point.padding(i) - point.span(i, dy[2 + i]) for i in range(rank)]
         size = [slack // gap + 1 for slack, gap in zip(room, point.dilation, strict=True)]
     else:
-        size = list(per_axis(kernel_size, 2, "kernel_size"))
+        size = list(per_axis(kernel_size, rank, "kernel_size"))
     counts = Window.of(size, **rest).counts(x[2:])
     for have, room_for in zip(dy[2:], counts, strict=True):
         if isinstance(have, int) and isinstance(room_for, int) and have > room_for:
@@ -229,8 +136,9 @@ def _conv_transpose(y: Array, w: Array, shape: Ints, groups: int, **rest: Any) -
     filters = w.reshape(groups, len(w) // groups, math.prod(w.shape[1:]))
     columns = filters.swapaxes(1, 2) @ _feature_matrices(y, groups)
     patches = columns.reshape(shape[1], *w.shape[2:], len(y), *y.shape[2:])
-    window = Window.of(w.shape[2:], **rest)
-    return window.overlap_add(patches.transpose(3, 0, 4, 5, 1, 2), shape[2:])
+    rank = y.ndim - 2
+    order = (1 + rank, 0, *range(2 + rank, 2 + 2 * rank), *range(1, 1 + rank))
+    return Window.of(w.shape[2:], **rest).overlap_add(patches.transpose(order), shape[2:])
 
 
 def _conv_backward_weight(dy: Array, x: Array, shape: Ints, groups: int, **rest: Any) -> Any:
@@ -245,45 +153,46 @@ def _sliding(strides: Any, padding: Any, dilation: Any, groups: int, **_: Any) -
     return {"strides": strides, "padding": padding, "dilation": dilation, "groups": groups}
 
 
+def _call(suffix: str, like: Expr, *operands: Expr, **attributes: Any) -> Call:
+    """A convolution of the rank of `like`, in the standard layouts."""
+    op = Op.get(f"nn.conv{rank_of(like) - 2}d{suffix}")
+    first, second, result = STANDARD_LAYOUTS[op.name]
+    return op.call(
+        *operands, **attributes, **_layouts(first, second, "" if result == first else result)
+    )
+
+
 def _image_gradient(y: Expr, w: Expr, x: Expr, sliding: dict[str, Any]) -> Expr:
     window = Window.of(type_of(w).shape[2:], **sliding)
     dims, counts = type_of(x).shape[2:], type_of(y).shape[2:]
     if is_static((*dims, *counts, *window.size)):
-        extra = [dims[i] + window.padding(i) - window.span(i, counts[i]) for i in range(2)]
+        extra = [dim + window.padding(i) - window.span(i, counts[i]) for i, dim in enumerate(dims)]
         if min(extra) >= 0:
-            return conv2d_transpose(y, w, **sliding, output_padding=extra)
+            return _call("_transpose", x, y, w, **sliding, output_padding=extra)
     # The windows stop short of the image's end by less than a stride.
-    uncropped = {**sliding, "padding": (*window.before, 0, 0)}
-    return ops.slice_like(conv2d_transpose(y, w, **uncropped, output_padding=window.strides), x)
+    uncropped = {**sliding, "padding": (*window.before, *[0] * len(dims))}
+    whole = _call("_transpose", x, y, w, **uncropped, output_padding=window.strides)
+    return ops.slice_like(whole, x)
 
 
 def _weight_gradient(y: Expr, x: Expr, w: Expr, sliding: dict[str, Any]) -> Expr:
     size = type_of(w).shape[2:]
     if is_static(size):
-        return conv2d_backward_weight(y, x, **sliding, kernel_size=size)
-    return ops.slice_like(conv2d_backward_weight(y, x, **sliding), w)
+        return _call("_backward_weight", w, y, x, **sliding, kernel_size=size)
+    return ops.slice_like(_call("_backward_weight", w, y, x, **sliding), w)
 
 
 def _feature_gradient(x: Expr, w: Expr, y: Expr, sliding: dict[str, Any]) -> Expr:
-    return ops.slice_like(conv2d(x, w, **sliding), y)
+    return ops.slice_like(_call("", y, x, w, **sliding), y)
 
 
-def _conv2d_gradient(dy: Expr, x: Expr, w: Expr, **attributes: Any) -> Sequence[Expr]:
+def _conv_gradient(dy: Expr, x: Expr, w: Expr, **attributes: Any) -> Sequence[Expr]:
     sliding, shape = _sliding(**attributes), type_of(w).shape
-    if not _is_stacked(type_of(x).shape, shape, sliding["groups"]):
+    if not is_stacked(type_of(x).shape, shape, sliding["groups"]):
         return [_image_gradient(dy, w, x, sliding), _weight_gradient(dy, x, w, sliding)]
     unstacked = typed(ops.expand_dims(typed(ops.reshape(w, (-3, -2))), 1))
-    dx, dw = _conv2d_gradient(dy, x, unstacked, **attributes)
+    dx, dw = _conv_gradient(dy, x, unstacked, **attributes)
     return [dx, ops.reshape_like(dw, w)]
-
-
-def _conv1d_gradient(
-    *tensors: Expr, strides: Ints, padding: Ints, dilation: Ints, groups: int, **_: Any
-) -> Sequence[Expr]:
-    dy, x, w = (typed(ops.expand_dims(tensor, 2)) for tensor in tensors)
-    left, right = per_side(padding, 1)
-    sliding = _sliding((1, *strides), (0, left, 0, right), (1, *dilation), groups)
-    return [ops.squeeze(part, 2) for part in _conv2d_gradient(dy, x, w, **sliding)]
 
 
 def _transpose_gradient(dx: Expr, y: Expr, w: Expr, **attributes: Any) -> Sequence[Expr]:
@@ -299,9 +208,21 @@ def _backward_weight_gradient(dw: Expr, y: Expr, x: Expr, **attributes: Any) -> 
 # Layouts
 
 
-def _order(source: str, target: str) -> Ints:
+def reordering(source: str, target: str) -> Ints:
     """The transposition from one layout to another."""
     return tuple(source.index(letter) for letter in target)
+
+
+def given_layouts(
+    standard: Sequence[str], data_layout: str, kernel_layout: str, out_layout: str, **_: Any
+) -> Sequence[str]:
+    """The layouts of a call's two operands and its result."""
+    default = data_layout if standard[2] == standard[0] else standard[2]
+    given = (data_layout, kernel_layout, out_layout or default)
+    for layout, expected in zip(given, standard, strict=True):
+        if sorted(layout) != sorted(expected):
+            raise OperandError(f"expected a layout with the axes {expected}, got {layout!r}")
+    return given
 
 
 def _define(
@@ -317,22 +238,17 @@ def _define(
 ) -> Op:
     """Define a convolution from rules for the `standard` layouts of its operands and result."""
 
-    def layouts(data_layout: str, kernel_layout: str, out_layout: str, **_: Any) -> Sequence[str]:
-        default = data_layout if standard[2] == standard[0] else standard[2]
-        given = (data_layout, kernel_layout, out_layout or default)
-        for layout, expected in zip(given, standard, strict=True):
-            if sorted(layout) != sorted(expected):
-                raise OperandError(f"expected a layout with the axes {expected}, got {layout!r}")
-        return given
+    STANDARD_LAYOUTS[f"nn.{name}"] = standard
+    layouts = partial(given_layouts, standard)
 
     def standard_shape(operand: TensorType, index: int, given: Sequence[str]) -> Shape:
         shapes.check_rank(operand, len(standard[index]), operands.split()[index])
-        return tuple(operand.shape[axis] for axis in _order(given[index], standard[index]))
+        return tuple(operand.shape[axis] for axis in reordering(given[index], standard[index]))
 
     def type_rule(a: TensorType, b: TensorType, out_dtype: str, **rest: Any) -> TensorType:
         given = layouts(**rest)
         shape = shape_rule(standard_shape(a, 0, given), standard_shape(b, 1, given), **rest)
-        dims = [shape[axis] for axis in _order(standard[2], given[2])]
+        dims = [shape[axis] for axis in reordering(standard[2], given[2])]
         return TensorType(dims, product_dtype(a, b, out_dtype))
 
     def operand_rule(a: Any, b: Any, channels: Any, kernel_size: Any, **rest: Any) -> Any:
@@ -342,24 +258,24 @@ def _define(
         size = per_axis(kernel_size, len(standard[1]) - 2, "kernel_size")
         shapes.check_at_least(0, (channels, *size), "channels and kernel_size")
         shape = weight_rule(standard_shape(a, 0, given), channels, size, rest["groups"])
-        return [a, TensorType([shape[axis] for axis in _order(standard[1], given[1])], a.dtype)]
+        return [a, TensorType([shape[axis] for axis in reordering(standard[1], given[1])], a.dtype)]
 
     def reference(a: Array, b: Array, out_dtype: str, **rest: Any) -> Any:
         given = layouts(**rest)
-        a, b = map(np.transpose, factors(a, b, out_dtype), map(_order, given, standard))
+        a, b = map(np.transpose, factors(a, b, out_dtype), map(reordering, given, standard))
         result = compute(a, b, shape_rule(a.shape, b.shape, **rest), **rest)
-        return result.transpose(_order(standard[2], given[2]))
+        return result.transpose(reordering(standard[2], given[2]))
 
     def gradient(dy: Expr, y: Expr, a: Expr, b: Expr, **rest: Any) -> Sequence[Expr]:
         given = layouts(**rest)
         if dy.known_type is None:  # the rules read its shape
             dy = ops.copy(dy).known_as(type_of(y))
         a, b, dy = (
-            x if layout == wanted else typed(ops.transpose(x, _order(layout, wanted)))
+            x if layout == wanted else typed(ops.transpose(x, reordering(layout, wanted)))
             for x, layout, wanted in zip((a, b, dy), given, standard, strict=True)
         )
         return [
-            dx if layout == wanted else ops.transpose(dx, _order(wanted, layout))
+            dx if layout == wanted else ops.transpose(dx, reordering(wanted, layout))
             for dx, layout, wanted in zip(derivatives(dy, a, b, **rest), given, standard)  # noqa: B905
         ]
 
@@ -374,70 +290,160 @@ def _define(
         operand_rule=operand_rule if weight_rule else None,
         reference=reference,
         gradient=bilinear(gradient),
+        linear=operands,
     )
 
 
-def _fields(data_layout: str, kernel_layout: str) -> dict[str, Any]:
-    rank = len(data_layout) - 2
+def _define_rank(rank: int) -> tuple[Op, Op, Op]:
+    image, letters = channels_first(rank), spatial_letters(rank)
+    filters = f"OI{letters}"
+
+    def schema(kind: str, kernel_layout: str, **more: Any) -> Schema:
+        return Schema(
+            f"relay.attrs.Conv{rank}D{kind}Attrs",
+            strides=fields.integers((1,) * rank),
+            padding=fields.integers((0,) * max(rank, 2)),
+            dilation=fields.integers((1,) * rank),
+            groups=fields.integer(1),
+            channels=fields.boxed_integer(),
+            kernel_size=fields.integers(None),
+            data_layout=fields.text(image),
+            kernel_layout=fields.text(kernel_layout),
+            out_layout=fields.text(""),
+            out_dtype=fields.dtype(),
+            **more,
+        )
+
+    plain = schema("", filters)
+    conv = _define(
+        f"conv{rank}d",
+        f"Slide a bank of filters {('along one axis', 'over images', 'over volumes')[rank - 1]}.",
+        "data weight",
+        plain,
+        (image, filters, image),
+        _conv_shape,
+        _conv,
+        _conv_gradient,
+        _conv_weight,
+    )
+    transpose = _define(
+        f"conv{rank}d_transpose",
+        f"The gradient of `{conv.name}` with respect to its data.",
+        "data weight",
+        schema("Transpose", f"IO{letters}", output_padding=fields.integers((0,) * rank)),
+        (image, f"IO{letters}", image),
+        _transpose_shape,
+        _conv_transpose,
+        _transpose_gradient,
+        _transpose_weight,
+    )
+    backward_weight = _define(
+        f"conv{rank}d_backward_weight",
+        f"The gradient of `{conv.name}` with respect to its weight.",
+        "grad data",
+        plain,
+        (image, image, filters),
+        _backward_weight_shape,
+        _conv_backward_weight,
+        _backward_weight_gradient,
+    )
+    return conv, transpose, backward_weight
+
+
+# Builders
+
+
+def _geometry(
+    rank: int, strides: Any, padding: Any, dilation: Any, groups: int, channels: Any, size: Any
+) -> dict[str, Any]:
     return {
-        "strides": fields.integers((1,) * rank),
-        "padding": fields.integers((0, 0)),
-        "dilation": fields.integers((1,) * rank),
-        "groups": fields.integer(1),
-        "channels": fields.boxed_integer(),
-        "kernel_size": fields.integers(None),
-        "data_layout": fields.text(data_layout),
-        "kernel_layout": fields.text(kernel_layout),
-        "out_layout": fields.text(""),
-        "out_dtype": fields.dtype(),
+        "strides": per_axis(strides, rank, "strides"),
+        "padding": per_side(padding, rank),
+        "dilation": per_axis(dilation, rank, "dilation"),
+        "groups": groups,
+        "channels": channels,
+        "kernel_size": None if size is None else per_axis(size, rank, "kernel_size"),
     }
 
 
-_CONV2D_ATTRS = Schema("relay.attrs.Conv2DAttrs", **_fields("NCHW", "OIHW"))
-_CONV1D = _define(
-    "conv1d",
-    "Slide a bank of filters along one axis.",
-    "data weight",
-    Schema("relay.attrs.Conv1DAttrs", **_fields("NCW", "OIW")),
-    ("NCW", "OIW", "NCW"),
-    _conv_shape,
-    _conv,
-    _conv1d_gradient,
-    _conv_weight,
-)
-_CONV2D = _define(
-    "conv2d",
-    "Slide a bank of filters over images.",
-    "data weight",
-    _CONV2D_ATTRS,
-    ("NCHW", "OIHW", "NCHW"),
-    _conv_shape,
-    _conv,
-    _conv2d_gradient,
-    _conv_weight,
-)
-_TRANSPOSE = _define(
-    "conv2d_transpose",
-    "The gradient of `nn.conv2d` with respect to its data.",
-    "data weight",
-    Schema(
-        "relay.attrs.Conv2DTransposeAttrs",
-        **_fields("NCHW", "IOHW"),
-        output_padding=fields.integers((0, 0)),
-    ),
-    ("NCHW", "IOHW", "NCHW"),
-    _transpose_shape,
-    _conv_transpose,
-    _transpose_gradient,
-    _transpose_weight,
-)
-_BACKWARD_WEIGHT = _define(
-    "conv2d_backward_weight",
-    "The gradient of `nn.conv2d` with respect to its weight.",
-    "grad data",
-    _CONV2D_ATTRS,
-    ("NCHW", "NCHW", "OIHW"),
-    _backward_weight_shape,
-    _conv_backward_weight,
-    _backward_weight_gradient,
-)
+def _layouts(first: str, second: str, result: str) -> dict[str, str]:
+    """The attributes that hold the layouts of the two operands and the result."""
+    return {"data_layout": first, "kernel_layout": second, "out_layout": result}
+
+
+def _builders(rank: int) -> tuple[_Builder, _Builder, _Builder]:
+    plain, transposed, backward = _define_rank(rank)
+    image, filters, _ = STANDARD_LAYOUTS[plain.name]
+    exchanged = STANDARD_LAYOUTS[transposed.name][1]
+    ones, zeros = (1, 0) if rank == 1 else ((1,) * rank, (0,) * rank)
+
+    def conv(
+        data: Expr,
+        weight: Expr,
+        strides: Any = ones,
+        padding: Any = zeros,
+        dilation: Any = ones,
+        groups: int = 1,
+        channels: int | None = None,
+        kernel_size: Any = None,
+        data_layout: str = image,
+        kernel_layout: str = filters,
+        out_layout: str = "",
+        out_dtype: Any = "",
+    ) -> Call:
+        """Slide a bank of filters over the data. `channels` and `kernel_size` type the weight."""
+        geometry = _geometry(rank, strides, padding, dilation, groups, channels, kernel_size)
+        layouts = _layouts(data_layout, kernel_layout, out_layout)
+        return plain.call(data, weight, **geometry, **layouts, out_dtype=out_dtype)
+
+    def conv_transpose(
+        data: Expr,
+        weight: Expr,
+        strides: Any = ones,
+        padding: Any = zeros,
+        dilation: Any = ones,
+        groups: int = 1,
+        channels: int | None = None,
+        kernel_size: Any = None,
+        data_layout: str = image,
+        kernel_layout: str = exchanged,
+        out_layout: str = "",
+        output_padding: Any = zeros,
+        out_dtype: Any = "",
+    ) -> Call:
+        """A convolution's gradient for its data. `output_padding` enlarges the result."""
+        geometry = _geometry(rank, strides, padding, dilation, groups, channels, kernel_size)
+        layouts = _layouts(data_layout, kernel_layout, out_layout)
+        return transposed.call(
+            data, weight, **geometry, **layouts, output_padding=output_padding, out_dtype=out_dtype
+        )
+
+    def conv_backward_weight(
+        grad: Expr,
+        data: Expr,
+        strides: Any = ones,
+        padding: Any = zeros,
+        dilation: Any = ones,
+        groups: int = 1,
+        channels: int | None = None,
+        kernel_size: Any = None,
+        grad_layout: str = image,
+        data_layout: str = image,
+        kernel_layout: str = filters,
+        out_dtype: Any = "",
+    ) -> Call:
+        """A convolution's gradient for its weight, by default the largest weight that fits."""
+        geometry = _geometry(rank, strides, padding, dilation, groups, channels, kernel_size)
+        layouts = _layouts(grad_layout, data_layout, kernel_layout)
+        return backward.call(grad, data, **geometry, **layouts, out_dtype=out_dtype)
+
+    return (
+        named_after(plain, conv),
+        named_after(transposed, conv_transpose),
+        named_after(backward, conv_backward_weight),
+    )
+
+
+conv1d, conv1d_transpose, _ = _builders(1)
+conv2d, conv2d_transpose, conv2d_backward_weight = _builders(2)
+conv3d, conv3d_transpose, _ = _builders(3)

@@ -10,7 +10,7 @@ from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import ANY, Dim
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, const
-from relaylite.ir.facts import Fails
+from relaylite.ir.facts import Movement
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -19,6 +19,7 @@ from relaylite.ops.fields import Ints
 from relaylite.ops.limiting import with_room
 from relaylite.ops.lookup import positions
 from relaylite.ops.registry import Contributions, defop
+from relaylite.ops.shapes import dims_of
 
 
 def pad(data: Expr, pad_width: Any, pad_value: Any = 0, pad_mode: str = "constant") -> Call:
@@ -36,29 +37,73 @@ def pad(data: Expr, pad_width: Any, pad_value: Any = 0, pad_mode: str = "constan
     return _PAD.call(data, pad_value, pad_width=pad_width, pad_mode=pad_mode)
 
 
-def _pad_type(
-    data: TensorType, fill: TensorType, pad_width: Sequence[Ints], pad_mode: str
-) -> TensorType:
-    shapes.check_single(fill, "pad_value")
-    if len(pad_width) != len(data.shape) or any(len(pair) != 2 for pair in pad_width):
-        raise OperandError(f"pad_width: expected {len(data.shape)} pairs, got {pad_width}")
+def padded_shape(shape: Sequence[Dim], pad_width: Sequence[Ints]) -> list[Dim]:
+    if len(pad_width) != len(shape) or any(len(pair) != 2 for pair in pad_width):
+        raise OperandError(f"pad_width: expected {len(shape)} pairs, got {pad_width}")
     dims: list[Dim] = []
-    for dim, (before, after) in zip(data.shape, pad_width, strict=True):
+    for dim, (before, after) in zip(shape, pad_width, strict=True):
         if isinstance(dim, int) and dim + min(before, 0) + min(after, 0) < 0:
             raise OperandError(f"widths ({before}, {after}) crop more than an axis of size {dim}")
         dims.append(dim + (before + after) if before + after else dim)
+    return dims
+
+
+def _kept(shape: Ints, pad_width: Sequence[Ints]) -> list[range]:
+    """The indices along each axis that cropping leaves."""
+    pairs = zip(shape, pad_width, strict=True)
+    return [range(max(-before, 0), dim + min(after, 0)) for dim, (before, after) in pairs]
+
+
+def cropped(x: Array, pad_width: Sequence[Ints]) -> Any:
+    return x[tuple(slice(kept.start, kept.stop) for kept in _kept(x.shape, pad_width))]
+
+
+def _extended_type(data: TensorType, pad_width: Sequence[Ints], pad_mode: str) -> TensorType:
+    dims = padded_shape(data.shape, pad_width)
+    for dim, (before, after) in zip(data.shape, pad_width, strict=True):
+        is_empty = dim + min(before, 0) + min(after, 0) == 0
+        if is_empty and max(before, after) > 0 and pad_mode != "constant":
+            raise OperandError(f"an empty axis has no elements to pad with in mode {pad_mode!r}")
     return TensorType(dims, data.dtype)
 
 
-def _pad(x: Array, fill: Array, pad_width: Sequence[Ints], pad_mode: Any) -> Any:
+def _pad_type(data: TensorType, fill: TensorType, **attributes: Any) -> TensorType:
+    shapes.check_single(fill, "pad_value")
+    return _extended_type(data, **attributes)
+
+
+def _extended(x: Array, pad_width: Sequence[Ints], pad_mode: Any, **filler: Any) -> Any:
     if x.ndim == 0:
         return x
-    pairs = zip(x.shape, pad_width, strict=True)
-    kept = x[tuple(slice(max(-before, 0), dim + min(after, 0)) for dim, (before, after) in pairs)]
-    widths = np.maximum(pad_width, 0)
-    if pad_mode == "constant":
-        return np.pad(kept, widths, constant_values=fill.astype(x.dtype).reshape(()))
-    return np.pad(kept, widths, pad_mode)
+    return np.pad(cropped(x, pad_width), np.maximum(pad_width, 0), pad_mode, **filler)
+
+
+def _pad(x: Array, fill: Array, pad_width: Sequence[Ints], pad_mode: Any) -> Any:
+    if pad_mode != "constant":
+        return _extended(x, pad_width, pad_mode)
+    return _extended(x, pad_width, pad_mode, constant_values=fill.astype(x.dtype).reshape(()))
+
+
+def _extended_expansion(x: Expr, pad_width: Sequence[Ints], pad_mode: str) -> Expr:
+    """Padding the indices of an axis says where to take each element from."""
+    for axis, (dim, pair) in reversed(list(enumerate(zip(dims_of(x), pad_width, strict=True)))):
+        if any(pair):
+            x = ops.take(x, const(_extended(np.arange(dim), [pair], pad_mode), "int64"), axis)
+    return x
+
+
+def _pad_expansion(x: Expr, fill: Expr, pad_width: Sequence[Ints], pad_mode: str) -> Expr:
+    if pad_mode != "constant":
+        return _extended_expansion(x, pad_width, pad_mode)
+    dims, dtype = dims_of(x), shapes.type_of(x).dtype
+    kept, starts = _kept(dims, pad_width), [max(before, 0) for before, _ in pad_width]
+    if tuple(map(len, kept)) != dims:
+        x = ops.strided_slice(x, [span.start for span in kept], [span.stop for span in kept])
+    if np.max(pad_width, initial=0) == 0:
+        return x
+    frame = ops.full(ops.reshape(fill, ()), padded_shape(dims, pad_width), dtype)
+    stops = [start + len(span) for start, span in zip(starts, kept, strict=True)]
+    return ops.strided_set(frame, x, starts, stops)
 
 
 def _pad_gradient(dy: Expr, x: Expr, fill: Expr, widths: Any, pad_mode: str) -> Contributions:
@@ -78,7 +123,7 @@ def _dyn_pad_type(data: TensorType, widths: TensorType, fill: TensorType, **_: A
 
 
 def _dyn_pad(x: Array, widths: Array, fill: Array, pad_width: Any, pad_mode: str) -> Any:
-    padded = _pad_type(TensorType(x.shape), TensorType(()), widths.tolist(), pad_mode)
+    padded = _extended_type(TensorType(x.shape), widths.tolist(), pad_mode)
     with_room(padded.concrete_shape, x.dtype)
     return _pad(x, fill, widths.tolist(), pad_mode)
 
@@ -106,7 +151,7 @@ _PAD = defop(
     gradient=lambda dy, y, x, fill, pad_width, pad_mode: _pad_gradient(
         dy, x, fill, pad_width, pad_mode
     ),
-    fails=Fails.ON_VALUES,
+    expansion=_pad_expansion,
 )
 _DYN_PAD = defop(
     "dyn.nn.pad",
@@ -118,6 +163,29 @@ _DYN_PAD = defop(
     reference=_dyn_pad,
     gradient=_dyn_pad_gradient,
     sizing="pad_width",
+)
+
+
+def mirror_pad(data: Expr, pad_width: Any, mode: str = "SYMMETRIC") -> Call:
+    """Extend each axis by its mirror image, which repeats the edge, or in "REFLECT" does not."""
+    return _MIRROR_PAD.call(data, mode=mode, pad_width=pad_width)
+
+
+_MIRROR_PAD = defop(
+    "nn.mirror_pad",
+    "Extend each axis by its mirror image.",
+    operands="data",
+    level=2,
+    schema=Schema(
+        "relay.attrs.MirrorPadAttrs",
+        mode=fields.choice("SYMMETRIC", "REFLECT"),
+        pad_width=fields.integer_rows(),
+    ),
+    type_rule=lambda data, mode, pad_width: _extended_type(data, pad_width, mode),
+    reference=lambda x, mode, pad_width: _extended(x, pad_width, mode.lower()),
+    gradient=lambda dy, y, x, **rest: [ops.take_backward(dy, x, mirror_pad(positions(x), **rest))],
+    movement=Movement.COPY,
+    expansion=lambda x, mode, pad_width: _extended_expansion(x, pad_width, mode.lower()),
 )
 
 
@@ -142,6 +210,12 @@ def _dilate(x: Array, strides: Ints, dilation_value: float) -> Array:
     return result
 
 
+def _dilate_expansion(x: Expr, strides: Ints, dilation_value: float) -> Expr:
+    dims, dtype = list(map(_dilated_dim, dims_of(x), strides)), shapes.type_of(x).dtype
+    frame = ops.full(const(np.full((), dilation_value, dtype), dtype), dims)
+    return ops.strided_set(frame, x, [0] * len(dims), dims, strides)
+
+
 _DILATE = defop(
     "nn.dilate",
     "Put filler between the elements.",
@@ -153,4 +227,5 @@ _DILATE = defop(
     type_rule=_dilate_type,
     reference=_dilate,
     gradient=lambda dy, y, x, strides, dilation_value: [ops.strided_slice(dy, [], [], strides)],
+    expansion=_dilate_expansion,
 )

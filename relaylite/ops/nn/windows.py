@@ -1,6 +1,7 @@
-"""A window sliding over the last axes of a tensor, as convolution and pooling have."""
+"""The spatial axes of a tensor, and a window sliding over them, as in convolution and pooling."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Self
@@ -8,10 +9,40 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from relaylite.ir.dims import Dim
 from relaylite.ir.errors import OperandError
 from relaylite.ir.tensor import Array
+from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
 from relaylite.ops.fields import Ints
+
+#: The numbers of spatial axes for which there are operators.
+RANKS = (1, 2, 3)
+
+
+def spatial_letters(rank: int) -> str:
+    return "DHW"[-rank:]
+
+
+def channels_first(rank: int) -> str:
+    return "NC" + spatial_letters(rank)
+
+
+def spatial_axes(rank: int, data_rank: int, layout: str) -> Ints:
+    """Where a layout has W, H and W, or D, H and W. Its other axes may have any names."""
+    letters, wanted = re.sub(r"\d", "", layout), spatial_letters(rank)
+    found = sorted(letter for letter in letters if letter.upper() in wanted)
+    if len(letters) != data_rank or found != sorted(wanted):
+        among = " and ".join(wanted)
+        raise OperandError(
+            f"layout: expected {data_rank} axes with {among} among them, got {layout!r}"
+        )
+    return tuple(map(letters.index, wanted))
+
+
+def resized(data: TensorType, sizes: Mapping[int, Dim]) -> TensorType:
+    """`data` with other sizes along some axes."""
+    return TensorType([sizes.get(axis, dim) for axis, dim in enumerate(data.shape)], data.dtype)
 
 
 def per_axis(value: Any, rank: int, name: str) -> Ints:
@@ -81,19 +112,23 @@ class Window:
             counts.append(count)
         return tuple(counts)
 
-    def _frame(
-        self, lead: Ints, dims: Ints, counts: Ints, fill: Any, dtype: Any
-    ) -> tuple[Array, Array]:
+    def sources(self, axis: int, count: int) -> Array:
+        """A row for each place, of the indices that the window covers. Padding is out of range."""
+        firsts = np.arange(count) * self.strides[axis] - self.before[axis]
+        covered: Array = firsts[:, None] + np.arange(self.size[axis]) * self.dilation[axis]
+        return covered
+
+    def _frame(self, lead: Ints, dims: Ints, counts: Ints, dtype: Any) -> tuple[Array, Array]:
         """A buffer that holds the padded data and every window, and the data's place in it."""
         ends = [start + dim for start, dim in zip(self.before, dims, strict=True)]
         lengths = [max(end, self.span(i, max(counts[i], 1))) for i, end in enumerate(ends)]
-        frame = np.full((*lead, *lengths), fill, dtype)
+        frame = np.zeros((*lead, *lengths), dtype)
         return frame, frame[_trailing(*map(slice, self.before, ends))]
 
-    def patches(self, x: Array, counts: Ints, fill: Any = 0) -> Array:
+    def patches(self, x: Array, counts: Ints) -> Array:
         """What the window sees at each place: shape (*leading axes, *counts, *size)."""
         rank = len(self.size)
-        frame, inner = self._frame(x.shape[:-rank], x.shape[-rank:], counts, fill, x.dtype)
+        frame, inner = self._frame(x.shape[:-rank], x.shape[-rank:], counts, x.dtype)
         inner[...] = x
         extents = tuple(map(self.extent, range(rank)))
         axes: Any = tuple(range(-rank, 0))
@@ -106,7 +141,7 @@ class Window:
         """The adjoint of `patches`: add each element to the place from which it was read."""
         rank = len(self.size)
         lead, counts = patches.shape[: -2 * rank], patches.shape[-2 * rank : -rank]
-        frame, inner = self._frame(lead, dims, counts, 0, patches.dtype)
+        frame, inner = self._frame(lead, dims, counts, patches.dtype)
         for tap in product(*map(range, self.size)):
             axes = zip(tap, self.dilation, counts, self.strides, strict=True)
             places = [slice(i * gap, i * gap + n * s, s) for i, gap, n, s in axes]

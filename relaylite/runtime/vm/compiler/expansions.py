@@ -24,7 +24,7 @@ def expansion_of(call: Call) -> Function | None:
     if not isinstance(call.op, Op) or call.op.facts.expansion is None or call.op.facts.accumulates:
         return None
     types: list[Any] = [operand.checked_type for operand in call.args]
-    if not all(is_static(t.shape) and all(t.shape) for t in types):
+    if not all(isinstance(t, TensorType) and is_static(t.shape) and all(t.shape) for t in types):
         return None
     if (
         call.op.facts.fill
