@@ -6,7 +6,7 @@ since a pass may have copied it. But nodes are immutable, so a function that inf
 is right for as long as the globals that it mentions keep their types. `_inferred` remembers those.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -16,7 +16,7 @@ from relaylite.infer.diagnostics import Undetermined, locate
 from relaylite.infer.solver import InstanceMismatch, Solver, replace
 from relaylite.ir.expr import Expr, Function, GlobalVar, Let, Match, Var, as_expr
 from relaylite.ir.module import IRModule
-from relaylite.ir.traversal import Task, children, collector_paused, run
+from relaylite.ir.traversal import children, collector_paused, components
 from relaylite.ir.types import Type
 
 E = TypeVar("E", bound=Expr)
@@ -93,7 +93,7 @@ class _Inference:
 
     @collector_paused()
     def infer(self, roots: Sequence[Unit]) -> None:
-        for group in self._groups(roots):
+        for group in components(roots, self._callees):
             for callee in [callee for unit in group for callee in self._callees(unit)]:
                 if callee in self._open:
                     waiting = self._open[callee][0]
@@ -133,31 +133,6 @@ class _Inference:
         if not self._follow_homes or var.known_type is None:
             raise locate(f"@{name} is not defined", var, user.root, user.name)
         self.signatures[name] = var.known_type  # Its module is gone, but the type remains.
-
-    def _groups(self, roots: Iterable[Unit]) -> list[list[Unit]]:
-        """The strongly connected components, callees first (Tarjan's algorithm)."""
-        groups: list[list[Unit]] = []
-        path: list[Unit] = []
-        position: dict[Unit, float] = {}
-
-        def visit(unit: Unit) -> Task[float]:
-            start = len(path)
-            lowest: float = start
-            position[unit] = start
-            path.append(unit)
-            for callee in self._callees(unit):
-                reached = position[callee] if callee in position else (yield visit(callee))
-                lowest = min(lowest, reached)
-            if lowest == start:
-                groups.append(path[start:])
-                position.update(dict.fromkeys(path[start:], float("inf")))
-                del path[start:]
-            return lowest
-
-        for root in roots:
-            if root not in position:
-                run(visit(root))
-        return groups
 
     # One group
 

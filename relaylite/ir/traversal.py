@@ -5,7 +5,7 @@ write the recursion as generators, `result = yield self.visit(child)`, and drive
 """
 
 import gc
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -83,6 +83,32 @@ def run(task: Task[T]) -> T:
         else:
             waiting.append(current)
             current, result, error = callee, None, None
+
+
+def components(roots: Iterable[T], successors: Callable[[T], Iterable[T]]) -> list[list[T]]:
+    """The strongly connected components of a graph, successors first (Tarjan's algorithm)."""
+    groups: list[list[T]] = []
+    path: list[T] = []
+    position: dict[T, float] = {}
+
+    def visit(node: T) -> Task[float]:
+        start = len(path)
+        lowest: float = start
+        position[node] = start
+        path.append(node)
+        for other in successors(node):
+            reached = position[other] if other in position else (yield visit(other))
+            lowest = min(lowest, reached)
+        if lowest == start:
+            groups.append(path[start:])
+            position.update(dict.fromkeys(path[start:], float("inf")))
+            del path[start:]
+        return lowest
+
+    for root in roots:
+        if root not in position:
+            run(visit(root))
+    return groups
 
 
 # Every walk calls `children` on every node, and a table is twice as fast as a chain of tests.
