@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -93,21 +94,27 @@ def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(dim if isinstance(dim, dims.SymbolicDim) else int(dim) for dim in in_tuple)
 
 
-def get_pad_tuple(padding: Any, kernel: Sequence[int] = (1, 1)) -> tuple[int, int, int, int]:
+def get_pad_tuple(padding: Any, kernel: Sequence[int] = (1, 1)) -> tuple[int, ...]:
     """Padding as (top, left, bottom, right), from one, two or four numbers, "VALID" or "SAME"."""
     match padding:
         case "VALID":
             return 0, 0, 0, 0
         case "SAME":
             return kernel[0] // 2, kernel[1] // 2, (kernel[0] - 1) // 2, (kernel[1] - 1) // 2
-        case int():
-            return padding, padding, padding, padding
-        case [height, width]:
-            return height, width, height, width
-        case [top, left, bottom, right]:
-            return top, left, bottom, right
-    raise ArgumentError(f"expected 1, 2 or 4 numbers, 'VALID' or 'SAME', got {padding!r}")
+        case str():
+            raise ArgumentError(f"expected numbers, 'VALID' or 'SAME', got {padding!r}")
+    return _pad_tuple(2, padding)
 
+
+def _pad_tuple(rank: int, padding: int | Sequence[int]) -> tuple[int, ...]:
+    """The widths before each axis and then after each, from one number, one an axis, or all."""
+    widths = (padding,) * rank if isinstance(padding, int) else tuple(padding)
+    if len(widths) not in (rank, 2 * rank):
+        raise ArgumentError(f"expected {rank} or {2 * rank} numbers, got {padding!r}")
+    return widths * (2 * rank // len(widths))
+
+
+get_pad_tuple1d, get_pad_tuple3d = partial(_pad_tuple, 1), partial(_pad_tuple, 3)
 
 # Build options and the environment
 

@@ -25,19 +25,21 @@ LEFT_OUT = {
             placeholder compute create_schedule reduce_axis thread_axis extern decl_buffer hybrid
             intrin ir_builder ir_pass stmt expr make generic tag tensor module support dlight
             DataType DataTypeCode""",
-        "tvm.ir": "PrimType PointerType Range memory_pools supply affine_type",
+        "tvm.ir": """PrimType PointerType Range memory_pools supply register_intrin_lowering
+            PoolInfo PoolInfoProperties ConstantPoolInfo WorkspacePoolInfo ConstantMemoryPools
+            WorkspaceMemoryPools GlobalInfo DummyGlobalInfo""",
         "tvm.contrib": """cc clang ndk tar xcode emcc cblas mkl dnnl nnpack random sparse tedd
             pickle_memoize debugger pipeline_executor pipeline_executor_build""",
         "tvm.runtime": """DataType DataTypeCode PackedFunc Module module executor profiler_vm
             profiling system_lib load_static_library""",
-        "tvm.relay": "memory_alloc collage contrib",
+        "tvm.relay": "memory_alloc collage contrib dyn",
         "tvm.relay.analysis": """extract_fused_functions extract_intermdeiate_expr
             search_fc_transpose get_total_mac_number AnnotatedRegionSet annotated_regions
             operations_distribution""",
         "tvm.relay.backend": """compile_engine te_compiler graph_executor_codegen
             graph_runtime_codegen executor_factory profiler_vm aot contrib utils name_transforms""",
         "tvm.relay.build_module": "BuildModule AotExecutor",
-        _REGISTRY: """strategy memory vm contrib OpStrategy OpImplementation OpSpecialization
+        _REGISTRY: """strategy memory vm contrib dyn OpStrategy OpImplementation OpSpecialization
             register_compute schedule_injective""",
         "tvm.relay.expr": "StorageInfo StaticMemoryPlan",
         "tvm.relay.testing": "py_converter to_python run_as_python byoc",
@@ -54,6 +56,7 @@ LEFT_OUT = {
         _OPERATORS: "device_copy",
         "tvm.relay.annotation tvm.relay.op.annotation": """on_device function_on_device
             compiler_begin compiler_end""",
+        "tvm.ir": "VDevice",
         "tvm.relay.transform": "RewriteAnnotatedOps",
         "tvm.target": """codegen datatype generic_func override_native_generic_func x86 arm_cpu
             bifrost hexagon intel_graphics mali micro rasp rocm make_compilation_config""",
@@ -63,10 +66,12 @@ LEFT_OUT = {
         "tvm.ir": "_ffi_api diagnostics json_compact CallingConv",
         "tvm.relay": "_analysis _base _expr _ffi_api _ir_pass _make _module _transform",
         "tvm.relay.analysis tvm.relay.dataflow_pattern tvm.relay.transform": "_ffi _ffi_api",
+        "tvm.ir tvm.ir.base": "get_first_structural_mismatch",
+        "tvm.relay tvm.relay.base": "NodeBase register_relay_attr_node register_relay_node",
         "tvm.relay.expr": "TempExpr",
         "tvm.relay.op": "_algorithm _make _reduce _tensor _tensor_grad _transform op_attrs",
         "tvm.relay.op.nn tvm.relay.nn": "_make _nn",
-        "tvm.runtime": "_ffi_api object_generic ObjectGeneric",
+        "tvm.runtime": "_ffi_api convert_to_object object_generic ObjectGeneric ObjectPath",
     },
     "tuning": {"tvm": "autotvm auto_scheduler meta_schedule"},
     "the importers of other frameworks' models": {
@@ -76,6 +81,8 @@ LEFT_OUT = {
     },
     "quantisation": {
         "tvm.relay": "qnn quantize data_dep_optimization",
+        "tvm.ir": "affine_type TensorAffineType TupleAffineType",
+        "tvm.relay.annotation tvm.relay.op.annotation": "cast_hint",
         _OPERATORS: "fixed_point_multiply",
         _NN: "bitpack bitserial_conv2d bitserial_dense",
         "tvm.relay.transform": """FakeQuantizationToInteger ToMixedPrecision

@@ -107,6 +107,7 @@ MODULES: dict[str, list[str]] = {
         *("tvm.relay.build_module", "tvm.relay.expr", "tvm.relay.feature", "tvm.relay.module"),
         "tvm.relay.ty",
         "tvm.relay.analysis: alpha_equal",
+        "sys: setrecursionlimit",
         "relaylite.transform: FunctionPass function_pass",
         _PASS_PLUMBING,
         _PRINTING,
@@ -173,7 +174,9 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.op.nn": ["relaylite.ops.nn"],
     "tvm.relay.op.nn.nn": ["tvm.relay.op.nn"],
     "tvm.relay.op.nn.util": ["tvm.relay.op.nn.utils"],
-    "tvm.relay.op.nn.utils": [f"{_INERT}: get_pad_tuple2d=get_pad_tuple"],
+    "tvm.relay.op.nn.utils": [
+        f"{_INERT}: get_pad_tuple1d get_pad_tuple2d=get_pad_tuple get_pad_tuple3d"
+    ],
     "tvm.relay.op.op": ["relaylite.ops", "relaylite: Op", _REGISTRATIONS],
     "tvm.relay.op.random": ["relaylite.ops.random"],
     "tvm.relay.op.random.kernel": ["tvm.relay.op.random"],
