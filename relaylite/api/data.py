@@ -134,7 +134,8 @@ _Label = str | type | tuple[type, tuple[Any, ...]]
 _NUMBERS = frozenset([int, float, bool])
 
 
-def _split(value: Any) -> tuple[_Label, Sequence[Any]] | None:
+def split(value: Any) -> tuple[_Label, Sequence[Any]] | None:
+    """The label and the parts of anything but a leaf. `build` is the opposite."""
     if isinstance(value, Data):
         return value.name, value._fields
     if type(value) is np.ndarray:
@@ -146,14 +147,14 @@ def _split(value: Any) -> tuple[_Label, Sequence[Any]] | None:
     return None
 
 
-def _build(label: _Label, parts: list[Any]) -> Any:
+def build(label: _Label, parts: list[Any]) -> Any:
     if isinstance(label, str):
         return data_class(label)(*parts)
     return builder(*label)(parts) if isinstance(label, tuple) else label(parts)
 
 
 @collector_paused()
-def fold(root: Any, leaf: Callable[[Any], T], node: Callable[[_Label, list[T]], T]) -> T:
+def _fold(root: Any, leaf: Callable[[Any], T], node: Callable[[_Label, list[T]], T]) -> T:
     """Combine a value from its leaves up, left to right."""
     done: dict[int, Any] = {}
     visited, stack = [], []  # The first keeps any identity from being used twice.
@@ -169,7 +170,7 @@ def fold(root: Any, leaf: Callable[[Any], T], node: Callable[[_Label, list[T]], 
                 made.append(done[id(value)])
             else:
                 visited.append(value)
-                if (found := _split(value)) is None:
+                if (found := split(value)) is None:
                     made.append(done.setdefault(id(value), leaf(value)))
                     continue
                 done[id(value)] = done  # which marks it as unfinished
@@ -185,13 +186,8 @@ def fold(root: Any, leaf: Callable[[Any], T], node: Callable[[_Label, list[T]], 
             made.append(combined)
 
 
-def map_leaves(change: Callable[[Any], Any], root: Any) -> Any:
-    """A value like `root`, with `change(leaf)` for each leaf."""
-    return fold(root, change, _build)
-
-
 def _copy(root: Any) -> Any:
-    return map_leaves(_copied, root)
+    return _fold(root, _copied, build)
 
 
 def _copied(leaf: Any) -> Any:
@@ -214,7 +210,7 @@ def _to_records(root: Any) -> list[tuple[Any, Any]]:
         records.append((label, content))
         return len(records) - 1
 
-    fold(root, lambda value: record(None, value), record)
+    _fold(root, lambda value: record(None, value), record)
     return records
 
 
@@ -222,7 +218,7 @@ def _to_records(root: Any) -> list[tuple[Any, Any]]:
 def _from_records(records: list[tuple[Any, Any]]) -> Any:
     values: list[Any] = []
     for label, content in records:
-        values.append(content if label is None else _build(label, [values[n] for n in content]))
+        values.append(content if label is None else build(label, [values[n] for n in content]))
     return values[-1]
 
 
@@ -234,7 +230,7 @@ def _equal(left: Any, right: Any) -> bool:
         if a is b or (id(a), id(b)) in seen:
             continue
         seen.add((id(a), id(b)))
-        ours, theirs = (None if isinstance(side, dict) else _split(side) for side in (a, b))
+        ours, theirs = (None if isinstance(side, dict) else split(side) for side in (a, b))
         if ours is None or theirs is None:
             if isinstance(a, Data) or isinstance(b, Data) or not _leaves_equal(a, b):
                 return False

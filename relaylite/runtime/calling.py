@@ -12,7 +12,7 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.types import FuncType
 from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.crossing import Crossing, Place
-from relaylite.runtime.forms import Spelling
+from relaylite.runtime.forms import Form, FunctionForm, Spelling
 from relaylite.runtime.values import Closure
 
 
@@ -24,9 +24,9 @@ class Convention:
     """The forms of a function's arguments and of its result, worked out once."""
 
     def __init__(
-        self, spelling: Spelling, declared: FuncType, title: str, places: Sequence[Place]
+        self, params: Sequence[Form], result: Form, title: str, places: Sequence[Place]
     ) -> None:
-        self.params, self.result = spelling.signature(declared)
+        self.params, self.result = params, result
         self.title, self._places = title, places
 
     def admit(self, crossing: Crossing, args: Sequence[Any]) -> list[Any]:
@@ -41,6 +41,25 @@ class Convention:
                 if place in crossing.postponed:
                     made[position] = crossing.inward(args[position], self.params[position], place)
         return made
+
+
+class Resumption(FunctionForm):
+    """A closure of one parameter that finishes the call which returned it, as a backward pass
+    does. It is called at most once, so an executor may leave it where it is."""
+
+    def __init__(self, param: Form, result: Form) -> None:
+        super().__init__(FuncType([param.type], result.type))
+        title = "the backward pass"
+        self._convention = Convention([param], result, title, [Place(f"the seed of {title}", "")])
+
+    def give(self, closure: Closure) -> Any:
+        waiting = [closure]
+
+        def resume(value: Any) -> Any:
+            held = waiting.pop()
+            return held.program.run(self._convention, [value], held)
+
+        return resume
 
 
 class Callee(ABC):
@@ -63,7 +82,7 @@ class Callee(ABC):
         return self.run(self._convention, args)
 
     def convention(self, spelling: Spelling) -> Convention:
-        return Convention(spelling, self._type, f"@{self._name}", self._places)
+        return Convention(*spelling.signature(self._type), f"@{self._name}", self._places)
 
     def call_closure(
         self, closure: Closure, args: Sequence[Any], spelling: Spelling | None = None
@@ -76,4 +95,4 @@ class Callee(ABC):
             types, result = argument_types(declared, args, places, spelling), solver.unknown()
             solver.unify(FuncType(types, result), declared)
             declared = FuncType(types, solver.resolve(result))
-        return self.run(Convention(spelling, declared, title, places), args, closure)
+        return self.run(Convention(*spelling.signature(declared), title, places), args, closure)

@@ -16,6 +16,7 @@ from relaylite.ir.tensor import Array
 from relaylite.ir.types import FuncType, RefType, TensorType
 from relaylite.runtime import forms
 from relaylite.runtime.arguments import shape_fits
+from relaylite.runtime.calling import Resumption
 from relaylite.runtime.crossing import Crossing, Place
 from relaylite.runtime.forms import UNTYPED, Case, Form, FunctionForm, ReferenceForm, TensorForm
 from relaylite.runtime.values import Closure, RefValue
@@ -36,23 +37,42 @@ class CapturedClosure(Closure):
         self.captures: Sequence[Any] = ()
 
 
+class HeldClosure(Closure):
+    """A closure that is still in its machine, which therefore serves no other call. `passage`
+    owns the arguments and the results that it may point to."""
+
+    __slots__ = ("machine", "value", "passage")
+
+    def __init__(self, passage: "Passage", machine: Machine, value: int) -> None:
+        self.passage, self.machine, self.value = passage, machine, value
+        self.program = passage.programs[0]
+
+    def handed_over(self, passage: "Passage") -> int:
+        """Its value, for the one call of it."""
+        passage.owners.append(self.passage)
+        passage.programs, passage.codes = self.passage.programs, self.passage.codes
+        return self.value
+
+
 class Passage(Crossing):
     """`programs` has all whose code the call can reach: the callee, and those of closures."""
 
     can_keep = True
     identity = int
     _machine: Machine
+    #: Whether a `HeldClosure` has the machine now.
+    is_held = False
 
     def __init__(self, program: Any) -> None:
         super().__init__()
-        self.programs = [program]
+        self.programs, self.codes = [program], [program.code]
         self._placed: dict[int, int] = {}  # references and closures, by identity
-        self._cells: dict[int, RefValue] = {}  # by address
+        self.cells: dict[int, RefValue] = {}  # by address
 
     def inward(self, value: Any, form: Any, place: Place) -> Any:
         self._place = place
         try:
-            return (form.converters or table_of(form))[type(value)](value, self, DEPTH)
+            return table_of(form)[type(value)](value, self, DEPTH)
         except ArgumentError as error:
             problem = error
         Crossing.inward(Passage(self.programs[0]), value, form, place)  # The walk knows the path.
@@ -89,7 +109,7 @@ class Passage(Crossing):
                 raise ArgumentError(f"expected {expected}, got {found}") from None
             cell._type = form.type.value
         address = self._make_later(cell, at.REF_TAG, [cell.value], [self._content(cell)])
-        self._cells[address] = cell
+        self.cells[address] = cell
         return address
 
     def make_function(self, value: Any, form: FunctionForm) -> int:
@@ -99,6 +119,7 @@ class Passage(Crossing):
             raise ArgumentError("this closure belongs to another kind of executor")
         if value.program not in self.programs:
             self.programs.append(value.program)
+            self.codes.append(value.program.code)
         return self._make_later(value, value.tag, value.captures, [UNTYPED] * len(value.captures))
 
     def _make_later(self, holder: Any, tag: int, fields: Sequence[Any], held: list[Form]) -> int:
@@ -115,7 +136,7 @@ class Passage(Crossing):
     def result(self, machine: Machine, value: int, form: Form) -> Any:
         """A finished call's value. The references that it was given are updated too."""
         self._machine = machine
-        for address, cell in self._cells.items():
+        for address, cell in self.cells.items():
             self._read_content(address, cell)
         (result,) = self.outward((value,), (form,))
         if self.later:
@@ -135,9 +156,17 @@ class Passage(Crossing):
         return forms.ANY_FUNCTION if tag < at.TENSOR_TAG else forms.ANY_RECORD
 
     def read_tensor(self, value: int, form: TensorForm) -> Array:
-        array = self._machine.take_tensor(value)._array
+        table = table_of(form)
+        shape = table.shape
+        is_as_before = not value & 1 and WORDS[(value >> 3) + at.SHAPE] == shape.address
+        if is_as_before and shape.size <= at.SMALL_BYTES:
+            return memory.view_of(value, shape).copy()
+        array = self._machine.take_tensor(value)
         if array.shape != form.type.shape and not shape_fits(array.shape, form.type.shape):
             raise form.refusal(array)
+        table.shape = memory.shape_of(value)
+        if array.base is not None:  # It was not copied, and a `HeldClosure` may still read it.
+            self.owners.append(array)
         return array
 
     def read_record(self, value: int) -> tuple[int, Sequence[int]]:
@@ -146,8 +175,8 @@ class Passage(Crossing):
         return WORDS[start + at.TAG], WORDS[first : first + WORDS[start + at.FIELD_COUNT]]
 
     def read_reference(self, value: int, form: ReferenceForm) -> RefValue:
-        is_new = value not in self._cells
-        cell = self._cells.setdefault(value, RefValue(None))
+        is_new = value not in self.cells
+        cell = self.cells.setdefault(value, RefValue(None))
         is_newly_typed = cell._type is None and isinstance(form.type, RefType)
         if isinstance(form.type, RefType):
             cell._type = form.type.value
@@ -160,6 +189,9 @@ class Passage(Crossing):
         self.later.append((words, [self._content(cell)], cell._fill))
 
     def read_function(self, value: int, form: FunctionForm) -> Closure:
+        if isinstance(form, Resumption):
+            self.is_held = True
+            return HeldClosure(self, self._machine, value)
         tag, words = self.read_record(value)
         closure = CapturedClosure(next(p for p in self.programs if -tag in p.code), tag)
         if isinstance(form.type, FuncType):

@@ -13,12 +13,16 @@ the walk in crossing.py, which alone defines what is accepted.
 import struct
 from collections.abc import Callable
 from functools import cache, lru_cache
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
+from relaylite.ir.dtypes import FLOAT_DTYPES, INT_DTYPES
 from relaylite.runtime.forms import Case, Form, Items, RecordForm, TensorForm
 from relaylite.runtime.values import Snapshot
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.memory import NUMBER_WORDS
+from relaylite.runtime.vm.memory import NUMBER_WORDS, address_of, shape_of, tensor_words
 
 #: (a value, the `Passage`, how many more levels may recurse) -> the value's word
 Converter = Callable[[Any, Any, int], int]
@@ -26,6 +30,7 @@ DEPTH = 64
 #: Where the content of a `bytes` starts. Its size counts the zero that ends the content.
 BYTES_HEADER = bytes.__basicsize__ - 1
 _MAX_FIELDS = 256
+_NO_SHAPE = SimpleNamespace(dims=None, address=0)
 
 _RECORD = """
 def convert(value, passage, depth):
@@ -45,7 +50,7 @@ _RECALL = """if (key := id(value) + salt) in passage.seen:
         return passage.walk(value, form)"""
 _WORDS = {
     "number": "type(x{n}) is number{n} and word{n}(x{n}) or passage.make_tensor(x{n}, form{n})",
-    "tensor": "passage.make_tensor(x{n}, form{n})",
+    "tensor": "table{n}[type(x{n})](x{n}, passage, 0)",
     "other": "table{n}[type(x{n})](x{n}, passage, depth - 1)",
 }
 
@@ -56,8 +61,12 @@ def packer(count: int) -> Callable[..., bytes]:
 
 
 class Table(dict[type, Converter]):
+    __slots__ = ("_form", "shape")
+
     def __init__(self, form: Form) -> None:
         self._form = form
+        #: For a tensor's form, the latest shape that was found to suit it
+        self.shape: Any = _NO_SHAPE
 
     def __missing__(self, cls: type) -> Converter:
         return self.setdefault(cls, _converter(self._form, cls))
@@ -75,6 +84,8 @@ def _converter(form: Form, cls: type) -> Converter:
         if cls is form.number:
             word = NUMBER_WORDS[form.type.dtype]
             return lambda value, passage, _: word(value) or passage.make_tensor(value, form)
+        if cls is np.ndarray and form.type.shape and form.type.dtype in FLOAT_DTYPES + INT_DTYPES:
+            return _array(form)
         return lambda value, passage, _: passage.make_tensor(value, form)
     if isinstance(form, RecordForm):
         if issubclass(cls, Snapshot) and form.is_only_data:
@@ -87,15 +98,36 @@ def _converter(form: Form, cls: type) -> Converter:
     return lambda value, passage, _: passage.walk(value, form)
 
 
+def _array(form: TensorForm) -> Converter:
+    table, dtype = table_of(form), np.dtype(form.type.dtype)
+    pack = packer(len(tensor_words(0, 0)))
+
+    def convert(array: Any, passage: Any, _: int) -> int:
+        shape, flags = table.shape, array.flags
+        if (
+            array.shape == shape.dims
+            and array.dtype == dtype
+            and flags.c_contiguous
+            and flags.aligned
+        ):
+            block = pack(*tensor_words(shape.address, address_of(array)))
+            passage.owners += block, array, shape
+            return id(block) + BYTES_HEADER
+        word: int = passage.make_tensor(array, form)
+        table.shape = shape_of(word)
+        return word
+
+    return convert
+
+
 def _record(form: Form, case: Case, read: Any) -> Converter:
     names = {"form": form, "salt": form.salt, "read": read, "tag": case.tag}
     names.update(IMMORTAL=at.IMMORTAL, BYTES_HEADER=BYTES_HEADER)
     names["pack"], kinds = packer(at.FIELDS + len(case.forms)), []
     for n, part in enumerate(case.forms):
-        names[f"form{n}"] = part
+        names[f"form{n}"], names[f"table{n}"] = part, table_of(part)
         if not part.is_tensor:
             kinds.append("other")
-            names[f"table{n}"] = table_of(part)
         elif part.number:
             kinds.append("number")
             names.update({f"number{n}": part.number, f"word{n}": NUMBER_WORDS[part.type.dtype]})

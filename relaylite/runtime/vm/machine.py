@@ -11,12 +11,12 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from relaylite.ir.errors import ExecutionError, OperandError
-from relaylite.ir.tensor import NDArray
+from relaylite.ir.errors import ExecutionError, OperandError, Raised
+from relaylite.ir.tensor import Array
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import memory, opcodes
 from relaylite.runtime.vm.code_cache import function_address, interpreter_source
@@ -24,8 +24,10 @@ from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.limits import limits
 from relaylite.runtime.vm.memory import Block, load, load_all, store
 from relaylite.runtime.vm.plans.assembly import Assembled
+from relaylite.runtime.vm.plans.builder import Refusal
 from relaylite.runtime.vm.plans.sites import Site
 from relaylite.runtime.vm.plans.tables import Borrower, Key
+from relaylite.runtime.vm.stack import Stopped
 
 _APPLY = opcodes.offsets(opcodes.APPLY)
 _raise = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
@@ -85,6 +87,8 @@ class Machine(Borrower, _Freeing):
         self[at.CALLBACK] = id(self._callback)
         self._codes: Sequence[Bytecode] = ()
         self._most_borrowed = _MIN_BORROWED
+        #: All the time that it has spent on new plans and their kernels, which a profile omits
+        self.planning_nanoseconds = 0
 
     def __getitem__(self, field: int) -> int:
         return load(self._address, field)
@@ -97,18 +101,15 @@ class Machine(Borrower, _Freeing):
 
     @staticmethod
     def idle() -> "Machine":
-        """A machine for one call, to be used in a `with` block."""
+        """A machine for one call, to be released after it."""
         try:
             return _idle.pop()
         except IndexError:
             return Machine()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def release(self) -> None:
         """Free whatever the call left on the heap."""
-        self._ask(at.RESET)
+        self._serve(self._address, at.RESET, 0, 0, 0)
         self._codes, self.borrowed, self._most_borrowed = (), None, _MIN_BORROWED
         if len(_idle) < _MAX_IDLE:
             _idle.append(self)
@@ -130,23 +131,22 @@ class Machine(Borrower, _Freeing):
         words[first + at.BATCHING], words[first + at.PROFILING] = batching, profiling
         words[first + at.STACK_LIMIT] = limits.stack_bytes
         words[first + at.MEMORY_LIMIT] = limits.heap_bytes
-        self[at.PC], self._codes = codes[0].halt, codes
+        words[first + at.PC], self._codes = codes[0].halt, codes
         if self.borrowed is None:
             self.borrowed = []
-        status = self._ask(at.START, arguments, count)
+        status = self._serve(self._address, at.START, arguments, count, 0)
         while status != at.FINISHED:
             if status != at.PAUSED:
                 code = next(code for code in codes if self[at.PC] in code)
                 if fault := self._attend(code, status):
-                    function, fault = self._refusal() or (code.name_at(self[at.PC]), fault)
-                    cause = getattr(fault, "__cause__", None)
-                    raise ExecutionError(f"in @{function}: {fault}") from cause
+                    raise Stopped(fault, self[at.PC], self[at.FRAME], self._refusal())
             if len(self.borrowed) > self._most_borrowed and (
                 status := self._return_borrowed(cells)
             ):
                 continue
             status = self._ask(at.RESUME)
-        return self[at.VALUE]
+        value: int = words[first + at.VALUE]
+        return value
 
     def _return_borrowed(self, cells: Collection[int]) -> int:
         """Let go of the evicted plans, and of the shapes that no word of the call points at.
@@ -174,8 +174,8 @@ class Machine(Borrower, _Freeing):
         self._most_borrowed = _MIN_BORROWED + 2 * len(kept) + (self[at.HEAP_BYTES] >> 15)
         return at.RUNNING
 
-    def _refusal(self) -> tuple[str, Exception | str] | None:
-        """The function and the fault of a guard that fails. It came before any other fault."""
+    def _refusal(self) -> tuple[Refusal, Exception | str] | None:
+        """A guard that fails, and its fault. It came before any other fault."""
         if self[at.PENDING_GUARDS] and self[at.STATUS] not in (at.REFUSED, at.OUT_OF_MEMORY):
             self._ask(at.FLUSH)
         if self[at.STATUS] != at.REFUSED:
@@ -186,7 +186,7 @@ class Machine(Borrower, _Freeing):
         guard = load(node, at.PLAN)
         refusal = next(p.refusals[guard] for p in plans if p.refusals and guard in p.refusals)
         values = load_all(node, at.OPERANDS, load(guard, at.READ_COUNT))
-        return refusal.function, refusal.explain(values)
+        return refusal, refusal.explain(values)
 
     def _attend(self, code: Bytecode, status: int) -> Exception | str | None:
         """Do what the loop stopped for. Returns what went wrong, if it cannot go on."""
@@ -196,7 +196,7 @@ class Machine(Borrower, _Freeing):
                 status = self[at.STATUS]
             elif status == at.RAISED:
                 _raise(*load_all(self._address, at.EXCEPTION, 3))
-        except (ExecutionError, OperandError) as error:
+        except (ExecutionError, OperandError, Raised) as error:
             return error
         if status == at.SAMPLED:
             code.on_sample(self[at.PC], self[at.FRAME], self[at.PENDING_PRODUCTS] > 0)
@@ -234,7 +234,9 @@ class Machine(Borrower, _Freeing):
         site, count = code.sites[load(self[at.PC], _APPLY.site)], load(self[at.PC], _APPLY.count)
         if (length := self[at.KEY_LENGTH]) >= 0:
             key = Key(tuple(load_all(self[at.KEY], 0, length)), self[at.KEY_CODE])
+            started = time.perf_counter_ns()
             plan = site.plan(key, load_all(operands, 0, count), limits.heap_bytes)
+            self.planning_nanoseconds += time.perf_counter_ns() - started
             result = self._ask(at.ISSUE, plan.block.address, operands, count)
             if self[at.STATUS] != at.NEEDS_PYTHON:
                 return result
@@ -282,7 +284,7 @@ class Machine(Borrower, _Freeing):
             ctypes.memmove(load(tensor, at.DATA), memory.address_of(result), result.nbytes)
         return tensor
 
-    def take_tensor(self, value: int) -> NDArray:
+    def take_tensor(self, value: int) -> Array:
         """A finished tensor as one that the caller owns, and that nothing else shares."""
         shape = memory.shape_of(value)
         if value == shape.address:
@@ -295,7 +297,7 @@ class Machine(Borrower, _Freeing):
             array = np.asarray(taken)
         else:
             array = memory.view_of(value, shape).copy()
-        return NDArray._unchecked(array, shape.dtype)
+        return array
 
 
 def _on_heap(value: int) -> bool:

@@ -1,7 +1,7 @@
 """`Program`: a function compiled to bytecode, callable from any number of threads."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from relaylite.ir.errors import ArgumentError, ExecutionError
@@ -12,12 +12,13 @@ from relaylite.runtime.calling import Callee, Convention
 from relaylite.runtime.crossing import Place
 from relaylite.runtime.forms import ANY_FUNCTION
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.boundary import Passage
+from relaylite.runtime.vm.boundary import HeldClosure, Passage
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.compiler.fusion import fuse_chains
 from relaylite.runtime.vm.compiler.lowering import Lowering
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.profile import Profile, collect_times
+from relaylite.runtime.vm.stack import Stopped
 
 
 class Program(Callee):
@@ -37,40 +38,62 @@ class Program(Callee):
         self._constants = lowered.constants
         self._batching = batching
 
-    def run(self, convention: Convention, args: Sequence[Any], closure: Any = None) -> Any:
-        return self._call(convention, args, closure)[0]
-
-    def profile(self, *args: Any, convention: Convention | None = None) -> Profile:
-        """Time one call. Make another first, or this one includes planning and compiling."""
-        started = time.perf_counter()
-        _, peak = self._call(convention or self._convention, args, None, profiling=True)
-        return Profile(time.perf_counter() - started, peak, collect_times(self.code.sites.values()))
-
-    def disassemble(self) -> str:
-        return self.code.disassemble()
-
-    def _call(
-        self, convention: Convention, args: Sequence[Any], closure: Any, *, profiling: bool = False
-    ) -> tuple[Any, int]:
+    def run(
+        self,
+        convention: Convention,
+        args: Sequence[Any],
+        closure: Any = None,
+        measure: Callable[[Machine], None] | None = None,
+    ) -> Any:
+        """With `measure` the call is profiled. It is shown the machine before and after."""
         passage = Passage(self)
         words = convention.admit(passage, args)
         if closure is None:
             words.append(self.code.entry)
+            machine = Machine.idle()
+        elif isinstance(closure, HeldClosure):
+            words.append(closure.handed_over(passage))
+            machine = closure.machine
         else:
             words.append(passage.inward(closure, ANY_FUNCTION, Place(convention.title, "")))
-        arguments = passage.place(*words)
-        codes = [program.code for program in passage.programs]
-        with Machine.idle() as machine:
+            machine = Machine.idle()
+        try:
+            if measure:
+                measure(machine)
             value = machine.run(
-                codes,
-                arguments,
+                passage.codes,
+                passage.place(*words),
                 len(words),
                 batching=self._batching,
-                profiling=profiling,
-                cells=passage._cells,
+                profiling=measure is not None,
+                cells=passage.cells,
             )
-            try:
-                result = passage.result(machine, value, convention.result)
-            except ArgumentError as error:
-                raise ExecutionError(f"the result of {convention.title}: {error}") from None
-            return result, machine[at.PEAK_TENSOR_BYTES]
+            result = passage.result(machine, value, convention.result)
+            if measure:
+                measure(machine)
+            return result
+        except Stopped as stopped:
+            entry = self._name if closure is None else None
+            error = stopped.explained(passage.codes, entry, self.spelling.mod)
+            raise error from getattr(stopped.problem, "__cause__", None)
+        except ArgumentError as error:
+            raise ExecutionError(f"the result of {convention.title}: {error}") from None
+        finally:
+            if not passage.is_held:
+                machine.release()
+
+    def profile(self, *args: Any, convention: Convention | None = None) -> Profile:
+        """Time one call, less what it spends on planning and on compiling kernels."""
+        readings = []
+
+        def measure(machine: Machine) -> None:
+            readings.append((machine.planning_nanoseconds, machine[at.PEAK_TENSOR_BYTES]))
+
+        started = time.perf_counter()
+        self.run(convention or self._convention, args, None, measure)
+        (before, _), (after, peak) = readings
+        seconds = time.perf_counter() - started - (after - before) / 1e9
+        return Profile(seconds, peak, collect_times(self.code.sites.values()))
+
+    def disassemble(self) -> str:
+        return self.code.disassemble()

@@ -3,13 +3,43 @@
 from collections.abc import Sequence
 from functools import cache
 
-from relaylite.runtime.faults import MAX_FRAMES, Frame
+from relaylite.ir.errors import ExecutionError
+from relaylite.ir.expr import Call, GlobalVar
+from relaylite.ir.module import IRModule
+from relaylite.ir.span import place_of
+from relaylite.runtime.faults import MAX_FRAMES, Frame, fault
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.memory import load
+from relaylite.runtime.vm.plans.builder import Refusal
+
+_Problem = Exception | str
 
 
-def frames_of(codes: Sequence[Bytecode], pc: int, frame: int) -> list[Frame]:
+class Stopped(Exception):
+    """A machine cannot go on. `refused` is a guard that failed, perhaps long after its call."""
+
+    def __init__(
+        self, problem: _Problem, pc: int, frame: int, refused: tuple[Refusal, _Problem] | None
+    ) -> None:
+        self.refusal, self.problem = refused or (None, problem)
+        self._pc, self._frame = pc, frame
+
+    def explained(
+        self, codes: Sequence[Bytecode], entry: str | None, mod: IRModule
+    ) -> ExecutionError:
+        """The error for the caller. The machine must not have been released yet."""
+        frames = _frames(codes, self._pc, self._frame)
+        if self.refusal is not None:
+            function, operator = self.refusal.function, _operator_of(self.refusal)
+            if (frames[0].function, getattr(frames[0].step, "op", None)) != (function, operator):
+                return fault(self.problem, [_only_call(codes, function, operator)], mod)
+        is_whole = self._frame and len(frames) < MAX_FRAMES
+        frames.append(Frame("", GlobalVar(entry) if entry and is_whole else None))
+        return fault(self.problem, frames, mod)
+
+
+def _frames(codes: Sequence[Bytecode], pc: int, frame: int) -> list[Frame]:
     """From the innermost outwards. A `frame` of 0 says that the stack was lost as it grew."""
     frame_at = cache(lambda address: _frame_at(codes, address))
     frames = [frame_at(pc)]
@@ -36,3 +66,20 @@ def _frame_at(codes: Sequence[Bytecode], address: int) -> Frame:
         instruction = max(before, key=lambda each: each.position)
         step, arms = instruction.step or step, list(instruction.arms)
     return Frame(routine.name, step)
+
+
+def _operator_of(refusal: Refusal) -> object:
+    site = getattr(refusal.evaluate, "__self__", None)
+    return getattr(site, "op", None)
+
+
+def _only_call(codes: Sequence[Bytecode], function: str, operator: object) -> Frame:
+    """The program has moved on, so the step is known only if no other calls that operator."""
+    routines = (routine for code in codes for routine in code.routines.values())
+    arms, steps = [routine.body for routine in routines if routine.name == function], {}
+    for arm in arms:  # grows as it is read
+        for instruction in arm.instructions:
+            arms += instruction.arms
+            if isinstance(step := instruction.step, Call) and step.op is operator:
+                steps[place_of(step)] = step
+    return Frame(function, steps.popitem()[1] if len(steps) == 1 else None)

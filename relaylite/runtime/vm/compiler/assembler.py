@@ -5,7 +5,6 @@ a branch first drops what it will not use. So a value is freed as early as it ca
 reference count of one means that a buffer may be overwritten.
 """
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 
 from relaylite.ir.traversal import Task, run
@@ -65,11 +64,6 @@ class Bytecode:
 
     def __contains__(self, address: int) -> bool:
         return 0 <= address - self.block.address < self.block.words.nbytes
-
-    def name_at(self, address: int) -> str:
-        """The global whose code is at `address`."""
-        position = (address - self.block.address) // at.WORD
-        return self._spans[bisect_right(self._spans, position, key=lambda span: span[0]) - 1][2]
 
     def disassemble(self) -> str:
         """One line per instruction. `r3!` is the last use of register 3."""

@@ -40,6 +40,7 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, Task, let_chain, run
 from relaylite.ir.types import UNIT, FuncType, RefType, TensorType, TupleType, Type
+from relaylite.ops.debugging import CHECK
 from relaylite.ops.registry import attributes, may_fail
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
@@ -75,6 +76,7 @@ class Lowering:
         self.sites: dict[Any, OperatorSite] = {}
         self.constants: dict[Any, Block | Shape] = {}
         self._module = module
+        self._failing = Arm()  # in which the latest `check` raises
         self._statics: dict[Any, Routine] = {}
         self._waiting = [(self.routines[0], function)]
         self._operands: dict[Expr, Operand] = {}
@@ -181,27 +183,32 @@ class Lowering:
         bindings, result = _without_final_aliases(shrinking_first(bindings), result)
         for var, step in bindings:
             ends_function = target is None and var is result and var is bindings[-1][0]
+            start, has_left = len(arm.instructions), False
             if isinstance(step, If | Match):
                 yield self._branch(step, arm, None if ends_function else self._bind(var))
+                has_left = ends_function
             elif isinstance(step, Function):
                 inner = Routine(self._name)
                 self._operands[var] = inner.itself
                 yield self._function(step, inner)
                 self._operands[var] = _emit(arm, op.RECORD, [], inner)
-                continue
             elif isinstance(step, Call) and not isinstance(step.op, Op | Constructor):
                 inputs = [self._atom(atom) for atom in (*step.args, step.op)]
                 outputs = [] if ends_function else [self._bind(var)]
                 opcode = op.TAIL_CALL if ends_function else op.CALL
                 arm.instructions.append(Instruction(opcode, outputs, inputs))
+                has_left = ends_function
             else:
                 self._name_value(var, self._step(step, arm))
-                if not isinstance(step, Call | Constant):
-                    self._check(self._operands[var], var.known_type, arm)
-                continue
-            if ends_function:
+            is_made_here = isinstance(step, Function | Constant) or (
+                isinstance(step, Call) and isinstance(step.op, Op | Constructor)
+            )
+            if not has_left and not is_made_here:
+                self._check(self._operands[var], var.known_type, arm)
+            for instruction in arm.instructions[start:]:
+                instruction.step = step
+            if has_left:
                 return
-            self._check(self._operands[var], var.known_type, arm)
         opcode, outputs = (op.RETURN, []) if target is None else (op.MOVE, [target])
         arm.instructions.append(Instruction(opcode, outputs, [self._atom(result)]))
 
@@ -268,6 +275,8 @@ class Lowering:
     def _call(self, call: Call, arm: Arm) -> Operand:
         if isinstance(call.op, Constructor):
             return self._record(call.op.tag, [self._atom(field) for field in call.args], arm)
+        if call.op is CHECK and arm is not self._failing:
+            return self._assertion(call, arm)
         if expansion := expansion_of(call):
             return self._inlined(expansion, [self._atom(x, as_tensor=True) for x in call.args], arm)
         assert isinstance(call.op, Op)
@@ -319,6 +328,17 @@ class Lowering:
         if name == "transpose" and _swaps_two_axes(call, types[0]):
             self._transposes[value] = inputs[0], types[0]
         return value
+
+    def _assertion(self, call: Call, arm: Arm) -> Operand:
+        """A branch, so that only a `check` that fails leaves native code."""
+        condition, nothing, unread = self._atom(call.args[0]), self._tuple([], arm), Temporary(UNIT)
+        holds, self._failing = Arm(), Arm()
+        self._call(call, self._failing)
+        for each in holds, self._failing:
+            each.instructions.append(Instruction(op.MOVE, [unread], [nothing]))
+        branch = Instruction(op.UNLESS, [unread], [condition], arms=(holds, self._failing))
+        arm.instructions.append(branch)
+        return nothing
 
     def _inlined(self, function: Function, operands: list[Operand], arm: Arm) -> Operand:
         self._operands.update(zip(function.params, operands, strict=True))
