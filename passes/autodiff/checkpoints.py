@@ -32,13 +32,13 @@ from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, binders, children, post_order, rewrite
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import FuncType, TupleType
+from relaylite.passes.partial.specialization import RECOMPUTE
 
-_MARK = "Recompute"
 _CHECKPOINT, _STOP_FUSION = ops.get("annotation.checkpoint"), ops.get("annotation.stop_fusion")
 
 
 def is_recomputed(function: Function) -> bool:
-    return _MARK in function.attrs
+    return RECOMPUTE in function.attrs
 
 
 def isolate_checkpoints(
@@ -99,7 +99,7 @@ class _Isolator:
         region, inner = self.region(body)
         if new.op is _STOP_FUSION or isinstance(body, ATOMS) or self.may_have_effect(region):
             return body
-        function = Function([], body, result, attrs={_MARK: 1}).known_as(FuncType([], result))
+        function = Function([], body, result, attrs={RECOMPUTE: 1}).known_as(FuncType([], result))
         marked: Expr = Call(function, []).known_as(result)
         for kept in reversed(inner):
             marked = Let(Var("kept").known_as(kept.known_type), kept, marked).known_as(result)

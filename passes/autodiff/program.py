@@ -54,7 +54,7 @@ class Program:
             for node in nodes:
                 if isinstance(node, GlobalVar):
                     raise self.refusal(f"the function uses @{node.name_hint}: pass its module")
-        self.entry, self.globals = _normalized(typed, nodes, reached)
+        self.entry, self.globals = normalized(typed, nodes, reached)
         self.result_type = type_of(self.entry.body) if typed.ret_type is None else typed.ret_type
         self.params = [
             old if old.type_annotation is new.type_annotation else new
@@ -146,9 +146,10 @@ def _free_among(nodes: Sequence[Expr]) -> list[Var]:
     return [node for node in nodes if isinstance(node, Var) and node not in bound]
 
 
-def _normalized(
+def normalized(
     entry: Function, nodes: Sequence[Expr], reached: dict[str, Function]
 ) -> tuple[Function, dict[str, Function]]:
+    """Typed functions in A-normal form, with their checkpoints marked off."""
     entry, reached = isolate_checkpoints(entry, nodes, reached)
     return normalize_function(entry), {
         name: normalize_function(function) for name, function in reached.items()

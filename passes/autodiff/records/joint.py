@@ -1,0 +1,233 @@
+"""Runs a call or a branch and its backward steps in one go, where that needs no record.
+
+Note [Joint routines]
+In `total + k * f(x)` the adjoint of the call is `k` times the sum's, which is known before `f`
+runs. So `f` can be given it, and undo each of its own steps while their values are at hand. The
+steps that depend on such a call are *late*, and the rest early. The order is then: early steps,
+the adjoints of late values, late steps, the remaining backward steps. A loop can do this if all
+that it carries is running sums, whose adjoints are the same at every turn. Sums over ranges,
+integrals and determinants so take no memory, as when they are derived by hand.
+
+Calls that reach a matrix product stay apart, since the VM batches best across a whole pass.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from relaylite.ir.traversal import Task
+from relaylite.ops.registry import OpPattern
+from relaylite.passes.autodiff.records.adjoints import paired
+from relaylite.passes.autodiff.records.paths import Piece
+from relaylite.passes.autodiff.records.shapes import has_open_shape
+from relaylite.passes.autodiff.records.sweep import Differentiation, Joint, Sweep
+from relaylite.passes.flat.code import Atom, Block, Operator, Routine, Step, blocks_in
+from relaylite.passes.flat.implications import containing, has_effect
+
+#: Branches nested deeper than this keep records, which bounds the work of looking inside them.
+_MAX_DEPTH = 8
+
+
+class Joiner:
+    def __init__(self, shared: Differentiation, routines: Sequence[Routine]) -> None:
+        self._shared = shared
+        self._activity = shared.activity
+        self._effects = containing(routines, has_effect)
+        self.products = containing(routines, _is_product)
+        self._joints: dict[Routine, Joint] = {}
+
+    # Routines
+
+    def joint(self, routine: Routine) -> Task[Joint]:
+        if routine in self._joints:
+            return self._joints[routine]
+        shared, interface = self._shared, self._shared.interface(routine)
+        results = routine.result_types + shared.gradient_types(routine)
+        joint = self._joints[routine] = Joint(Routine(f"{routine.name}/joint", Block(), results), {})
+        threaded = [routine.params[n] for n in interface.threaded]
+        seeds, sums = shared.seeds_for(routine), shared.pairs_for(threaded)
+        body = None
+        if shared.paths[routine].turns and (summing := self._running_sums(routine)) is not None:
+            body = yield from self._loop(routine, joint.routine, summing, seeds, sums)
+            if body is not None:
+                joint.summing.update(summing)
+        if body is None:
+            body = yield from self._straight(routine, seeds, sums)
+        joint.routine.body = body
+        body.params = routine.params + seeds + sums
+        return joint
+
+    def _straight(
+        self, routine: Routine, seeds: Sequence[Atom], sums: Sequence[Atom]
+    ) -> Task[Block]:
+        """For a loop, the two halves one after the other."""
+        shared, source, body = self._shared, routine.body, Block()
+        interface, sweep = shared.interface(routine), Sweep(shared, body)
+        sweep.seed((routine.params[n] for n in interface.threaded), paired(sums))
+        results = source.results
+        if shared.paths[routine].turns:
+            call = routine.call(routine.params)
+            results = [*call.outputs]
+            self._activity.include(results[n] for n in interface.results)
+            sweep.seed((results[n] for n in interface.results), paired(seeds))
+            body.steps += [step for step in source.steps if _is_on_params(step, routine, shared)]
+            body.steps += (steps := (yield shared.recording([call])))
+            yield sweep.back(steps)
+        else:
+            sweep.seed((results[n] for n in interface.results), paired(seeds))
+            yield self.block(sweep, source)
+        body.results = results + sweep.handed_over(routine.params[n] for n in interface.params)
+        return body
+
+    def _running_sums(self, routine: Routine) -> dict[int, int] | None:
+        """For each active parameter that the loop changes, the result that it looks to become."""
+        paths, interface = self._shared.paths[routine], self._shared.interface(routine)
+        found = {}
+        for n in set(interface.params).difference(interface.threaded):
+            param = routine.params[n]
+            results = [piece.block.results for piece in paths.exits if param in piece.block.results]
+            if not results or has_open_shape(param):
+                return None
+            found[n] = results[0].index(param)
+        return found if set(found.values()).issubset(interface.results) else None
+
+    def _loop(
+        self,
+        routine: Routine,
+        joint: Routine,
+        summing: dict[int, int],
+        seeds: Sequence[Atom],
+        sums: Sequence[Atom],
+    ) -> Task[Block | None]:
+        """The joint loop, or None if the adjoints of the supposed sums do change at some turn."""
+        shared, params = self._shared, routine.params
+        paths, interface = shared.paths[routine], shared.interface(routine)
+        seed_of = dict(zip(interface.results, paired(seeds), strict=True))
+        threaded = [params[n] for n in interface.threaded]
+        blocks = {piece: Block(tests=piece.block.tests) for piece in paths.pieces}
+        recorded: dict[Piece, list[Step]] = {}
+        for piece, block in blocks.items():
+            if piece.fork is not None:
+                recorded[piece] = yield shared.recording(piece.steps)
+                block.steps += recorded[piece]
+                continue
+            sweep, turn = Sweep(shared, block), piece.turn
+            sweep.seed(threaded, paired(sums))
+            if turn is None:
+                sweep.seed((piece.block.results[k] for k in seed_of), seed_of.values())
+            else:
+                sweep.seed((turn.inputs[n] for n in summing), map(seed_of.get, summing.values()))
+            yield self.block(sweep, piece.block, piece.steps)
+            for earlier in list(piece.way_back())[1:]:
+                yield sweep.back(recorded[earlier], earlier.block.tests)
+            if any(sweep.adjoints.get(params[n]) != seed_of[k] for n, k in summing.items()):
+                return None
+            if turn is None:
+                adjoints = sweep.handed_over(params[n] for n in interface.params)
+                block.results = piece.block.results + adjoints
+            else:
+                inputs = [*turn.inputs, *seeds, *sweep.handed_over(threaded)]
+                block.results = [*block.add(joint.call(inputs))]
+        return paths.join(blocks)
+
+    # Blocks
+
+    def block(
+        self, sweep: Sweep, source: Block, steps: Sequence[Step] | None = None, depth: int = 0
+    ) -> Task[None]:
+        """Add the steps of `source`, or these of them, forward and backward. Its results have
+        their adjoints already. See Note [Joint routines]."""
+        steps = source.steps if steps is None else steps
+        candidates = [step for step in steps if depth < _MAX_DEPTH and self._can_join(step)]
+        if source in self._effects:  # Nothing may change places.
+            candidates = [step for step in candidates if step is steps[-1]]
+        joined: set[Step] = set()
+        late: dict[Step, None] = {}
+        for attempt in (candidates, candidates[-1:]):
+            if attempt and (found := self._late_steps(sweep, steps, set(attempt))):
+                joined, late = set(attempt), found
+                break
+        late_values: set[Atom] = {var for step in late for var in step.outputs}
+        between = [step for step in reversed(late) if step not in joined]
+        early = yield self._shared.recording(step for step in steps if step not in late)
+        sweep.adjoints.block.steps += early
+        for step in between:
+            sweep.operator(step, late_values.__contains__, keep=True)
+        sweep.adjoints.close_guard()
+        for step in late:
+            if step not in joined or not any(map(sweep.adjoints.get, step.outputs)):
+                sweep.adjoints.block.add(step)
+            elif step.is_branch:
+                yield self._branch(sweep, step, depth + 1)
+            else:
+                yield sweep.joint_call(step)
+        for step in between:
+            sweep.operator(step, lambda atom: atom not in late_values)
+        yield sweep.back(early, source.tests)
+
+    def _can_join(self, step: Step) -> bool:
+        if not self._activity.has_active_output(step):
+            return False
+        callee = step.action
+        if not isinstance(callee, Routine):
+            return step.is_branch
+        if callee in self.products or callee.is_recomputed:
+            return False
+        return not self._shared.paths[callee].turns or self._running_sums(callee) is not None
+
+    def _late_steps(
+        self, sweep: Sweep, steps: Sequence[Step], joined: set[Step]
+    ) -> dict[Step, None] | None:
+        """The joined steps and all that depend on them, if their adjoints can come first."""
+        late: dict[Step, None] = {}
+        values: set[Hashable] = set()
+        for step in steps:
+            read = [atom for atom in _reads(step) if atom in values] if values else []
+            if step not in joined and not read:
+                continue
+            late[step] = None
+            values.update(step.outputs)
+            if not self._activity.has_active_output(step):
+                continue
+            if step in joined:
+                if any(atom in self._activity for atom in read):
+                    return None
+                continue
+            if not isinstance(step.action, Operator):
+                return None
+            _, template = sweep.template(step, values.__contains__)
+            sources = [*step.inputs, *step.outputs]
+            if any(sources[n] in values for n in template.values + template.shapes):
+                return None
+            if len(step.outputs) > 1 and any(map(has_open_shape, step.outputs)):
+                return None
+        return late
+
+    def _branch(self, sweep: Sweep, step: Step, depth: int) -> Task[None]:
+        adjoints, arms, changes = sweep.adjoints, [], []
+        seeds = list(map(adjoints.take, step.outputs))
+        for source in step.blocks:
+            arms.append(arm := Block(results=list(source.results), tests=source.tests))
+            outer = adjoints.enter_arm(arm)
+            sweep.seed(source.results, seeds)
+            yield self.block(sweep, source, depth=depth)
+            changes.append(adjoints.leave_arm(outer))
+        branch = Step(step.action, step.inputs, list(step.outputs), arms, step.place)
+        self._shared.budget.spend(adjoints.merge(branch, changes))
+
+
+def _is_product(step: Step) -> bool:
+    action = step.action
+    pattern = action.op.get_attr("TOpPattern") if isinstance(action, Operator) else None
+    return bool(pattern == OpPattern.OUT_ELEMWISE_FUSABLE)
+
+
+def _is_on_params(step: Step, routine: Routine, shared: Differentiation) -> bool:
+    """Whether the step makes the witness of a parameter."""
+    return step in shared.witnesses.made and step.inputs[0] in routine.params
+
+
+def _reads(step: Step) -> Iterator[Atom]:
+    yield from step.inputs
+    for root in step.blocks:
+        for block in blocks_in(root):
+            yield from block.results
+            yield from (atom for inner in block.steps for atom in inner.inputs)
