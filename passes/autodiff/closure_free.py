@@ -48,7 +48,9 @@ def specialized(mod: IRModule, name: str) -> IRModule:
         entry, functions = infer_reachable(mod[name], mod)
     except Undetermined:
         return mod
-    nodes = [node for function in (entry, *functions.values()) for node in post_order(function.body)]
+    nodes = [
+        node for function in (entry, *functions.values()) for node in post_order(function.body)
+    ]
     if any(isinstance(node, Function) for node in nodes) or _passes_a_global(nodes):
         try:
             return _specialized(entry, functions, name, mod, has_grad=GRAD in nodes)
@@ -96,7 +98,9 @@ def closure_free_pullback(mod: IRModule, name: str, wrt: Selection | None) -> IR
     try:
         routine = flat.lower(program.entry, name, program.globals)
         routine = flat.differentiator.pullback(routine, _leaf_positions(program), pullback)
-        return flat.finish(routine, program.entry.params, TupleType([program.result_type, pullback]))
+        return flat.finish(
+            routine, program.entry.params, TupleType([program.result_type, pullback])
+        )
     except Declined:
         return None
 

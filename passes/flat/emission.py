@@ -51,9 +51,7 @@ from relaylite.passes.flat.data import DataTypes, Names
 T = TypeVar("T")
 
 
-def emit(
-    entry: Routine, params: Sequence[Var], result: Type, data: DataTypes
-) -> IRModule:
+def emit(entry: Routine, params: Sequence[Var], result: Type, data: DataTypes) -> IRModule:
     """A module in which `entry` keeps its name.
 
     The entry takes `params` and gives a `result`; their leaves are the routine's own. Nothing may
@@ -225,10 +223,14 @@ class _Emitter:
         """An atom may be matched twice. Each of its tests then takes any position of its own."""
         found: dict[Atom, list[Pattern]] = {}
         for subject, case, fields in reversed(arm.tests):
-            leaves = iter([found.pop(var)[0] if var in found else PatternVar(var) for var in fields])
+            leaves = iter(
+                [found.pop(var)[0] if var in found else PatternVar(var) for var in fields]
+            )
             parts = [_nested(of, leaves, PatternTuple) for of in case.fields]
             found.setdefault(subject, []).append(PatternConstructor(self._constructor(case), parts))
-        patterns = [found[atom].pop() if found.get(atom) else PatternWildcard() for atom in subjects]
+        patterns = [
+            found[atom].pop() if found.get(atom) else PatternWildcard() for atom in subjects
+        ]
         return patterns[0] if len(patterns) == 1 else PatternTuple(patterns)
 
 

@@ -131,7 +131,9 @@ class _Copier:
                     action = self._routine(action)
                 elif isinstance(action, Derivative):
                     action = Derivative(self._routine(action.routine), action.wrt)
-                results = new.add(Step(action, inputs, list(map(like, step.outputs)), blocks, place))
+                results = new.add(
+                    Step(action, inputs, list(map(like, step.outputs)), blocks, place)
+                )
                 if isinstance(action, Case):
                     self._built[results[0]] = new.steps[-1]
             self._alias(step.outputs, results, names)

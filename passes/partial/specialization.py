@@ -344,9 +344,14 @@ class _Specializer:
         cells = sorted(written, key=lambda cell: cell.serial)
         self._budget.spend(len(cells) * len(arms))
         for arm, changed in zip(arms, changes, strict=True):
-            arm.results += [x for cell in cells for x in changed.get(cell) or self._contents([cell])]
+            arm.results += [
+                x for cell in cells for x in changed.get(cell) or self._contents([cell])
+            ]
         if isinstance(step, ir.If):
-            action, tested = Control.IF, (yield from self._atoms([subject], [frame.type(step.cond)]))
+            action, tested = (
+                Control.IF,
+                (yield from self._atoms([subject], [frame.type(step.cond)])),
+            )
         else:
             action = Control.MATCH if step.complete else Control.PARTIAL_MATCH
             tested = [inputs[path] for path in sorted(inputs)]
@@ -393,7 +398,11 @@ class _Specializer:
         args = [self._value(arg, frame) for arg in call.args]
         signature = self._signature_at(call, frame)
         result = yield self._call(callee, args, signature, call)
-        return result if signature.ret_type is call.known_type else self._coerced(result, frame.type(call))
+        return (
+            result
+            if signature.ret_type is call.known_type
+            else self._coerced(result, frame.type(call))
+        )
 
     def _signature_at(self, call: Call, frame: _Frame) -> FuncType:
         """The type that the callee has at this call."""
@@ -401,7 +410,9 @@ class _Specializer:
         if declared.is_ground:
             return declared
         if not isinstance(call.op, Var):  # Each use chooses what a global leaves unknown.
-            args = [self._declared(x) if isinstance(x, GlobalVar) else x.known_type for x in call.args]
+            args = [
+                self._declared(x) if isinstance(x, GlobalVar) else x.known_type for x in call.args
+            ]
             actual = [of and _substituted(of, bindings) for of in (*args, call.known_type)]
             formal = (*declared.arg_types, declared.ret_type)
             bindings = match_types(zip(formal, actual, strict=True))
@@ -533,7 +544,9 @@ class _Specializer:
         action = Derivative(inner, tuple(positions[part] for part, _ in parts))
         inputs = [*recipe.unknowns, *self._contents(recipe.cells)]
         leaves = self._fresh(signature.ret_type, "x")
-        outer.add(Step(action, inputs, leaves[:count] + self._refill(recipe.cells) + leaves[count:]))
+        outer.add(
+            Step(action, inputs, leaves[:count] + self._refill(recipe.cells) + leaves[count:])
+        )
         return self._assembled(signature.ret_type, iter(leaves))
 
 

@@ -40,7 +40,9 @@ def _grad_type(operands: Sequence[Type], attrs: Any) -> Type:
     chosen = [params[n] for n in chosen_positions(attrs.wrt, len(params))]
     for param in chosen:
         if any(isinstance(part, FuncType | RefType) for part in type_post_order(param)):
-            raise OperandError(f"a parameter of type {param} has no derivative: leave it out of wrt")
+            raise OperandError(
+                f"a parameter of type {param} has no derivative: leave it out of wrt"
+            )
     return FuncType(params, TupleType([function.ret_type, TupleType(chosen)]))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from relaylite.ir.expr import Var, typed_var
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task, run
-from relaylite.ir.types import FuncType, TensorType, TupleType, Type
+from relaylite.ir.types import FuncType, TensorType
 from relaylite.passes.autodiff.records.activity import Activity
 from relaylite.passes.autodiff.records.adjoints import Adjoint
 from relaylite.passes.autodiff.records.data_adjoints import DataAdjoints

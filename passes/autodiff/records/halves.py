@@ -37,7 +37,9 @@ class Splitter:
         self._exit = typed_var("record", shared.data.new_type(f"{stem}Record"))
         self._tape: list[Var] = []
         if paths.turns:
-            self._tape.append(typed_var("tape", shared.data.new_type(f"{stem}Tape", f"{stem}Start")))
+            self._tape.append(
+                typed_var("tape", shared.data.new_type(f"{stem}Tape", f"{stem}Start"))
+            )
         params = routine.params
         self._steady = [params[n] for n in paths.steady]
         self._given = self._steady + [
@@ -101,7 +103,9 @@ class Splitter:
     def _unwinding(self, records: dict[Piece, Record]) -> Task[Routine]:
         """The loop that takes the adjoints of the parameters back by one turn after another."""
         shared, params, (tape,) = self._shared, self._routine.params, self._tape
-        routine = Routine(f"{self._routine.name}/unwind", Block(), shared.gradient_types(self._routine))
+        routine = Routine(
+            f"{self._routine.name}/unwind", Block(), shared.gradient_types(self._routine)
+        )
         rest, adjoints = like(tape), shared.pairs_for(self._active)
         counters = {params[n]: undoing for n, undoing in self._paths.counters.items()}
         later = {counter: like(counter) for counter in counters}

@@ -41,7 +41,9 @@ class Joiner:
             return self._joints[routine]
         shared, interface = self._shared, self._shared.interface(routine)
         results = routine.result_types + shared.gradient_types(routine)
-        joint = self._joints[routine] = Joint(Routine(f"{routine.name}/joint", Block(), results), {})
+        joint = self._joints[routine] = Joint(
+            Routine(f"{routine.name}/joint", Block(), results), {}
+        )
         threaded = [routine.params[n] for n in interface.threaded]
         seeds, sums = shared.seeds_for(routine), shared.pairs_for(threaded)
         body = None

@@ -136,7 +136,9 @@ class Differentiation(ABC):
                 pass
             elif isinstance(step.action, Routine) and not self.is_recomputed(step):
                 forward, _, start = self.halves(step.action)
-                extra = [typed_var("record", of) for of in forward.result_types[len(step.outputs) :]]
+                extra = [
+                    typed_var("record", of) for of in forward.result_types[len(step.outputs) :]
+                ]
                 copy = Step(forward, step.inputs + start, step.outputs + extra, (), step.place)
             elif step.is_branch:
                 copy = yield self._recording_branch(step)

@@ -131,7 +131,9 @@ def _grouped(step: Step) -> list[list[int | None]]:
     """The positions of the inputs that make up each operand; None for an empty tuple."""
     assert isinstance(step.action, Operator)
     positions = iter(range(len(step.inputs)))
-    return [[next(positions) for _ in leaf_types([of])] or [None] for of in step.action.operand_types]
+    return [
+        [next(positions) for _ in leaf_types([of])] or [None] for of in step.action.operand_types
+    ]
 
 
 def _read_less(step: Step, sizes: Sizes, witnesses: dict[Hashable, Var]) -> None:
