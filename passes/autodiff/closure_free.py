@@ -13,7 +13,7 @@ from relaylite.ir.anf import normalize_function
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Call, Expr, Function, GlobalVar, Var
 from relaylite.ir.module import IRModule
-from relaylite.ir.traversal import collector_paused, post_order
+from relaylite.ir.traversal import collector_paused, free_vars, post_order
 from relaylite.ir.types import FuncType, TupleType, Type
 from relaylite.ops.derivative import GRAD
 from relaylite.passes.autodiff.program import Program, Selection, normalized, place_of
@@ -61,11 +61,16 @@ def specialized(mod: IRModule, name: str) -> IRModule:
 
 @collector_paused()
 def expand_grad(function: Function, name: str, mod: IRModule) -> IRModule | None:
-    """A module whose `@name` does what `function` does without `grad`; None if it reaches none."""
+    """A module whose `@name` does what `function` does without `grad`; None if it reaches none.
+
+    Its other globals have names that `mod` lacks.
+    """
     if not (calls := _grad_calls(function, mod)):
         return None
     entry, functions = infer_reachable(function, mod)
     try:
+        if free_vars(function):
+            raise Declined("the function around it has free variables")
         return _specialized(entry, functions, name, mod, has_grad=True)
     except Declined as reason:
         raise RelayError(f"{place_of(calls[0])}grad: cannot expand it, since {reason}") from None
@@ -112,7 +117,7 @@ def _specialized(
         entry, functions = normalized(entry, post_order(entry), functions)
     else:
         entry, functions = normalize_function(entry), _all_normalized(functions)
-    flat = _Flattener(mod)
+    flat = _Flattener(mod, [var.name_hint for var in mod.get_global_vars()] if has_grad else ())
     routine = inline(flat.lower(entry, name, functions), flat.budget)
     assert entry.ret_type is not None
     return flat.finish(routine, entry.params, entry.ret_type, keeps_faults=not has_grad)
@@ -149,7 +154,8 @@ def _leaf_positions(program: Program) -> list[int]:
 class _Flattener:
     """One trip into the flat form and back."""
 
-    def __init__(self, mod: IRModule) -> None:
+    def __init__(self, mod: IRModule, taken: Sequence[str] = ()) -> None:
+        self._taken = taken
         self.budget, self._data = Budget(), DataTypes(mod)
         templates = Templates(lambda rule: self._lower_untyped(rule, mod), self.budget)
         self.differentiator = Differentiator(self._data, templates, self.budget)
@@ -178,7 +184,7 @@ class _Flattener:
         except Declined:
             copy = inline(routine, self.budget)
             result = TupleType(copy.result_types)
-            mod = emit(copy, copy.params, result, self._data)
+            mod = emit(copy, copy.params, result, self._data, ())
             function = reverse(Program("grad", mod[copy.name], mod, wrt), None)
             self._data.reserve(mod)
             return self._lower_untyped(function, mod, copy.name)
@@ -188,7 +194,7 @@ class _Flattener:
     ) -> IRModule:
         prune(entry, _may_fail if keeps_faults else has_effect)
         entry = inline(entry, self.budget)
-        return infer_module(emit(entry, params, ground(result), self._data))
+        return infer_module(emit(entry, params, ground(result), self._data, self._taken))
 
 
 def _may_fail(step: Step) -> bool:

@@ -6,6 +6,7 @@ from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import collector_paused, let_chain
 from relaylite.ir.types import TupleType
+from relaylite.passes.autodiff.closure_free import expand_grad
 from relaylite.passes.autodiff.first_order import first_order
 from relaylite.passes.autodiff.forward import forward
 from relaylite.passes.autodiff.program import Program, Selection
@@ -35,7 +36,7 @@ def gradient(
         raise TypeError("gradient: expected one function, given as func or as expr")
     if mode not in ("higher_order", "first_order"):
         raise RelayError(f"gradient: mode: expected 'higher_order' or 'first_order', got {mode!r}")
-    program = Program("gradient", source, mod, wrt)
+    program = _program("gradient", source, mod, wrt)
     return first_order(program) if mode == "first_order" else reverse(program, None)
 
 
@@ -43,7 +44,7 @@ def gradient(
 def vjp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None) -> Function:
     """Reverse mode. The function takes the parameters and then a cotangent of the result's type,
     and gives `(value, (gradient, ...))`. The arguments are as for `gradient`."""
-    program = Program("vjp", func, mod, wrt)
+    program = _program("vjp", func, mod, wrt)
     return reverse(program, Var("cotangent", program.result_type))
 
 
@@ -51,7 +52,7 @@ def vjp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None
 def jvp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None) -> Function:
     """Forward mode. The function takes the parameters and then a tangent for each one in `wrt`,
     and gives `(value, tangent)`. The arguments are as for `gradient`."""
-    program = Program("jvp", func, mod, wrt)
+    program = _program("jvp", func, mod, wrt)
     program.require_data(program.result_type, "the result", "leave that part out")
     return forward(program)
 
@@ -60,7 +61,7 @@ def jvp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None
 def hvp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None) -> Function:
     """Hessian-vector products: `jvp` of `gradient`. The function takes the parameters and then a
     vector for each one in `wrt`, and gives `(value, (product, ...))`."""
-    program = Program("hvp", func, mod, wrt)
+    program = _program("hvp", func, mod, wrt)
     both = forward(Program("hvp", reverse(program, None), mod, program.wrt))
     block = LetBuilder()
     bindings, result = let_chain(both.body)
@@ -71,3 +72,16 @@ def hvp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None
     return Function(
         both.params, block.finish(Tuple([value, products])), both.ret_type and of, both.type_params
     )
+
+
+def _program(transform: str, func: Expr, mod: IRModule | None, wrt: Selection | None) -> Program:
+    """The program to transform. The derivatives that it takes itself are written out first."""
+    program, known = Program(transform, func, mod, wrt), mod or IRModule()
+    name = known.unused_name("expanded")
+    expanded = expand_grad(program.source, name, known)
+    if expanded is None:
+        return program
+    entry = expanded[name]
+    del expanded[name]
+    known.update(expanded)
+    return Program(transform, entry, mod, program.wrt)

@@ -28,7 +28,7 @@ import numpy as np
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.expr import Constant, Constructor, Expr, Var, typed_var
 from relaylite.ir.op import Op
-from relaylite.ir.span import Origin, Span
+from relaylite.ir.span import Span
 from relaylite.ir.types import FuncType, TensorType, TupleType, Type
 
 
@@ -175,13 +175,6 @@ class Routine:
 Action = Operator | Opaque | Lambda | Derivative | Control | Case | Routine
 
 
-class Place(NamedTuple):
-    """Where a step was written."""
-
-    span: Span | None
-    origin: Origin | None
-
-
 @dataclass(eq=False, slots=True)
 class Step:
     """A branch takes one of `blocks`, and its inputs are its condition or what it matches."""
@@ -190,7 +183,7 @@ class Step:
     inputs: list[Atom]
     outputs: list[Var]
     blocks: Sequence["Block"] = ()
-    place: Place | None = None
+    place: Span | None = None
 
     @property
     def is_branch(self) -> bool:

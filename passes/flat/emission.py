@@ -3,7 +3,7 @@
 Several results travel as one tuple, and a step in tail position stays there.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from relaylite.ir.expr import (
@@ -51,17 +51,20 @@ from relaylite.passes.flat.data import DataTypes, Names
 T = TypeVar("T")
 
 
-def emit(entry: Routine, params: Sequence[Var], result: Type, data: DataTypes) -> IRModule:
-    """A module in which `entry` keeps its name.
+def emit(
+    entry: Routine, params: Sequence[Var], result: Type, data: DataTypes, taken: Iterable[str]
+) -> IRModule:
+    """A module in which `entry` keeps its name, and no other global has one that is `taken`.
 
     The entry takes `params` and gives a `result`; their leaves are the routine's own. Nothing may
     call it, and no variable may be bound twice.
     """
     emitter = _Emitter(data, IRModule(None, data.given))
     routines = reachable(entry)[::-1]
-    names = Names([])
+    names = Names([entry.name, *taken])
     for routine in routines:
-        emitter.globals[routine] = GlobalVar(names.fresh(routine.name))
+        name = routine.name if routine is entry else names.fresh(routine.name)
+        emitter.globals[routine] = GlobalVar(name)
     for routine in routines:
         signature = (params, result) if routine is entry else _signature(routine)
         function = run(emitter.function(routine.body, *signature))
@@ -176,8 +179,7 @@ class _Emitter:
             if step.action is Control.RETYPE:
                 lets.let(step.outputs[0], value)
                 continue
-            if step.place is not None:
-                value.span, value.origin = step.place
+            value.span = step.place
             if step is tail and of is result and not isinstance(value, Function):
                 return lets.finish(value)
             self._unpack(value, of, iter(step.outputs), lets)

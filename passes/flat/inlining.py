@@ -8,9 +8,11 @@ once the branches whose outcome it can see.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from relaylite.ir.expr import Constant, Var
 from relaylite.ir.op import Op
+from relaylite.ir.span import Span, inlined
 from relaylite.ir.traversal import Task, run
 from relaylite.passes.flat.code import (
     FALSE,
@@ -23,7 +25,6 @@ from relaylite.passes.flat.code import (
     Derivative,
     Inlining,
     Operator,
-    Place,
     Routine,
     Step,
     Test,
@@ -36,9 +37,23 @@ from relaylite.passes.flat.code import (
 
 #: A routine of up to this many steps is copied to each of its calls.
 _SMALL = 24
+_MAX_CALLERS = 6
 _ADD, _OR = Op.get("add"), Op.get("logical_or")
 
 _Renaming = dict[Atom, Atom]
+
+
+class _Caller(NamedTuple):
+    """The steps being copied are those of `function`, inlined for the call at `place`."""
+
+    function: str = ""
+    place: Span | None = None
+    depth: int = 0
+
+    def entering(self, routine: Routine, call: Span | None) -> "_Caller":
+        """Only the outer calls are remembered, or a chain of n would take n * n to copy."""
+        place = call if self.depth < _MAX_CALLERS else self.place
+        return _Caller(routine.name.partition("/")[0], place, self.depth + 1)
 
 
 def inline(entry: Routine, budget: Budget, constants: Mapping[Var, Atom] | None = None) -> Routine:
@@ -81,7 +96,7 @@ class _Copier:
         copy = self._routine(entry)
         while self._waiting:
             routine = self._waiting.pop()
-            self._copies[routine].body = run(self._block(routine.body, {}, None))
+            self._copies[routine].body = run(self._block(routine.body, {}, _Caller()))
         return copy
 
     def _routine(self, old: Routine) -> Routine:
@@ -100,25 +115,23 @@ class _Copier:
         for var, atom in zip(old, new, strict=True):
             names[var] = self._constants.get(var, atom)
 
-    def _block(self, old: Block, names: _Renaming, caller: Place | None) -> Task[Block]:
+    def _block(self, old: Block, names: _Renaming, caller: _Caller) -> Task[Block]:
         new = Block(params=self._bind(old.params, names))
         for subject, case, fields in old.tests:
             new.tests.append(Test(names.get(subject, subject), case, self._bind(fields, names)))
         new.results = yield from self._steps(old, new, names, caller)
         return new
 
-    def _steps(
-        self, old: Block, new: Block, names: _Renaming, caller: Place | None
-    ) -> Task[list[Atom]]:
-        """Add the steps of `old` to `new`. Those with no place of their own get the `caller`."""
+    def _steps(self, old: Block, new: Block, names: _Renaming, caller: _Caller) -> Task[list[Atom]]:
+        """Add the steps of `old` to `new`. Those with no place of their own get the caller's."""
         for step in old.steps:
-            action, place = step.action, step.place or caller
+            action, place = step.action, inlined(step.place, caller.function, caller.place)
             inputs = [names.get(atom, atom) for atom in step.inputs]
             self._budget.spend(1 + len(inputs) // 4)
             if isinstance(action, Routine) and action in self._inlined:
                 inner: _Renaming = {}
                 self._alias(action.params, inputs, inner)
-                results = yield self._steps(action.body, new, inner, place)
+                results = yield self._steps(action.body, new, inner, caller.entering(action, place))
             elif step.is_branch and (arm := self._arm_taken(step, inputs, names)):
                 results = yield self._steps(arm, new, names, caller)
             elif same := _unchanged_input(step, inputs):

@@ -23,6 +23,7 @@ from dataclasses import dataclass, field
 from relaylite.ir import expr as ir
 from relaylite.ir.expr import Call, Constant, Constructor, Expr, Function, GlobalVar, Var, typed_var
 from relaylite.ir.op import Op
+from relaylite.ir.span import place_of
 from relaylite.ir.traversal import ATOMS, Task, children, run
 from relaylite.ir.type_traversal import rewrite_type
 from relaylite.ir.types import UNIT, FuncType, IncompleteType, TupleType, Type
@@ -39,7 +40,6 @@ from relaylite.passes.flat.code import (
     Lambda,
     Opaque,
     Operator,
-    Place,
     Routine,
     Step,
     Test,
@@ -275,7 +275,7 @@ class _Specializer:
         return self._value(block, frame)
 
     def _emit(self, action: Action, inputs: list[Atom], of: Type, name: str, at: Expr) -> Value:
-        step = Step(action, inputs, self._fresh(of, name), place=_place(at))
+        step = Step(action, inputs, self._fresh(of, name), place=place_of(at))
         return self._assembled(of, iter(self._block.add(step)))
 
     def _strict(self, var: Var, step: Expr, frame: _Frame) -> Task[Value]:
@@ -356,7 +356,7 @@ class _Specializer:
             action = Control.MATCH if step.complete else Control.PARTIAL_MATCH
             tested = [inputs[path] for path in sorted(inputs)]
         leaves = self._fresh(of, var.name_hint)
-        outer.add(Step(action, tested, leaves + self._refill(cells), arms, _place(step)))
+        outer.add(Step(action, tested, leaves + self._refill(cells), arms, place_of(step)))
         return self._assembled(of, iter(leaves))
 
     def _match(
@@ -452,7 +452,7 @@ class _Specializer:
         instance = self._instances[key]
         instance.is_called = True
         step = instance.routine.call([*recipe.unknowns, *self._contents(recipe.cells)])
-        step.place = at and _place(at)
+        step.place = at and place_of(at)
         cells = self._refill(recipe.cells)
         leaves = step.outputs[: len(step.outputs) - len(cells)]
         step.outputs = leaves + cells
@@ -573,7 +573,3 @@ def _name(callee: Closure, args: Sequence[Value]) -> str:
         if isinstance(arg, Closure) and isinstance(arg.head, Code):
             return f"{arg.head.name.partition('/')[0]}/{name.rpartition('/')[2]}"
     return name
-
-
-def _place(node: Expr) -> Place | None:
-    return Place(node.span, node.origin) if node.span or node.origin else None

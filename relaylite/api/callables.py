@@ -1,6 +1,7 @@
 """`compile` and `value_and_grad`: programs as Python functions over plain values."""
 
 import pickle
+import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -12,16 +13,15 @@ from relaylite.api.sources import Entry, Source, as_module, select
 from relaylite.infer import infer_module
 from relaylite.infer.diagnostics import Undetermined, describe
 from relaylite.ir.errors import ArgumentError
+from relaylite.ir.expr import Call
 from relaylite.ir.module import IRModule
+from relaylite.ir.op import Op
+from relaylite.ir.traversal import post_order
 from relaylite.ir.types import IncompleteType
-from relaylite.passes.autodiff import gradient
-from relaylite.passes.autodiff.program import Selection
-from relaylite.passes.framework.context import PassContext
-from relaylite.passes.framework.manager import Sequential
-from relaylite.passes.lazy.gradient_init import LazyGradientInit
-from relaylite.passes.partial.evaluator import PartialEvaluate
-from relaylite.passes.simplify.dead_code import DeadCodeElimination
-from relaylite.passes.simplify.unused_functions import RemoveUnusedFunctions
+from relaylite.ops.registry import attributes
+from relaylite.passes.autodiff.closure_free import specialized
+from relaylite.passes.autodiff.pipeline import gradient_module
+from relaylite.passes.autodiff.program import Selection, place_of
 from relaylite.runtime import CompiledFunction
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ __all__ = ["Compiled", "compile", "constructors", "value_and_grad"]
 #: How gradients are handed back: in a tuple, the only one by itself, or under the keys of `wrt`.
 _Packing = None | str | tuple[Any, ...]
 _ALONE = "alone"
+_DROPOUT = Op.get("nn.dropout")
 
 
 def compile(mod: Source, entry: Entry = "main", *, batching: bool = True) -> "Compiled":
@@ -41,7 +42,8 @@ def compile(mod: Source, entry: Entry = "main", *, batching: bool = True) -> "Co
     NumPy array, a `List` a list, a tuple a tuple, and any other data type a `Data`. With
     `batching` off, every matrix product runs by itself, in program order.
     """
-    return Compiled(*select(mod, entry), batching)
+    private, name = select(mod, entry)
+    return Compiled(specialized(private, name), name, batching)
 
 
 def value_and_grad(
@@ -64,16 +66,22 @@ def value_and_grad(
     elif wrt is not None and (isinstance(wrt, str) or not isinstance(wrt, Iterable)):
         packing = _ALONE
     private, name = select(mod, entry)
-    private.define(name, gradient(private[name], private, wrt=wrt))
-    return Compiled(simplify_gradient(private, name), name, batching, packing)
+    _warn_of_dropout(private)
+    return Compiled(gradient_module(private, name, wrt), name, batching, packing)
 
 
-def simplify_gradient(mod: IRModule, entry: str) -> IRModule:
-    """`mod` after the passes that tidy a gradient, whatever context the caller has set."""
-    prune = RemoveUnusedFunctions([entry])
-    passes = [prune, LazyGradientInit(), PartialEvaluate(), DeadCodeElimination(), prune]
-    with PassContext():
-        return Sequential(passes)(mod)
+def _warn_of_dropout(mod: IRModule) -> None:
+    for function in mod.functions.values():
+        for node in post_order(function):
+            if not isinstance(node, Call) or node.op is not _DROPOUT:
+                continue
+            if attributes(_DROPOUT, node.attrs)["rate"] > 0:
+                warnings.warn(
+                    f"{place_of(node)}nn.dropout drops nothing, in a gradient either. To train "
+                    "with dropout, pass in a key and draw the mask with random.uniform",
+                    stacklevel=3,
+                )
+                return
 
 
 def constructors(mod: Source, type_name: str) -> tuple[type[Data], ...]:

@@ -3,11 +3,11 @@
 import argparse
 from typing import Any
 
-from relaylite.api.callables import simplify_gradient
 from relaylite.api.sources import select
 from relaylite.cli import programs
 from relaylite.infer import infer_module
 from relaylite.passes.autodiff import gradient
+from relaylite.passes.autodiff.pipeline import gradient_module, simplify_gradient
 
 
 def add_parser(subparsers: Any) -> None:
@@ -32,7 +32,7 @@ def add_parser(subparsers: Any) -> None:
         help="first_order gives straight-line code, and refuses run-time control flow",
     )
     parser.add_argument(
-        "--raw", action="store_true", help="leave out the passes that simplify the gradient"
+        "--raw", action="store_true", help="give the general form, a tape of closures, as it is"
     )
     programs.add_output(parser)
     parser.set_defaults(run=_grad)
@@ -41,6 +41,10 @@ def add_parser(subparsers: Any) -> None:
 def _grad(args: argparse.Namespace) -> int:
     mod, name = select(programs.load(args.file)[0], args.entry)
     wrt = args.wrt and [int(x) if x.isdecimal() else x.removeprefix("%") for x in args.wrt]
-    mod.define(name, gradient(mod[name], mod, args.mode, wrt=wrt))
-    programs.write(infer_module(mod) if args.raw else simplify_gradient(mod, name), args.output)
+    if args.raw or args.mode == "first_order":
+        mod.define(name, gradient(mod[name], mod, args.mode, wrt=wrt))
+        mod = infer_module(mod) if args.raw else simplify_gradient(mod, name)
+    else:
+        mod = gradient_module(mod, name, wrt)
+    programs.write(mod, args.output)
     return 0

@@ -54,6 +54,7 @@ from relaylite.ir.types import (
     definition_of,
 )
 from relaylite.ops import result_type
+from relaylite.ops.derivative import GRAD
 
 _BOOL = TensorType((), "bool")
 #: The nodes that bind nothing and evaluate all of their parts.
@@ -425,6 +426,9 @@ class Checker:
 
     def _operator(self, node: Call, operands: list[Type]) -> Type:
         self.type_args[node] = operands
+        if node.op is GRAD and len(operands) == 1 and isinstance(operands[0], FuncType):
+            # The call of the derivative may be what settles the function's types.
+            return self.operator_result(node, [self.solver.monomorphic(operands[0])])
         for operand in operands:
             if not operand.is_ground and self.solver.unknowns_in(operand):
                 return self._defer(_OperatorConstraint(self, node, operands, self._promise(node)))

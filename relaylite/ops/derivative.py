@@ -10,6 +10,7 @@ from relaylite.ir.op import Op
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import FuncType, RefType, TupleType, Type
 from relaylite.ops import fields
+from relaylite.ops.registry import OF_FUNCTIONS
 
 
 def grad(function: Expr, wrt: Sequence[int] | None = None) -> Call:
@@ -46,7 +47,7 @@ def _grad_type(operands: Sequence[Type], attrs: Any) -> Type:
     return FuncType(params, TupleType([function.ret_type, TupleType(chosen)]))
 
 
-GRAD = Op("grad", "The function that gives another's value and gradients.")
+GRAD = OF_FUNCTIONS["grad"] = Op("grad", "The function that gives another's value and gradients.")
 GRAD.add_argument("function", "Function", "")
 GRAD.num_inputs = 1
 GRAD.schema = Schema("relaylite.attrs.GradAttrs", wrt=fields.integers(None))

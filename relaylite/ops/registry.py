@@ -41,6 +41,8 @@ _OPERAND_KINDS = {"(": "Tuple", "[": "Tensors"}
 
 #: The operators that `defop` made, by name.
 BUILT_IN: dict[str, Op] = {}
+#: The built-in operators that take a function, and that a pass expands before anything runs.
+OF_FUNCTIONS: dict[str, Op] = {}
 #: The names of those through which a gradient flows. The others count as constant.
 DIFFERENTIABLE: set[str] = set()
 
@@ -383,8 +385,9 @@ def register(op_name: str, describe: str = "") -> Op:
 
 def free_name(op_name: str) -> None:
     """Let a program have a name that was free in the first release. See `released_names`."""
-    if op_name in BUILT_IN and op_name not in RELEASED_NAMES:
-        BUILT_IN.pop(op_name).unregister()
+    for table in (BUILT_IN, OF_FUNCTIONS):
+        if op_name in table and op_name not in RELEASED_NAMES:
+            table.pop(op_name).unregister()
 
 
 def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:

@@ -17,6 +17,7 @@ from relaylite.ir.tensor import require_cpu
 from relaylite.ir.traversal import free_vars, post_order
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import FuncType, GlobalTypeVar, IncompleteType, TupleType, Type
+from relaylite.passes.autodiff.closure_free import expand_grad
 from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.arguments import bind_arguments
 from relaylite.runtime.calling import Callee, Convention, places_of
@@ -182,6 +183,8 @@ class CompiledFunction:
         return values
 
     def _compile(self, function: Function, mod: IRModule) -> tuple[Callee, Convention]:
+        if (expanded := expand_grad(function, self._name, mod)) is not None:
+            function, mod = expanded[self._name], expanded
         require_runnable(function, mod)
         program: Callee
         if "reference" in (self._kind, os.environ.get("RELAYLITE_EXECUTOR")):

@@ -3,13 +3,14 @@
 import numpy as np
 
 from fuzzer.pipelines import random_pipeline, transformed
-from fuzzer.slopes import gradient_matches_differences
+from fuzzer.slopes import closure_free_gradient_matches, gradient_matches_differences
 from fuzzer.trials import Trial, compiled, outcome
 from fuzzer.values import mapped_floats, parts
 from relaylite.formats import astext, load_json, parse
 from relaylite.ir.equality import assert_structural_equal, structural_hash
 from relaylite.ir.expr import Var
 from relaylite.ir.traversal import binders, children, collector_paused, post_order, with_children
+from relaylite.passes.autodiff.closure_free import specialized
 
 
 def vm_equals_reference(trial):
@@ -37,6 +38,10 @@ def passes_keep_the_result(trial):
     # LazyGradientInit alone may take a product with zeros as zero.
     if "LazyGradientInit" not in pipeline and random.random() < 0.3 and not trial.program.may_fail:
         _agrees_on_special_values(trial, optimized, f"after {pipeline}")
+
+
+def specializing_keeps_the_result(trial):
+    trial.assert_same_as_reference(compiled(specialized(trial.mod, "main")), "after specialising")
 
 
 def text_round_trips(trial):
@@ -69,12 +74,14 @@ PROPERTIES = {
     "vm": vm_equals_reference,
     "passes": passes_keep_the_result,
     "gradient": gradient_matches_differences,
+    "specializing": specializing_keeps_the_result,
+    "closure-free": closure_free_gradient_matches,
     "text": text_round_trips,
     "json": json_round_trips,
     "renaming": renaming_keeps_equality,
 }
 #: A pass may drop failing work that nothing uses, and a call that fails has no derivative.
-_OF_FAILING_PROGRAMS = {"vm", "text", "json", "renaming"}
+_OF_FAILING_PROGRAMS = {"vm", "specializing", "text", "json", "renaming"}
 
 
 @collector_paused()

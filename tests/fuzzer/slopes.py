@@ -15,10 +15,42 @@ from relaylite import ops
 from relaylite.infer import infer_module
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Function, Tuple, TupleGetItem
+from relaylite.ops.derivative import grad
 from relaylite.passes import autodiff
+from relaylite.passes.autodiff.closure_free import closure_free_gradient
 
 _STEP = 1e-6
 _TRANSFORMS = ["gradient"] * 4 + ["first_order"] * 2 + ["vjp", "jvp"]
+
+
+def closure_free_gradient_matches(trial):
+    """Against differences, and element by element against the general form's reference run."""
+    random = trial.program.random("closure free")
+    _compare_closure_free(trial, random)
+    if random.random() < 0.15 and not trial.program.is_narrow:
+        is_staged = random.random() < 0.5
+        second = Trial(replace(trial.program, mod=_function_of_grad(trial.mod, is_staged)))
+        _compare_closure_free(second, random)
+        trial.events += [f"second order: {event}" for event in second.events]
+
+
+def _compare_closure_free(trial, random):
+    mod = closure_free_gradient(trial.mod, "main", None)
+    if mod is None:
+        trial.events.append("gradients that need closures")
+        return
+    point, general = trial.program.calls[0], _derivative(trial.mod, "gradient")[1]
+    gap = difference(compiled(mod)(*point), compiled(general)(*point))
+    assert gap <= min(0.1, 1e5 * trial.rounding), f"the two gradients differ by {gap:.2g}"
+    _compare(trial, random, ("closure-free gradient", mod))
+
+
+def _function_of_grad(mod, is_staged):
+    """A function of the gradient of `main`, which is written out already if it `is_staged`."""
+    written = closure_free_gradient(mod, "main", [0, 1]) if is_staged else None
+    mod = (written or mod).clone()
+    inner = mod.define("inner", mod["main"])
+    return _calling(mod, inner if written else grad(inner, [0, 1]))
 
 
 def gradient_matches_differences(trial):
@@ -33,6 +65,10 @@ def gradient_matches_differences(trial):
 def _function_of_the_gradient(mod):
     mod = mod.clone()
     inner = mod.define("inner", autodiff.gradient(mod["main"], mod, wrt=[0, 1]))
+    return _calling(mod, inner)
+
+
+def _calling(mod, inner):
     params = [param.fresh() for param in mod["main"].params]
     gradients = TupleGetItem(inner(*params), 1)
     first, second = (ops.sum(ops.sin(TupleGetItem(gradients, index))) for index in range(2))
@@ -40,16 +76,16 @@ def _function_of_the_gradient(mod):
     return mod
 
 
-def _compare(trial, random):
+def _compare(trial, random, derivative=None):
     rng = np.random.default_rng(random.getrandbits(32))
     point, result = trial.program.calls[0], trial.expected[0]
 
     def noise(a):
         return (rng.normal(size=a.shape) * (a.dtype.kind == "f")).astype(a.dtype)
 
-    name, mod = _derivative(trial.mod, random.choice(_TRANSFORMS))
+    name, mod = derivative or _derivative(trial.mod, random.choice(_TRANSFORMS))
     toward, weights = mapped(noise, point), mapped(noise, result)
-    if name in ("gradient", "first_order"):  # They seed the first field, and every field.
+    if name not in ("vjp", "jvp"):  # They seed the first field, and every field.
         weights = mapped(np.ones_like if name == "first_order" else np.zeros_like, result)
         weights[0][...] = 1
     arguments = [*point, *{"vjp": [weights], "jvp": toward}.get(name, [])]

@@ -65,10 +65,9 @@ class Activity:
         for atom in seeded:
             self._active.assume(atom)
         self._found = self._active.solve() & self._varied.holding
-        for step in steps:
-            if step in self._found and isinstance(step.action, Operator):
-                if templates.rule(step).failure is not None:
-                    raise Declined("an operator has no gradient")
+        operators = (step for step in steps if isinstance(step.action, Operator))
+        if any(templates.rule(step).failure for step in operators if step in self._found):
+            raise Declined("an operator has no gradient")
 
     def __contains__(self, claim: Hashable) -> bool:
         return claim in self._found

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from relaylite.ir.expr import Var, typed_var
+from relaylite.ir.span import Span
 from relaylite.ir.types import Type
 from relaylite.passes.flat.code import (
     BOOL,
@@ -21,7 +22,6 @@ from relaylite.passes.flat.code import (
     Atom,
     Block,
     Control,
-    Place,
     Routine,
     Step,
     Zeros,
@@ -72,7 +72,7 @@ class Adjoints:
     def __init__(self, block: Block, adder: Callable[[Type], Routine]) -> None:
         self.block = block
         #: Where the forward step is, whose backward steps are being added.
-        self.place: Place | None = None
+        self.place: Span | None = None
         self._adder = adder
         self._current = BranchingMap[Atom, Adjoint]()
         self._guard: _Guard | None = None

@@ -90,7 +90,7 @@ class Scope:
     def _shared_sources(
         self, repeated: set[Step], is_at_hand: Callable[[Atom], bool]
     ) -> list[Atom]:
-        """The variables from which several needed ones follow cheaply, as `i - 1` and `i + 1` do."""
+        """The variables from which several needed ones follow cheaply, as `i ± 1` do."""
         sources: dict[Atom, Atom] = {}
         for step in filter(_is_cheap, self._steps):
             missing = {sources.get(x, x) for x in step.inputs if x in sources or not is_at_hand(x)}
@@ -137,7 +137,7 @@ def _is_cheap(step: Step) -> bool:
 
 
 def _packs_indices(step: Step) -> bool:
-    """Whether it makes a tensor of a few integers, which take less room as the scalars they were."""
+    """Whether it makes a tensor of a few integers, which take less room as scalars."""
     assert isinstance(step.action, Operator)
     of = type_of(step.outputs[0])
     is_index = isinstance(of, TensorType) and bool(of.shape) and not is_float_tensor(of)
