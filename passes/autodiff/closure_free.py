@@ -45,12 +45,11 @@ def specialized(mod: IRModule, name: str) -> IRModule:
     """A module in which the functions that `@name` reaches take no known function, and have one
     type each. It is `mod` itself if that is so already, or cannot be had. Every fault stays."""
     try:
-        entry, functions = infer_reachable(mod[name], mod)
+        _, functions = infer_reachable(mod.get_global_var(name), mod)
     except Undetermined:
         return mod
-    nodes = [
-        node for function in (entry, *functions.values()) for node in post_order(function.body)
-    ]
+    entry = functions[name]
+    nodes = [node for function in functions.values() for node in post_order(function.body)]
     if any(isinstance(node, Function) for node in nodes) or _passes_a_global(nodes):
         try:
             return _specialized(entry, functions, name, mod, has_grad=GRAD in nodes)
