@@ -154,3 +154,20 @@ def with_fields(node: Any, /, *args: Any, **changes: Any) -> Any:
     given = dict(zip([*names, "virtual_device", "span"], args, strict=False)) | changes
     fields = [getattr(node, name) if given.get(name) is None else given[name] for name in names]
     return kind(*fields, span=given.get("span") or node.span)
+
+
+def resize(
+    data: Expr,
+    size: Any,
+    layout: str = "NCHW",
+    method: str = "bilinear",
+    coordinate_transformation_mode: str | bool = "half_pixel",
+    out_dtype: Any = None,
+    align_corners: bool | None = None,
+) -> Call:
+    """`image.resize2d` as it was up to 0.7. In 0.6, the fifth argument was `align_corners`."""
+    mode = coordinate_transformation_mode if align_corners is None else align_corners
+    if not isinstance(mode, str):
+        mode = "align_corners" if mode else "asymmetric"
+    method = method.lower().removeprefix("bi")
+    return ops.image.resize2d(data, size, None, layout, method, mode, out_dtype=out_dtype)

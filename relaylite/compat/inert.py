@@ -6,7 +6,6 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -94,27 +93,45 @@ def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(dim if isinstance(dim, dims.SymbolicDim) else int(dim) for dim in in_tuple)
 
 
-def get_pad_tuple(padding: Any, kernel: Sequence[int] = (1, 1)) -> tuple[int, ...]:
-    """Padding as (top, left, bottom, right), from one, two or four numbers, "VALID" or "SAME"."""
+def rounded(size: Any) -> Any:
+    return size if isinstance(size, dims.SymbolicDim) else FloatImm("float64", round(size))
+
+
+def Cast(dtype: Any, value: Any, span: object = None) -> Any:
+    return value if isinstance(value, dims.SymbolicDim) else const(value, dtype)
+
+
+def pad_sides(padding: Any, kernel: Sequence[int]) -> tuple[int, ...]:
+    """The padding before each axis of a kernel, then after each.
+
+    It is given as that, as a number for each axis or for all, or as "VALID" or "SAME".
+    """
+    rank = len(kernel)
     match padding:
         case "VALID":
-            return 0, 0, 0, 0
+            return (0, 0) * rank
         case "SAME":
-            return kernel[0] // 2, kernel[1] // 2, (kernel[0] - 1) // 2, (kernel[1] - 1) // 2
-        case str():
-            raise ArgumentError(f"expected numbers, 'VALID' or 'SAME', got {padding!r}")
-    return _pad_tuple(2, padding)
+            return *(size // 2 for size in kernel), *((size - 1) // 2 for size in kernel)
+        case numbers.Integral():
+            return (int(padding),) * (2 * rank)
+        case [*sides] if len(sides) in (rank, 2 * rank):
+            return tuple(sides) * (2 * rank // len(sides))
+    raise ArgumentError(
+        f"expected 1, {rank} or {2 * rank} numbers, 'VALID' or 'SAME', got {padding!r}"
+    )
 
 
-def _pad_tuple(rank: int, padding: int | Sequence[int]) -> tuple[int, ...]:
-    """The widths before each axis and then after each, from one number, one an axis, or all."""
-    widths = (padding,) * rank if isinstance(padding, int) else tuple(padding)
-    if len(widths) not in (rank, 2 * rank):
-        raise ArgumentError(f"expected {rank} or {2 * rank} numbers, got {padding!r}")
-    return widths * (2 * rank // len(widths))
+def get_pad_tuple1d(padding: Any, kernel: Sequence[int] = (1,)) -> tuple[int, ...]:
+    return pad_sides(padding, kernel)
 
 
-get_pad_tuple1d, get_pad_tuple3d = partial(_pad_tuple, 1), partial(_pad_tuple, 3)
+def get_pad_tuple(padding: Any, kernel: Sequence[int] = (1, 1)) -> tuple[int, ...]:
+    return pad_sides(padding, kernel)
+
+
+def get_pad_tuple3d(padding: Any, kernel: Sequence[int] = (1, 1, 1)) -> tuple[int, ...]:
+    return pad_sides(padding, kernel)
+
 
 # Build options and the environment
 

@@ -93,7 +93,6 @@ LEFT_OUT = {
         "tvm.relay.prelude": "StaticTensorArrayOps TensorArrayOps get_tensor_array_shape",
     },
     "packed layouts": {
-        _OPERATORS: "layout_transform",
         _NN: """contrib_conv2d_gemm_weight_transform contrib_conv2d_gemm_without_weight_transform
             contrib_conv2d_nchwc contrib_conv2d_winograd_nnpack_weight_transform
             contrib_conv2d_winograd_weight_transform
@@ -111,10 +110,6 @@ LEFT_OUT = {
         "tvm.relay.analysis": "sparse_conv2d sparse_dense",
         "tvm.relay.testing": "yolo_detection",
         "tvm.relay.transform": "Conv2dToSparse Conv2dToSparse2 DenseToSparse",
-    },
-    "the vision model zoo": {
-        "tvm.relay.testing": """dcgan densenet dqn inception_v3 layers mobilenet resnet resnet_3d
-            squeezenet synthetic vgg""",
     },
 }
 for _what, _table in relax_names.LEFT_OUT.items():

@@ -33,6 +33,8 @@ _EXPRESSIONS = (
     "relaylite: Expr ExprWithOp=Expr RelayExpr=Expr Call Constant Function GlobalVar If Let "
     "RefCreate RefRead RefWrite Tuple TupleGetItem TupleWrapper Var bind const var"
 )
+_NETWORKS = """dcgan densenet dqn inception_v3 layers lstm mlp mobilenet resnet resnet_3d squeezenet
+    synthetic vgg"""
 _PASS_PLUMBING = (
     "relaylite.transform: Pass ModulePass PassContext PassInfo PrintIR Sequential module_pass "
     "ApplyPassToFunction"
@@ -169,7 +171,7 @@ MODULES: dict[str, list[str]] = {
     "tvm.relay.op.algorithm": ["relaylite.ops"],
     "tvm.relay.op.annotation": ["relaylite.ops.annotation"],
     "tvm.relay.op.annotation.annotation": ["tvm.relay.op.annotation"],
-    "tvm.relay.op.image": ["relaylite.ops.image"],
+    "tvm.relay.op.image": ["relaylite.ops.image", f"{_ADAPTERS}: resize"],
     "tvm.relay.op.image.image": ["tvm.relay.op.image"],
     "tvm.relay.op.nn": ["relaylite.ops.nn"],
     "tvm.relay.op.nn.nn": ["tvm.relay.op.nn"],
@@ -239,8 +241,7 @@ MODULES: dict[str, list[str]] = {
     ],
     "tvm.relay.testing.config": [f"{_TARGETS}: ctx_list=enabled_targets"],
     "tvm.relay.testing.init": ["relaylite.testing.workloads"],
-    "tvm.relay.testing.lstm": ["relaylite.testing.lstm"],
-    "tvm.relay.testing.mlp": ["relaylite.testing.mlp"],
+    **{f"tvm.relay.testing.{name}": [f"relaylite.testing.{name}"] for name in _NETWORKS.split()},
     "tvm.relay.testing.nat": ["relaylite.testing.nat", "relaylite.compat.nat"],
     "tvm.relay.testing.temp_op_attr": ["relaylite.ops: TempOpAttr"],
     "tvm.testing": [
@@ -251,7 +252,7 @@ MODULES: dict[str, list[str]] = {
     "tvm.testing.plugin": ["relaylite.compat.testing: pytest_plugins=PLUGINS"],
     "tvm.testing.utils": ["tvm.testing"],
     "tvm.topi": [],
-    "tvm.topi.nn": [f"{_INERT}: get_pad_tuple"],
+    "tvm.topi.nn": [f"{_INERT}: get_pad_tuple get_pad_tuple1d get_pad_tuple3d"],
     "tvm.topi.nn.util": ["tvm.topi.nn"],
     "tvm.topi.nn.utils": ["tvm.topi.nn"],
     "tvm.topi.testing": ["relaylite.compat.topi_testing"],
@@ -276,11 +277,11 @@ MODULES: dict[str, list[str]] = {
         f"{_TARGETS}: Target VirtualDevice create=Target current_target cuda=cuda_target",
     ],
     "tvm.target.target": ["tvm.target"],
-    "tvm.te": [f"{_INERT}: const size_var var=size_var", _SIZE_ARITHMETIC],
-    "tvm.tir": ["tvm.tir.expr", f"{_INERT}: const", _SIZE_ARITHMETIC],
+    "tvm.te": [f"{_INERT}: const round=rounded size_var var=size_var", _SIZE_ARITHMETIC],
+    "tvm.tir": ["tvm.tir.expr", f"{_INERT}: const round=rounded", _SIZE_ARITHMETIC],
     "tvm.tir.expr": [
         "relaylite.ir.dims: Any=AnyDim SizeVar Var=SizeVar",
-        f"{_INERT}: FloatImm IntImm UIntImm=IntImm PrimExpr StringImm=String",
+        f"{_INERT}: Cast FloatImm IntImm UIntImm=IntImm PrimExpr StringImm=String",
     ],
 }
 for _module, _sources in relax_names.MODULES.items():

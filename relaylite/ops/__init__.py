@@ -71,6 +71,7 @@ from relaylite.ops.indexing import adv_index, meshgrid, segment_sum, unravel_ind
 from relaylite.ops.joining import concatenate, repeat, split, stack, tile
 from relaylite.ops.limiting import limits
 from relaylite.ops.lookup import take, take_backward
+from relaylite.ops.nn.blocks import layout_transform
 from relaylite.ops.reductions import (
     all,
     any,
@@ -237,6 +238,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "layout_transform",
     "left_shift",
     "less",
     "less_equal",

@@ -229,6 +229,14 @@ variant(
     [(1, 0)],
 )
 
+variant(
+    "layout_transform",
+    [real(2, 3, 3)],
+    lambda x: x.transpose(1, 0, 2).reshape(3, 3, 2).swapaxes(0, 2),
+    "CW3c",
+    "2cCW",
+)
+
 # Resizing. Tests turn float inputs into other numbers, so sizes and regions are not among them.
 
 for x, size, method, mode in [

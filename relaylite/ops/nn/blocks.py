@@ -1,10 +1,11 @@
-"""Operators that move blocks of an image into its channels or its batch, and back.
+"""Operators that move blocks of an image into its channels, its batch or new axes, and back.
 
 Each splits some axes, reorders the pieces and merges them again, which a `_Shuffle` describes.
 Each is undone by its partner, which is therefore its gradient.
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import mul
@@ -233,4 +234,68 @@ _BATCH_TO_SPACE = defop(
     gradient=lambda dy, y, x, block_shape, crops: [space_to_batch_nd(dy, block_shape, crops)],
     movement=Movement.COPY,
     expansion=_batch_to_space_expansion,
+)
+
+
+def layout_transform(data: Expr, src_layout: str, dst_layout: str) -> Call:
+    """Reorder named axes, as from "NCHW" to "NHWC". In "NCHW4c", C counts blocks of 4 channels."""
+    return _LAYOUT_TRANSFORM.call(data, src_layout=src_layout, dst_layout=dst_layout)
+
+
+def _blocks_in(layout: str) -> tuple[list[str], dict[str, int]]:
+    """A letter for each axis, and the size of each that is a block."""
+    letters = re.findall("[A-Za-z]", layout)
+    blocks = {letter: int(size) for size, letter in re.findall(r"(\d+)([a-z])", layout)}
+    if not re.fullmatch(r"([A-Z]|[1-9]\d*[a-z])*", layout) or len(set(letters)) < len(letters):
+        raise OperandError(f"expected a layout such as NCHW or NCHW4c, got {layout!r}")
+    if stray := [letter for letter in blocks if letter.upper() not in letters]:
+        raise OperandError(f"layout {layout!r} has blocks of {stray[0].upper()}, but no such axis")
+    return letters, blocks
+
+
+def _relayouts(shape: Shape, src_layout: str, dst_layout: str) -> tuple[_Shuffle, _Shuffle]:
+    """To the layout without blocks, and from that to the new one."""
+    (old, old_blocks), (new, new_blocks) = _blocks_in(src_layout), _blocks_in(dst_layout)
+    plain = [letter for letter in old if letter.isupper()]
+    if len(old) != len(shape) or set(plain) != set(filter(str.isupper, new)):
+        raise OperandError(f"cannot take {shapes.show(shape)} from {src_layout} to {dst_layout}")
+
+    def whole(blocks: dict[str, int]) -> list[str]:
+        return [axis + axis.lower() if axis.lower() in blocks else axis for axis in plain]
+
+    sizes: dict[str, Any] = dict(zip(old, shape, strict=True))
+    for letter, size in old_blocks.items():
+        sizes[letter] = shapes.same_dim(size, sizes[letter], f"{src_layout} and axis {letter}")
+    merging = _Shuffle(old, whole(old_blocks), sizes)
+    sizes = dict(zip(plain, merging.shape, strict=True)) | new_blocks
+    for letter, size in new_blocks.items():
+        sizes[letter.upper()] = _divided(sizes[letter.upper()], size, f"{letter.upper()} of size")
+    return merging, _Shuffle(whole(new_blocks), new, sizes)
+
+
+def _layout_transform(x: Array, **layouts: str) -> Array:
+    merging, cutting = _relayouts(x.shape, **layouts)
+    return cutting.of_array(merging.of_array(x))
+
+
+def _layout_expansion(x: Expr, **layouts: str) -> Expr:
+    merging, cutting = _relayouts(dims_of(x), **layouts)
+    return cutting.of_expr(merging.of_expr(x))
+
+
+_LAYOUT_TRANSFORM = defop(
+    "layout_transform",
+    "Reorder named axes, and merge or cut their blocks.",
+    operands="data",
+    level=5,
+    schema=Schema(
+        "relay.attrs.LayoutTransformAttrs", src_layout=fields.text(""), dst_layout=fields.text("")
+    ),
+    type_rule=lambda data, **rest: TensorType(_relayouts(data.shape, **rest)[1].shape, data.dtype),
+    reference=_layout_transform,
+    gradient=lambda dy, y, x, src_layout, dst_layout: [
+        layout_transform(dy, dst_layout, src_layout)
+    ],
+    movement=Movement.COPY,
+    expansion=_layout_expansion,
 )
