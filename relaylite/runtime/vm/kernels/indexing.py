@@ -1,15 +1,16 @@
-"""Kernels that move whole rows: joining tensors, and reading or adding rows by index."""
+"""Kernels that move whole rows: joining tensors, and reading or writing rows by index.
 
-from typing import NamedTuple
+One pair of kernels serves `take`, the gathers, the scatters and their gradients. Each has a dense
+tensor of *rows*, and a *table* in which one or more indices give each row its place.
+"""
 
-from relaylite.runtime.vm.kernels.simd import (
-    Kernel,
-    Value,
-    Variable,
-    compiled,
-    item_bytes,
-    vector_bytes,
-)
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from relaylite.ops.terms import Term
+from relaylite.runtime.vm.kernels.nests import Nest, combine_row, fill_row, lanes_for, walk
+from relaylite.runtime.vm.kernels.simd import Kernel, Value, Variable, compiled, item_bytes
 
 
 class Pieces(NamedTuple):
@@ -30,47 +31,134 @@ def concatenate(kernel: Kernel) -> None:
             out.set(out.get() + size)
 
 
-class Table(NamedTuple):
-    """A tensor as [outer, extent, row], with the number of indices into `extent`."""
+class Axis(NamedTuple):
+    """An axis of the table that is indexed. Strides and offsets count bytes."""
 
     extent: int
-    row_bytes: int
-    indices: int
+    stride: int
+    indices_offset: int
 
 
-def _index(kernel: Kernel, place: Value, dtype: str) -> Value:
-    return kernel.load(place, dtype).astype("int64")
+class Places(NamedTuple):
+    nest: Nest  # from one row to the next, in the table and in the indices
+    rows: int
+    length: int  # of a row
+    axes: list[Axis]
+    indices_per_axis: int
+    capacity: int = 0  # for `add_rows_precisely`: how many rows of sums fit in scratch
+
+
+class Indices(NamedTuple):
+    """`mode` is that of `take`, and `axes` the number of those that are indexed."""
+
+    dtype: str
+    mode: str
+    axes: int
+
+
+def _index(kernel: Kernel, place: Value, extent: Value, indices: Indices) -> Value:
+    """An index, wrapped as the mode asks. It may still be out of range."""
+    index = kernel.load(place, indices.dtype)
+    if not index.is_signed:
+        index = index.astype("uint64")
+        index = index % extent.astype("uint64") if indices.mode == "wrap" else index
+        return index.at_most(2**62).astype("int64")
+    index = index.astype("int64") % extent if indices.mode == "wrap" else index.astype("int64")
+    return (index < 0).choose(index + extent, index) if indices.mode in ("wrap", "index") else index
 
 
 @compiled
-def check_indices(kernel: Kernel, dtype: str) -> None:
-    """A guard. A part is an index."""
-    extent = kernel.parameters(Table).extent
-    with kernel.parts() as position:
-        index = _index(kernel, kernel.operand(0) + position * item_bytes(dtype), dtype)
-        with kernel.when((index < 0) | (index >= extent)):
-            kernel.fail()
+def check_indices(kernel: Kernel, indices: Indices) -> None:
+    """A guard."""
+    places, size = kernel.parameters(Places), item_bytes(indices.dtype)
+    for number in range(indices.axes):
+        axis = kernel.record(Axis, places.axes, number)
+        start = kernel.operand(0) + axis.indices_offset
+        with kernel.loop(places.indices_per_axis) as position:
+            index = _index(kernel, start + position * size, axis.extent, indices)
+            with kernel.when((index < 0) | (index >= axis.extent)):
+                kernel.fail()
+
+
+@contextmanager
+def _each_row(
+    kernel: Kernel, places: Any, indices: Indices, dtype: str, first: Value | int, stop: Value
+) -> Iterator[tuple[Value, Value]]:
+    """Loop over the offsets of some rows, and of their places. The indices are operand 1."""
+    axes = [kernel.record(Axis, places.axes, number) for number in range(indices.axes)]
+    start = kernel.operand(1)
+    with walk(kernel, places.nest, 2, first, stop) as (row, (place, offset)):
+        for axis in axes:
+            index = _index(kernel, start + offset + axis.indices_offset, axis.extent, indices)
+            place += index.at_least(0).at_most(axis.extent - 1) * axis.stride
+        yield row * places.length * item_bytes(dtype), place
 
 
 @compiled
-def move_rows(kernel: Kernel, index_dtype: str, wraps: bool, added_dtype: str | None) -> None:
-    """Copy the indexed rows out of a table, or with `added_dtype` add rows into one. The indices
-    are the second operand, and a part is one index of `outer`."""
-    table, source, indices = kernel.parameters(Table), kernel.operand(0), kernel.operand(1)
-    with kernel.parts() as outer, kernel.loop(table.indices) as position:
-        index = _index(kernel, indices + position * item_bytes(index_dtype), index_dtype)
-        if wraps:
-            index -= index // table.extent * table.extent
-            index = (index < 0).choose(index + table.extent, index)
-        index = index.at_least(0).at_most(table.extent - 1)
-        in_table = (outer * table.extent + index) * table.row_bytes
-        in_rows = (outer * table.indices + position) * table.row_bytes
-        if added_dtype is None:
-            kernel.copy_bytes(kernel.out + in_rows, source + in_table, table.row_bytes)
-            return
-        size = item_bytes(added_dtype)
-        lanes = vector_bytes() // size
-        for column, mask in kernel.strips(table.row_bytes // size, lanes):
-            places = kernel.out + in_table + column * size, source + in_rows + column * size
-            total, row = (kernel.load(place, added_dtype, lanes, mask) for place in places)
-            kernel.store(places[0], total + row, mask)
+def read_rows(kernel: Kernel, indices: Indices, dtype: str, single: bool) -> None:
+    """Copy rows out of the table, which is operand 0. A part is a row, maybe a `single` element."""
+    places, table = kernel.parameters(Places), kernel.operand(0)
+    with _each_row(kernel, places, indices, dtype, kernel.first, kernel.stop) as (row, place):
+        length = None if single else places.length
+        combine_row(kernel, kernel.out + row, table + place, length, dtype, None)
+
+
+@compiled
+def write_rows(kernel: Kernel, indices: Indices, dtype: str, single: bool, term: Term | None) -> None:
+    """Combine the rows, which are operand 0, into the table, which is the result."""
+    places, rows = kernel.parameters(Places), kernel.operand(0)
+    with _each_row(kernel, places, indices, dtype, 0, places.rows) as (row, place):
+        length = None if single else places.length
+        combine_row(kernel, kernel.out + place, rows + row, length, dtype, term)
+
+
+def precise_bytes(length: int) -> int:
+    """The scratch that `add_rows_precisely` takes for each row of sums."""
+    return 8 * (length + 3)
+
+
+@compiled
+def add_rows_precisely(kernel: Kernel, indices: Indices, dtype: str) -> None:
+    """Add so many rows that one place could lose its digits.
+
+    Those for each place are first summed in float64, in a hash table in scratch, which is emptied
+    into the result whenever it is full. It has twice `capacity` slots, a power of two, that point
+    to entries: a place and then its sums.
+    """
+    places, rows, lanes = kernel.parameters(Places), kernel.operand(0), lanes_for("float64")
+    slots, entries = kernel.scratch, kernel.scratch + 16 * places.capacity
+    entry_bytes, end = 8 * (places.length + 1), Variable(entries)
+
+    def empty() -> None:
+        with kernel.loop(end.get() - entries, entry_bytes) as offset:
+            entry = entries + offset
+            out = kernel.out + kernel.load(entry, "int64")
+            add(out, dtype, entry + 8, "float64")
+        kernel.clear_bytes(slots, entries - slots)
+        end.set(entries)
+
+    def add(out: Value, out_dtype: str, row: Value, row_dtype: str) -> None:
+        def total(load: Any) -> Any:
+            wide = load(out, out_dtype).astype("float64") + load(row, row_dtype).astype("float64")
+            return wide.astype(out_dtype)
+
+        fill_row(kernel, out, places.length, lanes, total)
+
+    kernel.clear_bytes(slots, entries - slots)
+    with _each_row(kernel, places, indices, dtype, 0, places.rows) as (row, place):
+        probe, entry = Variable(place * 0x2545F4914F6CDD1D >> 40), Variable(kernel.constant(0))
+        with kernel.while_(lambda: entry.get().compare("==", 0)):
+            slot = slots + 8 * (probe.get() & 2 * places.capacity - 1)
+            with kernel.when(kernel.load(slot, "int64").compare("==", 0)):
+                kernel.store(slot, end.get())
+                kernel.clear_bytes(end.get(), entry_bytes)
+                kernel.store(end.get(), place)
+                end.set(end.get() + entry_bytes)
+            found = kernel.load(slot, "int64")
+            entry.set(kernel.load(found, "int64").compare("==", place).choose(found, 0))
+            probe.set(probe.get() + 1)
+        add(entry.get() + 8, "float64", rows + row, dtype)
+        is_full = (end.get() - entries).compare("==", places.capacity * entry_bytes)
+        is_last = row.compare("==", (places.rows - 1) * places.length * item_bytes(dtype))
+        with kernel.when(is_full | is_last):
+            empty()

@@ -27,6 +27,7 @@ A kernel returns a status, which only a plan's guard may set, through `fail`.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -58,9 +59,10 @@ def _suffix(llvm_type: Any) -> str:
     return str(llvm_type.intrinsic_name)
 
 
-def _arithmetic(on_floats: str, on_integers: str, *, flipped: bool = False) -> Any:
+def _arithmetic(on_floats: str, signed: str, unsigned: str = "", *, flipped: bool = False) -> Any:
     def method(self: "Value", other: "Operand") -> "Value":
         a, b = (self.like(other), self) if flipped else (self, self.like(other))
+        on_integers = signed if self.is_signed else unsigned or signed
         emit = getattr(self.kernel.builder, on_floats if self.is_float else on_integers)
         return Value(self.kernel, emit(a.llvm, b.llvm), self.dtype)
 
@@ -72,20 +74,23 @@ def _comparison(relation: str) -> Any:
 
 
 class Value:
-    """A scalar or a vector in a kernel under construction. Numbers mix in as constants."""
+    """A scalar or a vector in a kernel under construction. Numbers mix in as constants.
+
+    `//` and `%` truncate. A float16 is only stored: convert it to compute.
+    """
 
     def __init__(self, kernel: "Kernel", llvm: Any, dtype: str) -> None:
         self.kernel, self.llvm, self.dtype = kernel, llvm, dtype
         self.lanes: int | None = getattr(llvm.type, "count", None)
-        self.is_float = dtype.startswith("float")
+        self.is_float, self.is_signed = dtype.startswith("float"), dtype.startswith("int")
 
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
     __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", flipped=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", flipped=True)
-    __floordiv__ = _arithmetic("", "sdiv")
+    __floordiv__, __mod__ = _arithmetic("", "sdiv", "udiv"), _arithmetic("", "srem", "urem")
     __and__, __or__, __xor__ = (_arithmetic("", name) for name in ("and_", "or_", "xor"))
-    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
 
     def __neg__(self) -> "Value":
@@ -102,12 +107,14 @@ class Value:
         if self.is_float:
             emit = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
         else:
-            emit = builder.icmp_signed if self.dtype.startswith("int") else builder.icmp_unsigned
+            emit = builder.icmp_signed if self.is_signed else builder.icmp_unsigned
         return Value(self.kernel, emit(relation, self.llvm, self.like(other).llvm), "bool")
 
-    def choose(self, if_true: "Value", if_false: "Value") -> "Value":
-        chosen = self.kernel.builder.select(self.llvm, if_true.llvm, if_false.llvm)
-        return Value(self.kernel, chosen, if_true.dtype)
+    def choose(self, if_true: "Operand", if_false: "Operand") -> "Value":
+        model = if_true if isinstance(if_true, Value) else if_false
+        assert isinstance(model, Value)
+        sides = model.like(if_true).llvm, model.like(if_false).llvm
+        return Value(self.kernel, self.kernel.builder.select(self.llvm, *sides), model.dtype)
 
     def at_most(self, bound: "Operand") -> "Value":
         """The smaller of the two; NaN in `self` stays."""
@@ -128,6 +135,8 @@ class Value:
         """A function of the C library, lane by lane."""
         builder, result = self.kernel.builder, self.llvm
         name += "f" if self.dtype == "float32" else ""
+        if self.lanes is None:
+            result = self.kernel.call(name, result.type, [x.llvm for x in (self, *others)])
         for lane in range(self.lanes or 0):
             operands = [value.lane(lane).llvm for value in (self, *others)]
             value = self.kernel.call(name, operands[0].type, operands)
@@ -139,10 +148,18 @@ class Value:
         return Value(self.kernel, bits, dtype)
 
     def astype(self, dtype: str) -> "Value":
-        """Convert as C does. A float cannot become an integer, which C leaves undefined."""
+        """Convert as `ops.registry.converted` does."""
+        if dtype == self.dtype:
+            return self
+        if self.dtype == "float16":
+            return _from_half(self).astype(dtype)
         if dtype == "bool":
             return self.compare("!=", 0)
-        builder, signed = self.kernel.builder, self.dtype.startswith("int")
+        if dtype == "float16":
+            return _to_half(self if self.is_float else self.astype("float64"))
+        if self.is_float and "int" in dtype:
+            return _truncated(self, dtype)
+        builder, signed = self.kernel.builder, self.is_signed
         narrows = item_bytes(dtype) < item_bytes(self.dtype)
         if self.is_float:
             convert = builder.fptrunc if narrows else builder.fpext
@@ -156,7 +173,9 @@ class Value:
         element = self.kernel.builder.extract_element(self.llvm, _I32(index))
         return Value(self.kernel, element, self.dtype)
 
-    def repeated(self, lanes: int) -> "Value":
+    def repeated(self, lanes: int | None) -> "Value":
+        if lanes is None:
+            return self
         blank = ir.Constant(_llvm_type(self.dtype, 1), ir.Undefined)
         single = self.kernel.builder.insert_element(blank, self.llvm, _I32(0))
         return Value(self.kernel, single, self.dtype).shuffled([0] * lanes)
@@ -173,10 +192,49 @@ class Value:
         while value.lanes and value.lanes > 1:
             half = value.lanes // 2
             value = combine(value.shuffled(range(half)), value.shuffled(range(half, 2 * half)))
-        return value.lane(0)
+        return value.lane(0) if value.lanes else value
 
 
 Operand = Value | int | float
+
+#: dtype -> integer of the same width, mantissa bits, exponent bias
+FLOAT_FORMATS = {"float32": ("int32", 23, 127), "float64": ("int64", 52, 1023)}
+
+
+def _truncated(x: Value, dtype: str) -> Value:
+    wide = "int32" if np.can_cast(dtype, "int32") else "int64"
+    limit = -float(np.iinfo(wide).min)
+    if dtype == "uint64":
+        x = (x >= limit).choose(x - 2 * limit, x)
+    x = (x.intrinsic("fabs") < limit).choose(x, -limit)
+    whole = x.kernel.builder.fptosi(x.llvm, _llvm_type(wide, x.lanes))
+    return Value(x.kernel, whole, wide).astype(dtype)
+
+
+# These two work on bits, since LLVM's conversions need a library on some processors.
+
+
+def _from_half(half: Value) -> Value:
+    bits = half.reinterpret("uint16").astype("int32")
+    shifted = (bits & 0x7FFF) << 13
+    finite = (shifted.reinterpret("float32") * 2.0**112).reinterpret("int32")
+    magnitude = ((bits & 0x7FFF) >= 0x7C00).choose(shifted | 0x7F800000, finite)
+    single: Value = magnitude | (bits >> 15 << 31)
+    return single.reinterpret("float32")
+
+
+def _to_half(x: Value) -> Value:
+    integer, mantissa, bias = FLOAT_FORMATS[x.dtype]
+    size, dropped = x.intrinsic("fabs"), mantissa - 10
+    bits, aligner = size.reinterpret(integer), x.like(2.0 ** (mantissa - 24))
+    subnormal = (size + aligner).reinterpret(integer) - aligner.reinterpret(integer)
+    to_even = (1 << dropped - 1) - 1 + (bits >> dropped & 1)
+    normal = (bits + to_even - (bias - 15 << mantissa)) >> dropped
+    half = (size >= 65536).choose(0x7C00, (size < 2.0**-14).choose(subnormal, normal))
+    half = x.compare("!=", x).choose(0x7E00, half)
+    half = (x.reinterpret(integer) < 0).choose(half | 0x8000, half)
+    narrow: Value = half.astype("uint16")
+    return narrow.reinterpret("float16")
 
 
 class Variable:
@@ -240,6 +298,10 @@ class Kernel:
         places = [self.builder.inttoptr(address.llvm, pointer) for address in (target, source)]
         self.call("llvm.memcpy.p0.p0.i64", ir.VoidType(), [*places, count.llvm, _I1(0)])
 
+    def clear_bytes(self, target: Value, count: Value) -> None:
+        place = self.builder.inttoptr(target.llvm, ir.IntType(8).as_pointer())
+        self.call("llvm.memset.p0.i64", ir.VoidType(), [place, ir.IntType(8)(0), count.llvm, _I1(0)])
+
     def fail(self) -> None:
         """End a `when` block by refusing the operand."""
         self.builder.ret(_I64(1))
@@ -250,7 +312,12 @@ class Kernel:
             yield self.first + index
 
     def constant(self, number: Any, dtype: str = "int64", lanes: int | None = None) -> Value:
-        number = float(number) if dtype.startswith("float") else int(number)
+        if dtype.startswith("float"):
+            with np.errstate(over="ignore"):
+                rounded = np.array(number, dtype)
+            number = int(rounded.view("uint16")) if dtype == "float16" else float(rounded)
+        else:
+            number = int(number)
         content = number if lanes is None else [number] * lanes
         return Value(self, ir.Constant(_llvm_type(dtype, lanes), content), dtype)
 
@@ -261,8 +328,11 @@ class Kernel:
 
     def first_lanes(self, count: Value, lanes: int) -> Value:
         """A mask of the lanes below `count`, which may be out of their range."""
-        numbers = Value(self, ir.Constant(ir.VectorType(_I32, lanes), list(range(lanes))), "int32")
-        return numbers.compare("<", count.at_most(lanes).astype("int32").repeated(lanes))
+        limit = count.at_most(lanes).astype("int32").repeated(lanes)
+        return self.lane_numbers(lanes).compare("<", limit)
+
+    def lane_numbers(self, lanes: int) -> Value:
+        return Value(self, ir.Constant(ir.VectorType(_I32, lanes), list(range(lanes))), "int32")
 
     def load(
         self, address: Value, dtype: str, lanes: int | None = None, mask: Value | None = None
@@ -296,19 +366,31 @@ class Kernel:
         with self.builder.if_then(condition.llvm):
             yield
 
+    def branches(self, condition: Value) -> Iterator[bool]:
+        """The caller's loop body is emitted for True and for False, to run if that is the case."""
+        with self.builder.if_else(condition.llvm) as arms:
+            for holds, arm in zip((True, False), arms, strict=True):
+                with arm:
+                    yield holds
+
     @contextmanager
-    def loop(self, stop: Value, step: Operand = 1) -> Iterator[Value]:
-        counter = Variable(self.constant(0))
+    def while_(self, condition: Callable[[], Value]) -> Iterator[None]:
         test, body, after = (self.builder.append_basic_block() for _ in range(3))
         self.builder.branch(test)
         self.builder.position_at_end(test)
-        index = counter.get()
-        self.builder.cbranch((index < stop).llvm, body, after)
+        self.builder.cbranch(condition().llvm, body, after)
         self.builder.position_at_end(body)
-        yield index
-        counter.set(index + step)
+        yield
         self.builder.branch(test)
         self.builder.position_at_end(after)
+
+    @contextmanager
+    def loop(self, stop: Value, step: Operand = 1) -> Iterator[Value]:
+        counter = Variable(self.constant(0))
+        with self.while_(lambda: counter.get() < stop):
+            index = counter.get()
+            yield index
+            counter.set(index + step)
 
     def cases(self, value: Value, choices: Iterable[int]) -> Iterator[int]:
         """The caller's loop body is emitted for each choice, to run if that is `value`."""
@@ -336,6 +418,7 @@ class Kernel:
 def compiled(emit: Callable[..., None]) -> Callable[..., int]:
     """Turn `emit(kernel, *options)` into `(*options) -> the address of that kernel`."""
 
+    @cache
     def address(*options: Any) -> int:
         def source() -> tuple[str, str]:
             kernel = Kernel()
@@ -343,7 +426,7 @@ def compiled(emit: Callable[..., None]) -> Callable[..., int]:
             kernel.builder.ret(_I64(0))
             return str(kernel.module), "kernel"
 
-        words = ["+".join(part) if isinstance(part, tuple) else str(part) for part in options]
+        words = ["+".join(map(str, part)) if isinstance(part, tuple) else str(part) for part in options]
         return function_address(".".join(["kernels", emit.__name__, *words]), source)
 
     return address
