@@ -29,8 +29,12 @@ def expanded(op: Op, operands: Sequence[Expr], attributes: Mapping[str, Any]) ->
     result = op.facts.expansion(*map(widened, operands), **attributes)
     if result is None:
         return None
-    attrs = op.make_attrs({key: value for key, value in attributes.items() if key != "measured"})
+    attrs = op.make_attrs(without_measure(attributes))
     return narrowed(result, result_type(op, [x.checked_type for x in operands], attrs))
+
+
+def without_measure(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in attributes.items() if key != "measured"}
 
 
 def static_call(op: Op, operands: Sequence[Expr], attributes: Mapping[str, Any]) -> Call | None:
@@ -38,7 +42,7 @@ def static_call(op: Op, operands: Sequence[Expr], attributes: Mapping[str, Any])
 
     Raises OperandError if they are not valid as attributes.
     """
-    sizing, given = op.facts.sizing, dict(attributes)
+    sizing, given = op.facts.sizing, without_measure(attributes)
     if not sizing or not op.name.startswith("dyn."):
         return None
     for position in sizing:
@@ -46,6 +50,8 @@ def static_call(op: Op, operands: Sequence[Expr], attributes: Mapping[str, Any])
         if not isinstance(operand, Constant):
             return None
         numbers = np.asarray(operand.data)
+        if numbers.dtype.kind == "f" and np.isfinite(numbers).all():
+            numbers = np.trunc(numbers)
         given[op.arguments[position].name] = numbers.item() if numbers.size == 1 else numbers
     others = [operand for position, operand in enumerate(operands) if position not in sizing]
     return Op.get(op.name.removeprefix("dyn.")).call(*others, **given)

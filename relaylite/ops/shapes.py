@@ -107,16 +107,19 @@ def check_at_least(lowest: int, values: Iterable[Dim], name: str) -> None:
             raise OperandError(f"{name}: expected {lowest} or more, got {value}")
 
 
-def check_holds(dtype: str, values: Iterable[Dim | float], name: str) -> None:
+def limits_of(dtype: str) -> tuple[int, int]:
+    """The lowest and the highest finite value of a dtype."""
+    if dtype == "bool":
+        return 0, 1
+    limits: Any = np.iinfo(dtype) if is_integer(dtype) else np.finfo(dtype)
+    return int(limits.min), int(limits.max)
+
+
+def check_holds(dtype: str, values: Iterable[Dim], name: str) -> None:
     """Refuse sizes or positions that would wrap or overflow in `dtype`."""
-    if dtype not in RUNNABLE_DTYPES:
-        return
-    limits: Any = (
-        np.iinfo(dtype) if is_integer(dtype) else None if dtype == "bool" else np.finfo(dtype)
-    )
-    lowest, highest = (limits.min, limits.max) if limits else (0, 1)
-    for value in values:
-        if isinstance(value, int | float) and not int(lowest) <= value <= int(highest):
+    for value in values if dtype in RUNNABLE_DTYPES else ():
+        lowest, highest = limits_of(dtype)
+        if isinstance(value, int) and not lowest <= value <= highest:
             raise OperandError(f"{name} {value} does not fit in {dtype}")
 
 

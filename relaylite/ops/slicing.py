@@ -145,6 +145,13 @@ def _slice_shape_type(data: TensorType, *bounds: TensorType, **rest: Any) -> Ten
     return TensorType([len(_dyn_strided_slice_type(data, *bounds, **rest).shape)], "int64")
 
 
+def _slice_shape(x: Array, *bounds: Array, **attributes: Any) -> Any:
+    try:
+        return x[_given_slices(x, bounds, **attributes)].shape
+    except OperandError:
+        return [-1] * x.ndim
+
+
 def _slice_backward_type(
     dy: TensorType, data: TensorType, *bounds: TensorType, **rest: Any
 ) -> TensorType:
@@ -197,16 +204,15 @@ _DYN_STRIDED_SLICE = defop(
 )
 _SLICE_SHAPE: Op = defop(
     "slice_shape",
-    "The shape of a slice with computed bounds.",
+    "The shape of a slice with computed bounds, or -1s if they are not valid.",
     operands="data begin end strides",
     level=10,
     pattern=OpPattern.OPAQUE,
     schema=_SLICE_ATTRS,
     type_rule=_slice_shape_type,
-    reference=lambda x, *bounds, **rest: x[_given_slices(x, bounds, **rest)].shape,
+    reference=_slice_shape,
     gradient=None,
     shape_only="data",
-    fails=Fails.ON_VALUES,
 )
 _SLICE_BACKWARD: Op = defop(
     "slice_backward",

@@ -125,6 +125,11 @@ def term_of(op: Op, operands: Sequence[Term], dtype: str, attributes: Mapping[st
     return result.astype(dtype)
 
 
+def substituted(root: Term, operands: Mapping[int, Term]) -> Term:
+    """`root`, with other terms in place of its operands."""
+    return interpret(root, operands, lambda x, parts: Term(x.primitive, x.dtype, parts, x.value))
+
+
 def fault_of(root: Term) -> Term | None:
     """Whether computing `root` divides an integer by zero, or None if it never does."""
     faults = []
@@ -151,7 +156,7 @@ def parts_of(*roots: Term) -> list[Term]:
 
 
 def interpret(
-    root: Term, operands: Sequence[_Result], rule: Callable[[Term, list[_Result]], _Result]
+    root: Term, operands: Sequence[_Result] | Mapping[int, _Result], rule: Callable[[Term, list[_Result]], _Result]
 ) -> _Result:
     """The value of `root`, where `rule(term, its operands' values)` gives that of a primitive."""
     values: dict[Term, _Result] = {}

@@ -415,6 +415,10 @@ class Kernel:
             yield start + whole, self.first_lanes(count - start - whole, lanes)
 
 
+def _spelled(option: Any) -> str:
+    return "+".join(map(_spelled, option)) + "_" if isinstance(option, tuple) else str(option)
+
+
 def compiled(emit: Callable[..., None]) -> Callable[..., int]:
     """Turn `emit(kernel, *options)` into `(*options) -> the address of that kernel`."""
 
@@ -426,7 +430,6 @@ def compiled(emit: Callable[..., None]) -> Callable[..., int]:
             kernel.builder.ret(_I64(0))
             return str(kernel.module), "kernel"
 
-        words = ["+".join(map(str, part)) if isinstance(part, tuple) else str(part) for part in options]
-        return function_address(".".join(["kernels", emit.__name__, *words]), source)
+        return function_address(".".join(["kernels", emit.__name__, *map(_spelled, options)]), source)
 
     return address

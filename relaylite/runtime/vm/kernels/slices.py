@@ -23,9 +23,6 @@ class Bounds(NamedTuple):
     places: tuple[int, ...]
     are_sizes: bool
 
-    def __str__(self) -> str:
-        return "+".join(map(str, (*self.dtypes, *self.lengths, *self.places, self.are_sizes)))
-
 
 class Sizes(NamedTuple):
     dims: list[int]
@@ -81,18 +78,21 @@ def _span(kernel: Kernel, bounds: Bounds, axis: int) -> Span:
 def slice_shape(kernel: Kernel, bounds: Bounds) -> None:
     sizes = kernel.parameters(Sizes)
     kernel.copy_bytes(kernel.out, sizes.dims, 8 * sizes.rank)
-    for axis in range(len(bounds.places)):
-        kernel.store(kernel.out + 8 * axis, _span(kernel, bounds, axis).length)
+    spans = [_span(kernel, bounds, axis) for axis in range(len(bounds.places))]
+    for number, span in enumerate(spans):
+        kernel.store(kernel.out + 8 * number, span.length)
+    for span in spans:
+        with kernel.when(span.is_valid ^ 1), kernel.loop(sizes.rank) as axis:
+            kernel.store(kernel.out + 8 * axis, kernel.constant(-1))
 
 
 @compiled
-def check_bounds(kernel: Kernel, bounds: Bounds, has_part: bool) -> None:
+def check_bounds(kernel: Kernel, bounds: Bounds) -> None:
     """A guard against a step of 0, and against a slice that the part does not fit."""
     for axis in range(len(bounds.places)):
         span = _span(kernel, bounds, axis)
-        fits = span.is_valid
-        if has_part:
-            fits &= span.length.compare("==", _word(kernel, kernel.parameters(Sizes).part_dims, axis))
+        part_dim = _word(kernel, kernel.parameters(Sizes).part_dims, axis)
+        fits = span.is_valid & span.length.compare("==", part_dim)
         with kernel.when(fits ^ 1):
             kernel.fail()
 

@@ -1,39 +1,126 @@
-"""Plans that move whole rows: `concatenate`, `take` and its gradient."""
+"""Plans that move whole rows: `concatenate`, and everything that reads or writes by index."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from relaylite.ir.op import Op
+from relaylite.ops import terms
+from relaylite.ops.lookup import batch_rank
+from relaylite.ops.scattering import COMBINERS, scatter_mode
+from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import indexing
+from relaylite.runtime.vm.kernels.indexing import Axis, Indices, Places
+from relaylite.runtime.vm.kernels.nests import dense_strides, levels_of, nest_of
 from relaylite.runtime.vm.kernels.simd import item_bytes
-from relaylite.runtime.vm.plans.builder import Request
-from relaylite.runtime.vm.plans.plan import Guard, Plan
+from relaylite.runtime.vm.memory import Shape
+from relaylite.runtime.vm.plans.builder import Request, Values
+from relaylite.runtime.vm.plans.plan import Guard, Plan, view
+
+#: dtype -> how many terms can be added in one place before the sum may lose its digits
+_PLAIN_TERMS = {"float16": 2, "float32": 2048}
 
 
 def joined(call: Request) -> Plan:
     dims = call.result.dims
+    if len(call.operands) == 1 or not call.result.size:
+        return view() if call.result.size else Plan(kind=at.CONSTANT)
     rows = math.prod(dims[: call.attributes["axis"] % len(dims)])
     sizes = [operand.size // rows for operand in call.operands]
-    return Plan(indexing.concatenate(), indexing.Pieces(sum(sizes), len(sizes), sizes), rows)
+    pieces = indexing.Pieces(sum(sizes), len(sizes), sizes)
+    return Plan(indexing.concatenate(), pieces, rows, zero_if_all=range(len(sizes)))
 
 
-def indexed(call: Request) -> Plan | None:
-    *_, table, indices = call.operands
-    axis = call.attributes["axis"]
-    if call.attributes["mode"] == "index":
+class _Lookup(NamedTuple):
+    """Where the rows of a call lie in its table."""
+
+    places: Places
+    indices: Indices
+    #: The most rows that can fall on one place
+    most_repeats: int
+
+    def guard(self, position: int) -> Guard | None:
+        if self.indices.mode in ("clip", "wrap"):
+            return None
+        return Guard((position,), indexing.check_indices(self.indices), self.places)
+
+
+def _lookup(call: Request, table: Shape, indices: Shape) -> _Lookup | None:
+    """The rows form a tensor of `dims`, and each of those axes has a stride in both operands."""
+    given, dims, mode = call.attributes, table.dims, "index"
+    in_table = dense_strides(dims, item_bytes(table.dtype))
+    if call.op.name.startswith("take"):
+        axis, batch, mode = given["axis"], batch_rank(given["batch_dims"], len(indices.dims)), given["mode"]
+        if axis is None:
+            dims, in_table, axis, batch = (table.elements,), [item_bytes(table.dtype)], 0, 0
+        axis, each = axis % len(dims), dense_strides(indices.dims, item_bytes(indices.dtype))
+        picked, indexed, after = indices.dims[batch:], [axis], dims[axis + 1 :]
+        outer = (*dims[:axis], *picked)
+        streams = [*in_table[:axis], *[0] * len(picked)], [*each[:batch], *[0] * (axis - batch), *each[batch:]]
+    elif "axis" in given:
+        axis, outer, after = given["axis"] % len(dims), indices.dims, ()
+        picked, indexed = outer[axis : axis + 1], [axis]
+        across = [0 if n == axis else stride for n, stride in enumerate(in_table)]
+        streams = across, dense_strides(outer, item_bytes(indices.dtype))
+    else:
+        batch, (count, *outer) = given.get("batch_dims", 0), indices.dims
+        picked, indexed, after = outer[batch:], range(batch, batch + count), dims[batch + count :]
+        streams = [*in_table[:batch], *[0] * len(picked)], dense_strides(outer, item_bytes(indices.dtype))
+    if indices.size and any(dims[axis] == 0 for axis in indexed):
+        return None  # which is an error
+    apart = indices.size // len(indexed)
+    axes = [Axis(dims[axis], in_table[axis], n * apart) for n, axis in enumerate(indexed)]
+    nest = nest_of(levels_of(outer, streams), 2)
+    places = Places(nest, math.prod(outer), math.prod(after), axes, indices.elements // len(indexed))
+    return _Lookup(places, Indices(indices.dtype, mode, len(axes)), math.prod(picked))
+
+
+def gathered(call: Request) -> Plan | None:
+    table, indices = call.operands
+    if (lookup := _lookup(call, table, indices)) is None:
         return None
-    if call.attributes["batch_dims"] or indices.dtype not in ("int32", "int64") or not table.size:
+    places = lookup.places
+    kernel = indexing.read_rows(lookup.indices, table.dtype, places.length == 1)
+    work = call.result.size
+    return Plan(kernel, places, places.rows, work=work, zero_if_any=(0,), guard=lookup.guard(1))
+
+
+def combination(name: str, dtype: str) -> terms.Term:
+    """An elementwise operator of two operands, as a term."""
+    return terms.term_of(Op.get(name), terms.operands_of([dtype, dtype]), dtype, {})
+
+
+def _written(lookup: _Lookup, rows: Shape, combiner: str | None, **rest: Any) -> Plan:
+    places, dtype = lookup.places, rows.dtype
+    fitting = at.SCRATCH_BYTES // 2 // indexing.precise_bytes(places.length)
+    if combiner == "add" and fitting and lookup.most_repeats > _PLAIN_TERMS.get(dtype, math.inf):
+        places = places._replace(capacity=1 << min(fitting, 2 * places.rows).bit_length() - 1)
+        rest["scratch_bytes"] = places.capacity * indexing.precise_bytes(places.length)
+        kernel = indexing.add_rows_precisely(lookup.indices, dtype)
+    else:
+        term = combination(combiner, dtype) if combiner else None
+        kernel = indexing.write_rows(lookup.indices, dtype, places.length == 1, term)
+    return Plan(kernel, places, work=rows.size, **rest)
+
+
+def added_back(call: Request) -> Plan | None:
+    """The gradient of `take` or of a gather."""
+    rows, table, indices = call.operands
+    if (lookup := _lookup(call, table, indices)) is None:
         return None
-    dims = (math.prod(table.dims),) if axis is None else table.dims
-    axis = (axis or 0) % len(dims)
-    adds, mode = call.op.name == "take_backward", call.attributes["mode"]
-    if adds and table.dtype not in ("float32", "float64"):
-        return None
-    row_bytes = math.prod(dims[axis + 1 :]) * item_bytes(table.dtype)
-    sizes = indexing.Table(dims[axis], row_bytes, math.prod(indices.dims))
-    kernel = indexing.move_rows(indices.dtype, mode == "wrap", table.dtype if adds else None)
-    plan = Plan(kernel, sizes, math.prod(dims[:axis]), zero_if_any=(0,))
-    plan.accumulates = plan.sparse = adds
-    plan.work = (call.operands[0] if adds else call.result).size
-    if mode == "fast":
-        check = indexing.check_indices(indices.dtype)
-        plan.guard = Guard([len(call.operands) - 1], check, sizes, sizes.indices)
+    plan = _written(lookup, rows, "add", guard=lookup.guard(2), zero_if_any=(0,))
+    plan.accumulates = plan.sparse = True
     return plan
+
+
+def scattered(call: Request) -> Plan | Values | None:
+    (table, indices, rows), mode = call.operands, scatter_mode(call.op, call.attributes)
+    if mode == "mean" or (lookup := _lookup(call, table, indices)) is None:
+        return None
+    guard = lookup.guard(1)
+    assert guard is not None
+    if not rows.size or (mode == "add" and call.inputs[2].is_zero):
+        call.builder.check(guard, *call.inputs)
+        return call.inputs[0]
+    combiner = COMBINERS.get(mode)
+    return _written(lookup, rows, combiner, guard=guard, reads=(2, 1, 0), starts_from=2, zero_if_all=(0, 2))

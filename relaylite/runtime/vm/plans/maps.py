@@ -3,112 +3,177 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from relaylite.ir.facts import Facts
 from relaylite.ir.op import Op
-from relaylite.ir.tensor import Array
 from relaylite.ops import terms
+from relaylite.ops.shapes import limits_of
 from relaylite.ops.terms import Term
+from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import formulas, loops
+from relaylite.runtime.vm.kernels.nests import dense_strides, levels_of, nest_of
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Shape, address_of
-from relaylite.runtime.vm.plans.builder import Request
-from relaylite.runtime.vm.plans.plan import Plan, view
+from relaylite.runtime.vm.plans.builder import Request, Value, Values
+from relaylite.runtime.vm.plans.plan import Guard, Plan, view
 
 #: The work in each byte that the C library computes, one element at a time.
 _LIBM_WORK = 16
+#: A part this many times smaller than a large tensor is copied out. A view would keep the whole
+#: alive, and stop it from being updated in place.
+_SMALL_PART = 64
 
 
-def _loop_nest(dims: Sequence[int], strides: Sequence[Sequence[int]]) -> list[list[int]]:
-    """The loops over `dims`, innermost first, each an extent and a stride per operand. Axes that
-    every operand crosses evenly are merged."""
-    nest: list[list[int]] = []
-    for axis in reversed(range(len(dims))):
-        steps = [operand[axis] for operand in strides]
-        if nest and steps == [step * nest[-1][0] for step in nest[-1][1:]]:
-            nest[-1][0] *= dims[axis]
-        elif dims[axis] != 1:
-            nest.append([dims[axis], *steps])
-    return nest
+def _broadcast_levels(operands: Sequence[Shape], dims: Sequence[int]) -> list[tuple[int, ...]]:
+    strides = []
+    for operand in operands:
+        own = (1,) * (len(dims) - len(operand.dims)) + operand.dims
+        dense = dense_strides(own, item_bytes(operand.dtype))
+        strides.append([0 if dim == 1 else stride for dim, stride in zip(own, dense, strict=True)])
+    return levels_of(dims, strides)
 
 
-def _by_rows(
-    kernel: int, inner: list[int], outer: list[list[int]], result: Shape, offset: int = 0
-) -> Plan:
-    row_bytes, levels = inner[0] * item_bytes(result.dtype), list(map(tuple, outer))
-    nest = loops.Nest(
-        kernel, loops.Stride(inner[1]), inner[0], row_bytes, offset, len(outer), levels
+def _rows(outer: list[tuple[int, ...]], streams: int, *rest: int) -> tuple[loops.Rows, int]:
+    return loops.Rows(nest_of(outer, streams), *rest), math.prod(level[0] for level in outer)
+
+
+def _broadcast(term: Term, facts: Facts, operands: Sequence[Shape], result: Shape) -> Plan:
+    if not result.size:
+        return Plan(kind=at.CONSTANT)
+    (length, *steps), *outer = _broadcast_levels(operands, result.dims) or [(1, *[0] * len(operands))]
+    marked = tuple(
+        x.dtype + ("" if step else loops.REPEATED) for x, step in zip(operands, steps, strict=True)
     )
-    return Plan(loops.by_rows(len(inner) - 1), nest, math.prod(loop[0] for loop in outer))
-
-
-def _broadcast(term: Term, facts: Facts, operands: Sequence[Array], result: Shape) -> Plan | None:
-    if not formulas.can_emit(term):
-        return None
-    dtypes = [operand.dtype.name for operand in operands]
-    strides = [np.broadcast_to(operand, result.dims).strides for operand in operands]
-    inner, *outer = _loop_nest(result.dims, strides) or [[1, *map(item_bytes, dtypes)]]
-    marked = [
-        dtype + ("" if step else loops.REPEATED)
-        for dtype, step in zip(dtypes, inner[1:], strict=True)
-    ]
-    kernel = loops.elementwise(term, tuple(marked))
-    whole = [n for n, operand in enumerate(operands) if operand.nbytes == result.size]
     if outer:
-        plan = _by_rows(kernel, inner, outer, result)
+        plan = Plan(loops.by_rows(term, marked), *_rows(outer, len(operands), length))
     else:
-        donors = [n for n in whole if operands[n].size == inner[0]]
-        plan = Plan(kernel, parts=inner[0], overwrites=donors, flat=True, term=term)
+        plan = Plan(loops.elementwise(term, marked), parts=length, flat=True, term=term)
+    whole = [n for n, operand in enumerate(operands) if operand.elements == result.elements]
+    plan.overwrites = [n for n in whole if operands[n].size == result.size]
     plan.zero_if_any = (0,) if facts.converts else [g[0] for g in facts.linear if len(g) == 1]
-    if facts.neutral and facts.neutral[0] == 0 and len(whole) == len(operands):
-        plan.neutral = facts.neutral[1]
+    plan.zero_if_all = next((group for group in facts.linear if len(group) > 1), ())
+    if facts.neutral and facts.neutral[0] == 0:
+        plan.neutral = [n for n in facts.neutral[1] if 1 - n in whole]
+        plan.neutral = plan.neutral if len(whole) == 2 else plan.neutral[:1]
     plan.work = _LIBM_WORK * result.size if formulas.calls_library(term) else None
     return plan
 
 
-def elementwise(call: Request) -> Plan | None:
+def refusing(fault: Term, operands: Sequence[Shape]) -> Guard:
+    """A guard that fails if a term of the operands, broadcast together, holds anywhere."""
+    reads = sorted(term.value for term in terms.parts_of(fault) if term.primitive == "operand")
+    read = [operands[position] for position in reads]
+    places = {position: terms.operand(n, read[n].dtype) for n, position in enumerate(reads)}
+    fault = terms.substituted(fault, places)
+    levels = _broadcast_levels(read, np.broadcast_shapes(*(operand.dims for operand in read)))
+    kernel = loops.refuse_if(fault, tuple(operand.dtype for operand in read))
+    return Guard(reads, kernel, *_rows(levels, len(read), 1))
+
+
+@lru_cache(maxsize=1024)
+def _formula(op: Op, dtypes: tuple[str, ...], dtype: str, attributes: Any) -> tuple[Term, Any]:
+    term = terms.term_of(op, terms.operands_of(dtypes), dtype, dict(attributes))
+    return term, terms.fault_of(term)
+
+
+def elementwise(call: Request) -> Plan:
     dtypes = tuple(operand.dtype for operand in call.operands)
-    term = terms.term_of(call.op, terms.operands_of(dtypes), call.result.dtype, call.attributes)
-    return _broadcast(term, call.op.facts, [x.outline for x in call.operands], call.result)
+    term, fault = _formula(call.op, dtypes, call.result.dtype, tuple(call.attributes.items()))
+    plan = _broadcast(term, call.op.facts, call.operands, call.result)
+    if fault is not None and call.result.size:
+        divisor = call.inputs[1].known
+        if divisor is None or not (divisor > 0).all():
+            plan.guard = refusing(fault, call.operands)
+    return plan
 
 
-def converted(call: Request) -> Plan | None:
+def converted(call: Request) -> Plan:
     """One operand, cast and broadcast to the result."""
-    source = call.operands[0 in call.op.facts.shape_only]
+    source = call.operands[1 if 0 in call.op.facts.shape_only else 0]
     if (source.dtype, source.size) == (call.result.dtype, call.result.size):
         return view()
     term = terms.operand(0, source.dtype).astype(call.result.dtype)
-    return _broadcast(term, call.op.facts, [source.outline], call.result)
+    return _broadcast(term, call.op.facts, [source], call.result)
 
 
-def bias_add(call: Request) -> Plan | None:
-    data, bias = (operand.outline for operand in call.operands)
-    trailing = data.ndim - 1 - call.attributes["axis"] % data.ndim
-    add, dtype = Op.get("add"), call.result.dtype
-    term = terms.term_of(add, terms.operands_of([dtype] * 2), dtype, {})
-    return _broadcast(term, add.facts, [data, bias.reshape(-1, *[1] * trailing)], call.result)
+def bias_add(call: Request) -> Values:
+    data, bias = call.inputs
+    trailing = len(data.dims) - 1 - call.attributes["axis"] % len(data.dims)
+    total: Value = call.builder.call("add", data, bias.reshaped((*bias.dims, *[1] * trailing)))
+    return total
 
 
-def rearranged(call: Request) -> Plan | None:
-    """An operator whose reference gives a view: read the offset and strides off that view."""
+def rearranged(call: Request) -> Values:
+    """An operator whose reference gives views: read the offset and strides off each."""
     assert call.op.reference is not None
-    source = call.operands[0].zeros
-    others = [operand.zeros for operand in call.operands[1:]]
+    source = call.inputs[0]
+    if not source.dims and not call.result.dims:
+        return source
+    whole, *others = (operand.outline for operand in call.operands)
     takes_tuple = call.op.arguments[-1].type_info == "Tuple"
-    seen = call.op.reference(source, *([others] if takes_tuple else others), **call.attributes)
-    seen = seen if call.field is None else seen[call.field]
-    if not isinstance(seen, np.ndarray) or not np.may_share_memory(seen, source):
-        return None
-    offset = address_of(seen) - address_of(source)
-    if seen.flags.c_contiguous:
-        return replace(view(offset), reads=[0])
-    inner, *outer = _loop_nest(seen.shape, [seen.strides])
-    bits = f"uint{8 * seen.itemsize}"
-    if inner[1] == seen.itemsize:
-        kernel = loops.elementwise(terms.operand(0, bits), (bits,))
+    seen = call.op.reference(whole, *([others] if takes_tuple else others), **call.attributes)
+    is_tuple = isinstance(seen, list)
+    views = seen if is_tuple and call.field is None else [seen[call.field] if is_tuple else seen]
+    made = [
+        call.builder.apply(_copy_or_view(part, whole), result, source)
+        for part, result in zip(views, call.results, strict=True)
+    ]
+    return tuple(made) if is_tuple and call.field is None else made[0]
+
+
+def _copy_or_view(part: Any, whole: Any) -> Plan:
+    if not part.size:
+        return Plan(kind=at.CONSTANT)
+    offset = address_of(part) - address_of(whole)
+    is_small = whole.nbytes > at.SMALL_BYTES and part.size * _SMALL_PART <= whole.size
+    if part.flags.c_contiguous and not is_small:
+        return view(offset)
+    (length, stride), *outer = levels_of(part.shape, [part.strides]) or [(1, part.itemsize)]
+    bits = f"uint{8 * part.itemsize}"
+    if stride == part.itemsize:
+        kernel = loops.by_rows(terms.operand(0, bits), (bits,))
     else:
-        kernel = loops.strided_copy(seen.itemsize)
-    plan = _by_rows(kernel, inner, outer, call.result, offset)
-    return replace(plan, zero_if_any=(0,), reads=[0])
+        kernel = loops.strided_copy(part.itemsize)
+    plan = Plan(kernel, *_rows(outer, 1, length, offset, stride))
+    return replace(plan, zero_if_any=(0,), work=part.nbytes)
+
+
+def arange(call: Request) -> Values | None:
+    length, dtype = float(call.attributes["measured"]), call.attributes["dtype"] or "float32"
+    if not math.isfinite(length):
+        return None
+    builder, dtypes = call.builder, [operand.dtype for operand in call.operands]
+    result = builder.shape((int(length),), dtype)
+    wide = "float64" if any("float" in kind for kind in dtypes) else "int64"
+    start, step = (builder.call("cast", call.inputs[n], dtype=wide) for n in (0, 2))
+    can_overflow = dtype not in ("float32", "float64") and not np.can_cast(np.result_type(*dtypes), dtype)
+    if result.size and can_overflow:
+        _check_ends(call, start, step, result)
+    made: Value = builder.apply(Plan(loops.arange(wide, dtype), parts=int(length)), result, start, step)
+    return made
+
+
+def _check_ends(call: Request, start: Value, step: Value, result: Shape) -> None:
+    builder = call.builder
+    steps = builder.constant(np.array([0, result.elements - 1], start.dtype))
+    ends = builder.call("add", start, builder.call("multiply", steps, step))
+    lowest, highest = limits_of(result.dtype)
+    end = terms.apply("trunc", terms.operand(0, ends.dtype).astype("float64"))
+    builder.check(refusing((end < lowest) | (end > highest), [ends.shape]), ends)
+
+
+def plain_product(call: Request) -> Plan | None:
+    """The form that every product expands to, for a dtype that has no tuned kernel."""
+    (left, right), dtype = call.operands, call.result.dtype
+    is_plain = not any(call.attributes.get(f"transpose_{side}", True) for side in "ab")
+    if not is_plain or {left.dtype, right.dtype} != {dtype} or dtype in ("bool", "float16"):
+        return None
+    if len(left.dims) != 3 or left.dims[:-2] != right.dims[:-2] or not call.result.size:
+        return None
+    (batch, m, k), n = left.dims, right.dims[-1]
+    sizes = loops.Matrices(m, k, n)
+    return Plan(loops.plain_product(dtype), sizes, batch * m, work=batch * m * k * n)
