@@ -253,12 +253,11 @@ def evaluate(op: Op, operands: Sequence[Any], attrs: Attrs | None = None) -> Any
         expected = _built_in_type(op, signature, tuple(keywords.items()))
     else:
         expected = result_type(op, [_type_of(entry) for entry in signature], attrs)
-    if (
-        isinstance(expected, TensorType)
-        and is_static(expected.shape)
-        and expected.dtype in RUNNABLE_DTYPES
-    ):
-        with_room(expected.concrete_shape, expected.dtype)
+    for part in expected.fields if isinstance(expected, TupleType) else (expected,):
+        if isinstance(part, TensorType) and part.dtype not in RUNNABLE_DTYPES:
+            raise OperandError(f"cannot compute a value of type {part}")
+        if isinstance(part, TensorType) and is_static(part.shape):
+            with_room(part.concrete_shape, part.dtype)
     try:
         with np.errstate(all="ignore"):
             return _as_typed(op.reference(*values, **keywords), expected)

@@ -156,7 +156,9 @@ def parts_of(*roots: Term) -> list[Term]:
 
 
 def interpret(
-    root: Term, operands: Sequence[_Result] | Mapping[int, _Result], rule: Callable[[Term, list[_Result]], _Result]
+    root: Term,
+    operands: Sequence[_Result] | Mapping[int, _Result],
+    rule: Callable[[Term, list[_Result]], _Result],
 ) -> _Result:
     """The value of `root`, where `rule(term, its operands' values)` gives that of a primitive."""
     values: dict[Term, _Result] = {}

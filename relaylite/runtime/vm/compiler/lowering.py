@@ -45,9 +45,9 @@ from relaylite.ops.registry import attributes, may_fail
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.compiler.dynamic_types import dynamic_types, may_pass_for
-from relaylite.runtime.vm.compiler.expansions import expansion_of
 from relaylite.runtime.vm.compiler.hoisting import shrinking_first
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine, Temporary
+from relaylite.runtime.vm.compiler.measures import measure_of
 from relaylite.runtime.vm.memory import (
     Block,
     Shape,
@@ -277,8 +277,6 @@ class Lowering:
             return self._record(call.op.tag, [self._atom(field) for field in call.args], arm)
         if call.op is CHECK and arm is not self._failing:
             return self._assertion(call, arm)
-        if expansion := expansion_of(call):
-            return self._inlined(expansion, [self._atom(x, as_tensor=True) for x in call.args], arm)
         assert isinstance(call.op, Op)
         operator, name, result = call.op, call.op.name, call.known_type
         facts, types = operator.facts, [_type_of(atom) for atom in call.args]
@@ -313,13 +311,15 @@ class Lowering:
                     position
                 ] == self._static_zero(result):
                     return inputs[1 - position]
+        if measure := measure_of(call):
+            inputs.append(self._inlined(measure, [self._atom(x) for x in call.args], arm))
         attrs = call.attrs
         if name in ("nn.dense", "nn.matmul") and any(x in self._transposes for x in inputs):
             operator, attrs = Op.get("nn.matmul"), self._fold_transposes(call, inputs, types)
         removable = not (operator.is_stateful or may_fail(operator, types))
 
         def apply(field: int | None = None) -> Temporary:
-            site = self._site(operator, attrs, types, field)
+            site = self._site(operator, attrs, types, field, measure is not None)
             return _emit(arm, opcode, list(inputs), site, removable=removable)
 
         if facts.movement == Movement.STRIDED and isinstance(result, TupleType):
@@ -362,10 +362,15 @@ class Lowering:
         return Op.get("nn.matmul").make_attrs(folded)
 
     def _site(
-        self, operator: Op, attrs: Attrs | None, types: Sequence[Type | None], field: int | None
+        self,
+        operator: Op,
+        attrs: Attrs | None,
+        types: Sequence[Type | None],
+        field: int | None,
+        is_measured: bool = False,
     ) -> OperatorSite:
         function = self._name if operator.facts.fails >= Fails.ON_INTEGERS else None
-        key = operator, attrs, tuple(types), field, function
+        key = operator, attrs, tuple(types), field, function, is_measured
         if key not in self.sites:
             self.sites[key] = OperatorSite(*key)
         return self.sites[key]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from relaylite.ir.dtypes import RUNNABLE_DTYPES
 from relaylite.ops import terms
 from relaylite.ops.terms import Term
 from relaylite.runtime.vm.kernels.simd import FLOAT_FORMATS, Value, Variable, item_bytes
@@ -138,7 +139,9 @@ def _power(a: Value, b: Value) -> Value:
     product, square = Variable(a.like(1)), Variable(a)
     rest = Variable((b < 0).choose(b & 1, b))
     with a.kernel.while_(lambda: (rest.get() > 0).folded(operator.or_)):
-        product.set((rest.get() & 1).astype("bool").choose(product.get() * square.get(), product.get()))
+        product.set(
+            (rest.get() & 1).astype("bool").choose(product.get() * square.get(), product.get())
+        )
         square.set(square.get() * square.get())
         rest.set(rest.get() >> 1)
     is_fraction: Value = (b < 0) & a.compare("!=", 1) & a.compare("!=", -1)
@@ -206,3 +209,7 @@ def emit(root: Term, operands: Sequence[Value]) -> Value:
 def calls_library(root: Term) -> bool:
     """Whether a part of the term is computed one element at a time, as by the C library."""
     return any(term.primitive not in _INLINE for term in terms.parts_of(root))
+
+
+def can_emit(root: Term) -> bool:
+    return all(term.dtype in RUNNABLE_DTYPES for term in terms.parts_of(root))

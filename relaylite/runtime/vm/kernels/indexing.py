@@ -104,7 +104,9 @@ def read_rows(kernel: Kernel, indices: Indices, dtype: str, single: bool) -> Non
 
 
 @compiled
-def write_rows(kernel: Kernel, indices: Indices, dtype: str, single: bool, term: Term | None) -> None:
+def write_rows(
+    kernel: Kernel, indices: Indices, dtype: str, single: bool, term: Term | None
+) -> None:
     """Combine the rows, which are operand 0, into the table, which is the result."""
     places, rows = kernel.parameters(Places), kernel.operand(0)
     with _each_row(kernel, places, indices, dtype, 0, places.rows) as (row, place):

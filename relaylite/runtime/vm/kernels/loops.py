@@ -17,7 +17,9 @@ def _map_row(
 ) -> None:
     dtypes = [kind.removesuffix(REPEATED) for kind in marked]
     lanes = lanes_for(*dtypes, term.dtype)
-    single = {n: kernel.load(rows[n], dtypes[n]) for n in range(len(rows)) if dtypes[n] != marked[n]}
+    single = {
+        n: kernel.load(rows[n], dtypes[n]) for n in range(len(rows)) if dtypes[n] != marked[n]
+    }
     if len(single) == len(rows):
         value = formulas.emit(term, list(single.values())).repeated(lanes)
         fill_row(kernel, out, count, lanes, lambda load: value)
@@ -96,7 +98,9 @@ def strided_copy(kernel: Kernel, size: int) -> None:
                         kernel.store(out + n * size, kernel.load(start + n * rows.stride, dtype))
                     continue
                 with kernel.loop(rows.length - column) as index:
-                    kernel.store(out + index * size, kernel.load(start + index * rows.stride, dtype))
+                    kernel.store(
+                        out + index * size, kernel.load(start + index * rows.stride, dtype)
+                    )
 
 
 @compiled
@@ -133,7 +137,10 @@ def plain_product(kernel: Kernel, dtype: str) -> None:
     (m, k, n), size = kernel.parameters(Matrices), item_bytes(dtype)
     lanes = lanes_for(dtype)
     with kernel.parts() as row:
-        left, right = kernel.operand(0) + row * k * size, kernel.operand(1) + row // m * k * n * size
+        left, right = (
+            kernel.operand(0) + row * k * size,
+            kernel.operand(1) + row // m * k * n * size,
+        )
         for column, mask in kernel.strips(n, lanes):
             total = Variable(kernel.constant(0, dtype, lanes))
             with kernel.loop(k) as term:

@@ -51,7 +51,7 @@ def dense_strides(dims: Sequence[int], unit: int = 1) -> list[int]:
 def walk(
     kernel: Kernel, address: Value, streams: int, first: Operand, stop: Value
 ) -> Iterator[tuple[Value, list[Value]]]:
-    """Loop over some steps of the Nest at `address`: the step's number, and each stream's offset."""
+    """Loop over steps of the Nest at `address`: the number of each, and the streams' offsets."""
     nest, zero = kernel.record(Nest, address), kernel.constant(0)
 
     def level(depth: Operand) -> list[Value]:
@@ -108,7 +108,9 @@ def fill_row(
     tail = compute(load_last)
     size = item_bytes(tail.dtype)
     with kernel.loop(last, lanes) as index:
-        values = compute(lambda row, dtype: kernel.load(row + index * item_bytes(dtype), dtype, lanes))
+        values = compute(
+            lambda row, dtype: kernel.load(row + index * item_bytes(dtype), dtype, lanes)
+        )
         kernel.store(out + index * size, values)
     for whole in kernel.branches(is_long):
         if whole:
@@ -122,7 +124,12 @@ def fill_row(
 
 
 def combine_row(
-    kernel: Kernel, out: Value, source: Value, count: Value | None, dtype: str, term: terms.Term | None
+    kernel: Kernel,
+    out: Value,
+    source: Value,
+    count: Value | None,
+    dtype: str,
+    term: terms.Term | None,
 ) -> None:
     """Set a row to a term of itself and `source`, or without one to `source`. A count of None
     stands for a single element."""

@@ -300,7 +300,9 @@ class Kernel:
 
     def clear_bytes(self, target: Value, count: Value) -> None:
         place = self.builder.inttoptr(target.llvm, ir.IntType(8).as_pointer())
-        self.call("llvm.memset.p0.i64", ir.VoidType(), [place, ir.IntType(8)(0), count.llvm, _I1(0)])
+        self.call(
+            "llvm.memset.p0.i64", ir.VoidType(), [place, ir.IntType(8)(0), count.llvm, _I1(0)]
+        )
 
     def fail(self) -> None:
         """End a `when` block by refusing the operand."""
@@ -430,6 +432,8 @@ def compiled(emit: Callable[..., None]) -> Callable[..., int]:
             kernel.builder.ret(_I64(0))
             return str(kernel.module), "kernel"
 
-        return function_address(".".join(["kernels", emit.__name__, *map(_spelled, options)]), source)
+        return function_address(
+            ".".join(["kernels", emit.__name__, *map(_spelled, options)]), source
+        )
 
     return address

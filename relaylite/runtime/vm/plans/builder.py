@@ -20,6 +20,7 @@ import numpy as np
 from relaylite import ops
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.dims import is_static
+from relaylite.ir.dtypes import RUNNABLE_DTYPES
 from relaylite.ir.errors import ExecutionError, OperandError
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
@@ -158,6 +159,8 @@ class Builder:
 
     def shape(self, dims: Sequence[int], dtype: str) -> Shape:
         """The shape of a result, unless there would be no room for it."""
+        if dtype not in RUNNABLE_DTYPES:
+            raise OperandError(f"cannot compute a value of type {TensorType(tuple(dims), dtype)}")
         if math.prod(dims) * np.dtype(dtype).itemsize > self._memory_limit:
             limit = f"the memory limit of {self._memory_limit:,} bytes"
             raise OperandError(f"a {TensorType(tuple(dims), dtype)} exceeds {limit}")
@@ -177,7 +180,12 @@ class Builder:
         return self.call_with(op, op.make_attrs(given), operands)
 
     def call_with(
-        self, op: Op, attrs: Attrs | None, operands: Sequence[Any], field: int | None = None
+        self,
+        op: Op,
+        attrs: Attrs | None,
+        operands: Sequence[Any],
+        field: int | None = None,
+        **extra: Any,
     ) -> Values:
         types = [_type_of(operand) for operand in operands]
         found = ops.result_type(op, types, attrs)
@@ -189,8 +197,8 @@ class Builder:
             results = [self.shape(t.concrete_shape, t.dtype) for t in tensors]
         inputs = flattened(operands)
         shapes = [value.shape for value in inputs]
-        request = Request(op, attributes(op, attrs), shapes, results, field, inputs, self)
-        answer = None if op.is_stateful else self._planner(request)
+        request = Request(op, attributes(op, attrs) | extra, shapes, results, field, inputs, self)
+        answer = None if op.is_stateful and not op.facts.expansion else self._planner(request)
         if answer is None:
             raise Unplanned
         if not isinstance(answer, Plan):

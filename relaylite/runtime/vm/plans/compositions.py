@@ -52,7 +52,9 @@ def _built(call: Request, spell: Callable[[list[Expr]], Expr | None]) -> Any:
     for node in post_order(body):
         if isinstance(node, Call):
             assert isinstance(node.op, Op)
-            values[node] = call.builder.call_with(node.op, node.attrs, [values[x] for x in node.args])
+            values[node] = call.builder.call_with(
+                node.op, node.attrs, [values[x] for x in node.args]
+            )
         elif isinstance(node, Tuple):
             values[node] = tuple(values[field] for field in node.fields)
         elif isinstance(node, TupleGetItem):

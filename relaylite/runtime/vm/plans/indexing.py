@@ -1,7 +1,6 @@
 """Plans that move whole rows: `concatenate`, and everything that reads or writes by index."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from relaylite.ir.op import Op
@@ -50,13 +49,20 @@ def _lookup(call: Request, table: Shape, indices: Shape) -> _Lookup | None:
     given, dims, mode = call.attributes, table.dims, "index"
     in_table = dense_strides(dims, item_bytes(table.dtype))
     if call.op.name.startswith("take"):
-        axis, batch, mode = given["axis"], batch_rank(given["batch_dims"], len(indices.dims)), given["mode"]
+        axis, batch, mode = (
+            given["axis"],
+            batch_rank(given["batch_dims"], len(indices.dims)),
+            given["mode"],
+        )
         if axis is None:
             dims, in_table, axis, batch = (table.elements,), [item_bytes(table.dtype)], 0, 0
         axis, each = axis % len(dims), dense_strides(indices.dims, item_bytes(indices.dtype))
         picked, indexed, after = indices.dims[batch:], [axis], dims[axis + 1 :]
         outer = (*dims[:axis], *picked)
-        streams = [*in_table[:axis], *[0] * len(picked)], [*each[:batch], *[0] * (axis - batch), *each[batch:]]
+        streams = (
+            [*in_table[:axis], *[0] * len(picked)],
+            [*each[:batch], *[0] * (axis - batch), *each[batch:]],
+        )
     elif "axis" in given:
         axis, outer, after = given["axis"] % len(dims), indices.dims, ()
         picked, indexed = outer[axis : axis + 1], [axis]
@@ -65,13 +71,18 @@ def _lookup(call: Request, table: Shape, indices: Shape) -> _Lookup | None:
     else:
         batch, (count, *outer) = given.get("batch_dims", 0), indices.dims
         picked, indexed, after = outer[batch:], range(batch, batch + count), dims[batch + count :]
-        streams = [*in_table[:batch], *[0] * len(picked)], dense_strides(outer, item_bytes(indices.dtype))
+        streams = (
+            [*in_table[:batch], *[0] * len(picked)],
+            dense_strides(outer, item_bytes(indices.dtype)),
+        )
     if indices.size and any(dims[axis] == 0 for axis in indexed):
         return None  # which is an error
     apart = indices.size // len(indexed)
     axes = [Axis(dims[axis], in_table[axis], n * apart) for n, axis in enumerate(indexed)]
     nest = nest_of(levels_of(outer, streams), 2)
-    places = Places(nest, math.prod(outer), math.prod(after), axes, indices.elements // len(indexed))
+    places = Places(
+        nest, math.prod(outer), math.prod(after), axes, indices.elements // len(indexed)
+    )
     return _Lookup(places, Indices(indices.dtype, mode, len(axes)), math.prod(picked))
 
 
@@ -123,4 +134,6 @@ def scattered(call: Request) -> Plan | Values | None:
         call.builder.check(guard, *call.inputs)
         return call.inputs[0]
     combiner = COMBINERS.get(mode)
-    return _written(lookup, rows, combiner, guard=guard, reads=(2, 1, 0), starts_from=2, zero_if_all=(0, 2))
+    return _written(
+        lookup, rows, combiner, guard=guard, reads=(2, 1, 0), starts_from=2, zero_if_all=(0, 2)
+    )

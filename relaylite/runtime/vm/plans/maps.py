@@ -44,7 +44,9 @@ def _rows(outer: list[tuple[int, ...]], streams: int, *rest: int) -> tuple[loops
 def _broadcast(term: Term, facts: Facts, operands: Sequence[Shape], result: Shape) -> Plan:
     if not result.size:
         return Plan(kind=at.CONSTANT)
-    (length, *steps), *outer = _broadcast_levels(operands, result.dims) or [(1, *[0] * len(operands))]
+    (length, *steps), *outer = _broadcast_levels(operands, result.dims) or [
+        (1, *[0] * len(operands))
+    ]
     marked = tuple(
         x.dtype + ("" if step else loops.REPEATED) for x, step in zip(operands, steps, strict=True)
     )
@@ -150,10 +152,14 @@ def arange(call: Request) -> Values | None:
     result = builder.shape((int(length),), dtype)
     wide = "float64" if any("float" in kind for kind in dtypes) else "int64"
     start, step = (builder.call("cast", call.inputs[n], dtype=wide) for n in (0, 2))
-    can_overflow = dtype not in ("float32", "float64") and not np.can_cast(np.result_type(*dtypes), dtype)
+    can_overflow = dtype not in ("float32", "float64") and not np.can_cast(
+        np.result_type(*dtypes), dtype
+    )
     if result.size and can_overflow:
         _check_ends(call, start, step, result)
-    made: Value = builder.apply(Plan(loops.arange(wide, dtype), parts=int(length)), result, start, step)
+    made: Value = builder.apply(
+        Plan(loops.arange(wide, dtype), parts=int(length)), result, start, step
+    )
     return made
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.ops.expanding import without_measure
 from relaylite import ops
 from relaylite.ir.facts import Movement
 from relaylite.ir.op import Op
+from relaylite.ops.expanding import without_measure
 from relaylite.ops.registry import BUILT_IN
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels.reductions import REDUCTIONS, SOFTMAXES
@@ -35,8 +35,12 @@ _PRIMITIVES: dict[str, Planner] = {
     **dict.fromkeys(("argsort", "topk"), reductions.ordered),
     **dict.fromkeys(("concatenate", "stack"), indexing.joined),
     **dict.fromkeys(("take", "gather", "gather_nd"), indexing.gathered),
-    **dict.fromkeys(("take_backward", "gather_backward", "gather_nd_backward"), indexing.added_back),
-    **dict.fromkeys(("scatter", "scatter_add", "scatter_elements", "scatter_nd"), indexing.scattered),
+    **dict.fromkeys(
+        ("take_backward", "gather_backward", "gather_nd_backward"), indexing.added_back
+    ),
+    **dict.fromkeys(
+        ("scatter", "scatter_add", "scatter_elements", "scatter_nd"), indexing.scattered
+    ),
     **dict.fromkeys(("nn.dense", "nn.matmul", "nn.batch_matmul"), _product),
     "slice_shape": slices.measured,
     "dyn.strided_slice": slices.read,
@@ -73,10 +77,16 @@ def _folded(call: Request) -> Values | None:
         if value.known is None and position not in facts.shape_only:
             return None
         blank = value.known is None
-        arrays.append(np.broadcast_to(np.zeros((), value.dtype), value.dims) if blank else value.known)
+        arrays.append(
+            np.broadcast_to(np.zeros((), value.dtype), value.dims) if blank else value.known
+        )
     attrs = call.op.make_attrs(without_measure(call.attributes))
     result = ops.evaluate(call.op, compositions.regrouped(call.op, arrays, tuple), attrs)
-    return tuple(map(call.builder.constant, result)) if isinstance(result, tuple) else call.builder.constant(result)
+    return (
+        tuple(map(call.builder.constant, result))
+        if isinstance(result, tuple)
+        else call.builder.constant(result)
+    )
 
 
 def plan_call(call: Request) -> Plan | Values | None:

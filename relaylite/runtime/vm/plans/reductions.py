@@ -25,7 +25,7 @@ class _Layout(NamedTuple):
 
 
 def _layout(source: Value, axes: Sequence[int]) -> _Layout:
-    """How a kernel walks over a tensor. Neighbouring axes that are both kept or both reduced merge."""
+    """How a kernel walks a tensor. Neighbouring axes that are both kept or both reduced merge."""
     runs: list[tuple[bool, int, int]] = []  # innermost first: is reduced, extent, stride
     stride = 1
     for axis, dim in reversed(list(enumerate(source.dims))):
@@ -63,8 +63,13 @@ def reduction(call: Request) -> Plan | None:
     if source.shape.elements == result.elements and name in ("sum", "mean", "prod", "max", "min"):
         return view()
     axes = _axes_of(call)
-    finds_position, is_empty = "select_last_index" in call.attributes, 0 in (source.dims[n] for n in axes)
-    if is_empty and (finds_position or (name == "mean" and "float" not in source.dtype and result.size)):
+    finds_position, is_empty = (
+        "select_last_index" in call.attributes,
+        0 in (source.dims[n] for n in axes),
+    )
+    if is_empty and (
+        finds_position or (name == "mean" and "float" not in source.dtype and result.size)
+    ):
         return None  # which is an error
     options = [call.attributes["select_last_index"]] if finds_position else []
     return _reduced(name, source, axes, result.dtype, *options)

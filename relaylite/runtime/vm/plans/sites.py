@@ -78,6 +78,7 @@ class OperatorSite(Site):
 
     A tuple operand arrives as its tensors. `field` picks one tensor of a tuple result. A call that
     can fail on values may do so long after it was made, so its site knows its `function`.
+    If it `is_measured`, the operator's measure follows its operands.
     """
 
     def __init__(
@@ -87,8 +88,10 @@ class OperatorSite(Site):
         types: Sequence[Type | None],
         field: int | None = None,
         function: str | None = None,
+        is_measured: bool = False,
     ) -> None:
-        super().__init__(op.name, built_in=op.name in BUILT_IN)
+        by_value = (-1,) if is_measured else op.facts.sizing
+        super().__init__(op.name, built_in=op.name in BUILT_IN, by_value=by_value)
         self.op, self.attrs, self.types, self.field = op, attrs, types, field
         self.function = function
 
@@ -106,7 +109,9 @@ class OperatorSite(Site):
                 if isinstance(declared, TensorType) and not shape_fits(value.dims, declared.shape):
                     found = TensorType(value.dims, value.dtype)
                     raise OperandError(f"expected {declared}, got {found}")
-            return builder.call_with(self.op, self.attrs, self._regrouped(operands), self.field)
+            extra = {"measured": operands[-1].known} if self.by_value == (-1,) else {}
+            grouped = self._regrouped(operands)
+            return builder.call_with(self.op, self.attrs, grouped, self.field, **extra)
         except OperandError as error:
             raise self._refusal(error) from None
 
