@@ -160,9 +160,10 @@ def test_a_shared_weight_s_gradient_does_not_undo_checkpoints():
 
 
 def test_the_profile_prints_as_a_table_and_marks_numpy():
-    function = load(f"def @main(%x: {ROW}) {{ cumsum(exp(%x)) }}")
+    relay.custom_op("test.running", lambda x: x.cumsum(1))
+    function = load(f"def @main(%x: {ROW}) {{ test.running(exp(%x)) }}")
     text = str(function.profile(normal(1, 6)))
-    assert "cumsum (NumPy)" in text
+    assert "test.running (NumPy)" in text
     assert "exp  " in text
     with pytest.raises(relay.RelayError, match="only the VM"):
         load(f"def @main(%x: {ROW}) {{ %x }}", "reference").profile(normal(1, 6))

@@ -29,7 +29,7 @@ def small_limits(monkeypatch):
         ("@double(reshape(%n, newshape=[1]))", "memory"),
         ("@nest(fn () { 0 })", "out of memory"),
         ('sum(ones(shape=[100000, 100000], dtype="int32"))', "ones.*memory limit"),
-        ('sum(dyn.ones(reshape(%n * 2000000000, newshape=[1]), dtype="int32"))', "tensor_bytes"),
+        ('sum(dyn.ones(reshape(%n * 2000000000, newshape=[1]), dtype="int32"))', "memory limit"),
         ('take(reshape(%n, newshape=[1]), %n + 5, mode="fast")', "take.*6"),
         ("%n / (%n - 1)", "divide.*by zero"),
         ("floor_mod(%n, %n - 1)", "floor_mod.*by zero"),
