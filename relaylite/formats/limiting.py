@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from relaylite.ir.bounds import Bounds
 from relaylite.ir.errors import RelayError
 
 
 @dataclass(slots=True)
-class Limits:
+class Limits(Bounds):
     """Assign to a field of `limits` to change it for the process."""
 
     #: Bytes in a file, or characters in a string, given to any reader.

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from relaylite.ir.bounds import Bounds
 from relaylite.ir.errors import OperandError
 
 
 @dataclass(slots=True)
-class Limits:
+class Limits(Bounds):
     """Assign to a field of `limits` to change it for the process."""
 
     tensor_bytes: int = 4 << 30

@@ -154,20 +154,38 @@ BLOCK_NEXT = _block.field()
 BLOCK_CLASS = _block.field()  # or 0 if it is not to be reused
 BLOCK_BYTES = _block.field()
 
-# The PARAMETERS of a product: MATRICES times [M, K] by [K, N]
-PRODUCT_RECORD = Record()
-MATRICES = PRODUCT_RECORD.field()
-M = PRODUCT_RECORD.field()
-N = PRODUCT_RECORD.field()
-K = PRODUCT_RECORD.field()
-ITEM_BYTES = PRODUCT_RECORD.field()
-LEFT_TRANSPOSED = PRODUCT_RECORD.field()
-RIGHT_TRANSPOSED = PRODUCT_RECORD.field()
-GEMM = PRODUCT_RECORD.field()  # the BLAS routine
-ONE = PRODUCT_RECORD.field()  # the bits of 1.0
-PANEL_KERNEL = PRODUCT_RECORD.field()
-KERNEL_ROWS = PRODUCT_RECORD.field()  # the most rows for which KERNEL beats PANEL_KERNEL
-ADD_KERNEL = PRODUCT_RECORD.field()
+# The PARAMETERS of a product of [M, K] by [K, N]
+_product = Record()
+M = _product.field()
+N = _product.field()
+K = _product.field()
+ITEM_BYTES = _product.field()
+STRIDE = _product.field()  # for its job
+FEW_ROWS = _product.field()  # the most for which FEW_ROWS_KERNEL beats the plan's KERNEL
+FEW_ROWS_KERNEL = _product.field()
+ADD_KERNEL = _product.field()
+
+# What a product kernel is given. Each pair is the addresses of a row of JOB_K elements and of one
+# of JOB_N: an input and an output, or the two factors of an outer product.
+JOB = Record()
+JOB_PAIRS = JOB.field()
+JOB_COUNT = JOB.field()
+JOB_N = JOB.field()
+JOB_K = JOB.field()
+JOB_MATRIX = JOB.field()  # the weight, or the sum of the outer products
+JOB_STRIDE = JOB.field()  # bytes between its rows
+JOB_ACCUMULATES = JOB.field()
+JOB_BACKWARDS = JOB.field()  # whether to read the weight from its end
+
+# A call of a kernel, for the pool of threads whose function to run one is at POOL_SPREAD
+POOL_SPREAD = 0
+_task = Record()
+TASK_KERNEL = _task.field()
+TASK_OUT = _task.field()
+TASK_OPERANDS = _task.field()
+TASK_PARAMETERS = _task.field()
+TASK_PARTS = _task.field()
+TASK_WORK = _task.field()
 
 # Why the loop returned
 _statuses = count(1)
@@ -218,9 +236,8 @@ RETURNED_SLOTS = 32
 FIRST_COLLECTION_BYTES = 16 << 20
 NEVER = 1 << 62
 BATCH_ROWS = 512
-PANEL_OFFSET, PANEL_BYTES = 2 * BATCH_ROWS * WORD, 40 << 10  # within ROW_ADDRESSES
-#: A product of this many multiply-adds goes to BLAS, which can use several threads.
-BLAS_WORK = 1 << 27
+#: Each further thread needs this much work to be worth its while.
+SHARED_WORK = 1 << 19
 MAX_GROUP_BITS = 63
 
 OBJECT_CLASSES, BUFFER_CLASSES = 34, 512
@@ -276,6 +293,10 @@ CELL_COUNT = MACHINE.field()
 COLLECT_AT_BYTES = MACHINE.field()
 COLLECT_AT_CELLS = MACHINE.field()
 
+POOL = MACHINE.field()  # or 0
+CURRENT_TASK = MACHINE.field(_task.words)
+CURRENT_JOB = MACHINE.field(JOB.words)
+
 KEY_LENGTH = MACHINE.field()  # of the plan that `find_plan` missed, or -1 if none is wanted
 KEY_CODE = MACHINE.field()
 SCALAR = MACHINE.field()  # where a kernel puts a result that will be an immediate
@@ -328,7 +349,7 @@ REGISTERS = _array(MAX_OPERANDS)  # of a composite
 STEP_VALUES = _array(MAX_OPERANDS)  # the operands of one of its steps
 ADDRESSES = _array(MAX_OPERANDS)  # of the data of a kernel's operands
 PAYLOADS = _array(MAX_OPERANDS)  # the data of those that are immediates
-ROW_ADDRESSES = _array((PANEL_OFFSET + PANEL_BYTES) // WORD)
+PAIRS = _array(2 * BATCH_ROWS)
 SCRATCH = _array(SCRATCH_BYTES // WORD)
 
 FREE_OBJECTS = MACHINE.field(OBJECT_CLASSES)

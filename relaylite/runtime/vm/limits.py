@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from relaylite.ir.bounds import Bounds
+
 
 @dataclass(slots=True)
-class Limits:
+class Limits(Bounds):
     """Bounds in bytes. A call that passes one raises ExecutionError instead of exhausting RAM."""
 
     heap_bytes: int = 4 << 30

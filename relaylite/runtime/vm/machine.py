@@ -18,7 +18,7 @@ import numpy as np
 from relaylite.ir.errors import ExecutionError, OperandError, Raised
 from relaylite.ir.tensor import Array
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm import memory, opcodes
+from relaylite.runtime.vm import memory, opcodes, threads
 from relaylite.runtime.vm.code_cache import function_address, interpreter_source
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.limits import limits
@@ -131,6 +131,7 @@ class Machine(Borrower, _Freeing):
         words[first + at.BATCHING], words[first + at.PROFILING] = batching, profiling
         words[first + at.STACK_LIMIT] = limits.stack_bytes
         words[first + at.MEMORY_LIMIT] = limits.heap_bytes
+        words[first + at.POOL] = threads.pool_address()
         words[first + at.PC], self._codes = codes[0].halt, codes
         if self.borrowed is None:
             self.borrowed = []

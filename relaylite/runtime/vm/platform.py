@@ -77,6 +77,17 @@ def cpu_features() -> str:
         return ""
 
 
+def usable_cores() -> int:
+    """Those that the process may run on, or as many as its container's quota pays for."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):  # there is none
+        return cores
+    return max(1, min(cores, quota // period))
+
+
 def user_cache_folder() -> Path | None:
     """Where this user's programs keep their caches. A relative path never counts, because it
     would have code loaded from whichever folder a process starts in."""

@@ -1,113 +1,137 @@
-"""Kernels for products of middling size, which BLAS could only take after gathering their rows.
+"""Kernels for products of more than a few rows. Both take a job (see jobs.py).
 
-Both take (addresses, count, matrix, n, k, accumulate), where `addresses` lists `count` pairs. The
-right operand is copied, one strip of columns at a time, into the *panel* that follows that list,
-where it is aligned and stays in the nearest cache. A tile of the result then lives in registers
-while the panel is read once.
+A block of the right operand is copied into scratch, as one *panel* for each strip of its columns,
+where it is read in order and stays in the second cache. Six rows of the left operand then stay in
+the nearest cache while they meet every panel, and their tile of the result lives in registers.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
-from relaylite.runtime.vm.kernels.simd import (
-    Kernel,
-    Value,
-    Variable,
-    compiled,
-    item_bytes,
-    vector_bytes,
-)
-from relaylite.runtime.vm.layout import PANEL_BYTES, PANEL_OFFSET
+from relaylite.runtime.vm.kernels.jobs import Job, strip_bytes
+from relaylite.runtime.vm.kernels.simd import Kernel, Value, Variable, compiled, vector_bytes
 
-_TILE_ROWS = 6
+_TILE_ROWS, _TILE_LANES = 6, 8
+_BLOCK_BYTES = 192 << 10
+#: A left operand this small stays near in any case, so each panel is used as soon as it is made.
+_NEAR_BYTES = 16 << 10
+
+#: The address of an element of a row of the left operand, by its place in the block
+_Row = Callable[[Value], Value]
 
 
-class _Panel:
-    """Rows `start` to `start + depth` of the right operand, from column `column` on."""
+class _Block:
+    """Rows `start` to `start + depth` of the right operand, and columns `first` to `stop`."""
 
-    def __init__(self, kernel: Kernel, dtype: str) -> None:
-        self.kernel, self.dtype, self.size = kernel, dtype, item_bytes(dtype)
-        self.lanes = vector_bytes() // self.size
-        self.vectors = 4 if vector_bytes() == 64 else 2  # what the registers can hold
-        self.row_bytes = self.vectors * vector_bytes()
-        self.n, self.address = kernel.arguments[3], kernel.arguments[0] + PANEL_OFFSET
-        self.start = self.depth = self.column = kernel.constant(0)
+    def __init__(self, job: Job) -> None:
+        self.job, self.kernel = job, job.kernel
+        self.vectors = job.strip // job.lanes
+        self.address = (job.kernel.scratch + 63) & -64
+        self.start = self.depth = self.first = self.stop = self._room = job.kernel.constant(0)
 
-    def positions(self, k: Value) -> Iterator[None]:
+    def positions(self, k: Value, is_narrow: Value | None = None) -> Iterator[None]:
         """Move over a right operand of `k` rows. The caller's loop body is emitted once."""
-        most = PANEL_BYTES // self.row_bytes
+        job, most = self.job, 384 if vector_bytes() < 64 else 160
         blocks = (k + (most - 1)) // most
-        even = ((k + blocks - 1) // blocks + (self.lanes - 1)) & -self.lanes
-        with self.kernel.loop(k, even) as self.start:
-            self.depth = (k - self.start).at_most(even)
-            with self.kernel.loop(self.n, self.vectors * self.lanes) as self.column:
+        even = ((k + blocks - 1) // blocks + (job.lanes - 1)) & -job.lanes
+        self._room = even * strip_bytes()
+        strips = (job.n + (job.strip - 1)) // job.strip
+        groups = (strips - 1) // (k.like(_BLOCK_BYTES) // self._room) + 1
+        width = ((strips - 1) // groups + 1) * job.strip
+        if is_narrow is not None:
+            width = is_narrow.choose(k.like(job.strip), width)
+        with self.kernel.loop(job.n, width) as self.first:
+            self.stop = (self.first + width).at_most(job.n)
+            with self.kernel.loop(k, even) as self.start:
+                self.depth = (k - self.start).at_most(even)
                 yield
 
-    def _mask(self, vector: int) -> Value:
-        return self.kernel.first_lanes(self.n - self.column - vector * self.lanes, self.lanes)
+    def _panels(self) -> Iterator[tuple[Value, Value]]:
+        """Each one's first column and address. The caller's loop body is emitted once."""
+        panel = Variable(self.address)
+        with self.kernel.loop(self.stop - self.first, self.job.strip) as offset:
+            yield self.first + offset, panel.get()
+            panel.set(panel.get() + self._room)
+
+    def _mask(self, column: Value, vector: int) -> Value:
+        return self.kernel.first_lanes(
+            self.job.n - column - vector * self.job.lanes, self.job.lanes
+        )
 
     def copy_rows(self, row_address: Callable[[Value], Value]) -> None:
-        masks = [self._mask(vector) for vector in range(self.vectors)]
-        with self.kernel.loop(self.depth) as row:
-            source = row_address(self.start + row) + self.column * self.size
-            for vector, mask in enumerate(masks):
-                offset = vector * vector_bytes()
-                values = self.kernel.load(source + offset, self.dtype, self.lanes, mask)
-                self.kernel.store(self.address + row * self.row_bytes + offset, values)
+        """A few rows at a time, so that both the rows and the panels are crossed in order."""
+        kernel, job = self.kernel, self.job
+        with kernel.loop(self.depth, 8) as top:
+            for column, panel in self._panels():
+                masks = [self._mask(column, vector) for vector in range(self.vectors)]
+                with kernel.loop((self.depth - top).at_most(8)) as row:
+                    source = row_address(self.start + top + row) + column * job.size
+                    for vector, mask in enumerate(masks):
+                        offset = vector * vector_bytes()
+                        values = kernel.load(source + offset, job.dtype, job.lanes, mask)
+                        kernel.store(panel + (top + row) * strip_bytes() + offset, values)
 
-    def copy_columns(self, matrix: Value, k: Value) -> None:
+    def copy_columns(self) -> None:
         """From a matrix stored as [n, k], one square of vectors at a time."""
-        kernel, lanes, size = self.kernel, self.lanes, self.size
-        with kernel.loop((self.n - self.column).at_most(self.vectors * lanes), lanes) as first:
-            # Past the end, the last column is read again, and its result is never stored.
-            columns = [(self.column + first + lane).at_most(self.n - 1) for lane in range(lanes)]
-            sources = [matrix + (column * k + self.start) * size for column in columns]
-            with kernel.loop(self.depth, lanes) as row:
-                mask = kernel.first_lanes(self.depth - row, lanes)
-                square = [kernel.load(s + row * size, self.dtype, lanes, mask) for s in sources]
-                for offset, values in enumerate(_transposed(square)):
-                    place = self.address + (row + offset) * self.row_bytes + first * size
-                    kernel.store(place, values)
+        kernel, job, lanes, size = self.kernel, self.job, self.job.lanes, self.job.size
+        for column, panel in self._panels():
+            with kernel.loop((job.n - column).at_most(job.strip), lanes) as first:
+                # Past the end, the last column is read again, and its result is never stored.
+                columns = [(column + first + lane).at_most(job.n - 1) for lane in range(lanes)]
+                sources = [job.matrix + x * job.stride + self.start * size for x in columns]
+                with kernel.loop(self.depth, lanes) as row:
+                    kernel.prefetch(sources[0] + lanes * (job.stride + row * size))
+                    kernel.prefetch(sources[0] + lanes * (job.stride + row * size) + 64)
+                    kernel.prefetch(sources[0] + lanes * (job.stride + row * size) + 128)
+                    kernel.prefetch(sources[0] + lanes * (job.stride + row * size) + 192)
+                    mask = kernel.first_lanes(self.depth - row, lanes)
+                    square = [kernel.load(s + row * size, job.dtype, lanes, mask) for s in sources]
+                    for offset, values in enumerate(_transposed(square)):
+                        kernel.store(panel + (row + offset) * strip_bytes() + first * size, values)
 
     def multiply(
         self,
         rows: Value,
-        left: Callable[[Value], Callable[[Value], Value]],
+        left: Callable[[Value, int], list[_Row]],
         output: Callable[[Value], Value],
     ) -> None:
-        """Add to, or set, the panel's columns of each row of the result. `left(row)(index)` is
-        the address of an element of the left operand, and `output(row)` that of a result's row."""
-        kernel = self.kernel
-        needed = ((self.n - self.column + (self.lanes - 1)) // self.lanes).at_most(self.vectors)
-        for vectors in kernel.cases(needed, range(1, self.vectors + 1)):
-            with kernel.loop(rows, _TILE_ROWS) as first:
-                remaining = (rows - first).at_most(_TILE_ROWS)
-                for height in kernel.cases(remaining, range(1, _TILE_ROWS + 1)):
-                    tile = [first + row for row in range(height)]
-                    sums = self._tile([left(row) for row in tile], vectors)
-                    self._store([output(row) for row in tile], sums)
+        """Add to, or set, the block's columns of each row of the result. `left(first, count)`
+        gives rows of the left operand, and `output(row)` the address of a row of the result."""
+        kernel, job = self.kernel, self.job
+        with kernel.loop(rows, _TILE_ROWS) as first:
+            remaining = (rows - first).at_most(_TILE_ROWS)
+            for height in kernel.cases(remaining, range(1, _TILE_ROWS + 1)):
+                lefts = left(first, height)
+                for column, panel in self._panels():
+                    needed = ((job.n - column + (job.lanes - 1)) // job.lanes).at_most(self.vectors)
+                    for vectors in kernel.cases(needed, range(1, self.vectors + 1)):
+                        sums = self._tile(lefts, panel, vectors)
+                        self._store([output(first + row) for row in range(height)], column, sums)
 
-    def _tile(self, lefts: list[Callable[[Value], Value]], vectors: int) -> list[list[Value]]:
-        kernel, dtype, lanes = self.kernel, self.dtype, self.lanes
+    def _tile(self, lefts: list[_Row], panel: Value, vectors: int) -> list[list[Value]]:
+        kernel, dtype, lanes = self.kernel, self.job.dtype, self.job.lanes
         sums = [[Variable(kernel.constant(0, dtype, lanes)) for _ in range(vectors)] for _ in lefts]
         with kernel.loop(self.depth) as index:
-            strip = self.address + index * self.row_bytes
+            strip = panel + index * strip_bytes()
             rights = [kernel.load(strip + n * vector_bytes(), dtype, lanes) for n in range(vectors)]
             for left, row_sums in zip(lefts, sums, strict=True):
-                factor = kernel.load(left(self.start + index), dtype).repeated(lanes)
+                factor = kernel.load(left(index), dtype).repeated(lanes)
                 for right, total in zip(rights, row_sums, strict=True):
                     total.set(factor.times_plus(right, total.get()))
         return [[total.get() for total in row_sums] for row_sums in sums]
 
-    def _store(self, outputs: list[Value], sums: list[list[Value]]) -> None:
-        masks = [*[None] * (len(sums[0]) - 1), self._mask(len(sums[0]) - 1)]
-        accumulate = (self.kernel.arguments[5] | self.start) > 0
-        for adding in self.kernel.cases(accumulate, (False, True)):
-            for out, row_sums in zip(outputs, sums, strict=True):
-                for vector, (total, mask) in enumerate(zip(row_sums, masks, strict=True)):
-                    place = out + self.column * self.size + vector * vector_bytes()
-                    if adding:
-                        total += self.kernel.load(place, self.dtype, self.lanes, mask)
-                    self.kernel.store(place, total, mask)
+    def _store(self, outputs: list[Value], column: Value, sums: list[list[Value]]) -> None:
+        kernel, job, last = self.kernel, self.job, len(sums[0]) - 1
+        for adding in kernel.branches((job.accumulates | self.start) > 0):
+            # A masked store is many times slower on some processors.
+            for whole in kernel.branches(job.n - column >= (last + 1) * job.lanes):
+                masks = [*[None] * last, None if whole else self._mask(column, last)]
+                for out, row_sums in zip(outputs, sums, strict=True):
+                    for vector, (total, mask) in enumerate(zip(row_sums, masks, strict=True)):
+                        place = out + column * job.size + vector * vector_bytes()
+                        if adding:
+                            total += kernel.load(place, job.dtype, job.lanes, mask)
+                        kernel.store(place, total, mask)
 
 
 def _transposed(square: list[Value]) -> list[Value]:
@@ -123,37 +147,47 @@ def _transposed(square: list[Value]) -> list[Value]:
     return square
 
 
-def _listed(kernel: Kernel, index: Value, side: int) -> Value:
-    return kernel.load(kernel.arguments[0] + index * 16 + side * 8, "int64")
+def _element(start: Value, step: int, index: Value) -> Value:
+    address: Value = start + index * step
+    return address
 
 
 @compiled
 def many_rows(kernel: Kernel, transposed: bool, dtype: str) -> None:
-    """Each listed pair is a row's input and output. `matrix` is the weight, [k, n] or [n, k]."""
-    _, rows, weight, n, k, _ = kernel.arguments
-    panel = _Panel(kernel, dtype)
+    """Each pair is a row's input and output. The matrix is the weight, [k, n] or [n, k]."""
+    job = Job(kernel, dtype, transposed=transposed)
+    block = _Block(job)
 
-    def left(row: Value) -> Callable[[Value], Value]:
-        source = _listed(kernel, row, 0)
-        return lambda index: source + index * panel.size
+    def left(first: Value, count: int) -> list[_Row]:
+        starts = (job.left(first + row) + block.start * job.size for row in range(count))
+        return [partial(_element, start, job.size) for start in starts]
 
-    for _ in panel.positions(k):
+    for _ in block.positions(
+        job.k, job.count * job.k * job.size <= _NEAR_BYTES if transposed else None
+    ):
         if transposed:
-            panel.copy_columns(weight, k)
+            block.copy_columns()
         else:
-            panel.copy_rows(lambda row: weight + row * n * panel.size)
-        panel.multiply(rows, left, lambda row: _listed(kernel, row, 1))
+            block.copy_rows(lambda row: job.matrix + row * job.stride)
+        block.multiply(job.count, left, job.right)
 
 
 @compiled
 def outer_products(kernel: Kernel, dtype: str) -> None:
-    """Sum the outer products of the listed pairs of rows, of k and n elements, in `matrix`."""
-    _, terms, out, n, k, _ = kernel.arguments
-    panel = _Panel(kernel, dtype)
-    for _ in panel.positions(terms):
-        panel.copy_rows(lambda term: _listed(kernel, term, 1))
-        panel.multiply(
-            k,
-            lambda row: lambda term: _listed(kernel, term, 0) + row * panel.size,
-            lambda row: out + row * n * panel.size,
-        )
+    """Sum the outer products of the pairs of rows in the matrix."""
+    job = Job(kernel, dtype)
+    block = _Block(job)
+    gathered, step = block.address + _BLOCK_BYTES, _TILE_LANES * job.size
+
+    def left(first: Value, count: int) -> list[_Row]:
+        """The rows of a transposed operand are a few elements of each term, so gather those."""
+        mask = kernel.first_lanes(job.k - first, _TILE_LANES)
+        with kernel.loop(block.depth) as term:
+            source = job.left(block.start + term) + first * job.size
+            kernel.prefetch(source + 64)
+            kernel.store(gathered + term * step, kernel.load(source, dtype, _TILE_LANES, mask))
+        return [partial(_element, gathered + row * job.size, step) for row in range(count)]
+
+    for _ in block.positions(job.count):
+        block.copy_rows(job.right)
+        block.multiply(job.k, left, lambda row: job.matrix + row * job.stride)

@@ -21,7 +21,6 @@ from relaylite.runtime.vm.native.primitives import (
 )
 from relaylite.runtime.vm.native.products import (
     run_outer_products,
-    run_product,
     run_row_products,
 )
 from relaylite.runtime.vm.native.scalars import payload_of
@@ -93,10 +92,8 @@ def run_node(machine: int, node: int) -> None:
         _become_view(machine, node, load(plan, at.OFFSET))
     elif kind == at.OUTER_PRODUCT:
         run_outer_products(machine, node)
-    elif kind == at.ROW_PRODUCT:
-        run_row_products(machine, load(node, at.SLOT))
     else:
-        run_product(machine, node)
+        run_row_products(machine, load(node, at.SLOT))
     if profiling:
         increase(plan, at.CALLS, 1)
         increase(plan, at.NANOSECONDS, nanoseconds(load(machine, at.SCRATCH)) - started)

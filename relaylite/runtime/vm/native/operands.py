@@ -98,11 +98,26 @@ def start_from(machine: int, node: int, start: int) -> int:
 
 
 @native
+def run_parts(machine: int, kernel: int, out: int, parameters: int, parts: int, work: int) -> int:
+    """Call a kernel on the operands in ADDRESSES, on several threads if that pays."""
+    operands, scratch = load(machine, at.ADDRESSES), load(machine, at.SCRATCH)
+    if work < at.SHARED_WORK or parts < 2 or not load(machine, at.POOL):
+        return call(kernel, out, operands, parameters, 0, parts, scratch)
+    pool, task = load(machine, at.POOL), machine + at.CURRENT_TASK * at.WORD
+    store(task, at.TASK_KERNEL, kernel)
+    store(task, at.TASK_OUT, out)
+    store(task, at.TASK_OPERANDS, operands)
+    store(task, at.TASK_PARAMETERS, parameters)
+    store(task, at.TASK_PARTS, parts)
+    store(task, at.TASK_WORK, work)
+    return call(load(pool, at.POOL_SPREAD), pool, task, 0, 0, 0, scratch)
+
+
+@native
 def compute(machine: int, plan: int, out: int) -> int:
-    """Call a plan's kernel on the operands in ADDRESSES, and return its status."""
-    operands, parameters = load(machine, at.ADDRESSES), load(plan, at.PARAMETERS)
-    parts, scratch = load(plan, at.PARTS), load(machine, at.SCRATCH)
-    return call(load(plan, at.KERNEL), out, operands, parameters, 0, parts, scratch)
+    """Call a plan's kernel, and return its status."""
+    kernel, parameters = load(plan, at.KERNEL), load(plan, at.PARAMETERS)
+    return run_parts(machine, kernel, out, parameters, load(plan, at.PARTS), load(plan, at.WORK))
 
 
 @native

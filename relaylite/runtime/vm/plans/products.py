@@ -1,24 +1,23 @@
-"""Plans for matrix products, which the scheduler batches."""
+"""Plans for matrix products of floats. Those of single matrices are for the scheduler to batch."""
 
 import math
 
-import numpy as np
-
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.kernels import blas, loops, panels, row_products
+from relaylite.runtime.vm.kernels import jobs, loops, panels, row_products
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import in_order
-from relaylite.runtime.vm.plans.builder import Request
+from relaylite.runtime.vm.plans.builder import Request, Value
 from relaylite.runtime.vm.plans.plan import Plan
 
-_FLOATS = ("float32", "float64")
 #: A product with more rows than this gains nothing from being batched.
-_BATCHED_ROWS = 32
-_BLAS_LIMIT = 2**31
+_BATCHED_ROWS = 256
+#: Beyond this many terms, the kernels' float32 sums would start to lose digits.
+_MOST_TERMS = {"plain": 1 << 16, "transposed": 1 << 15, "outer": 1 << 18}
+_TILE_ROWS, _TILE_COLUMNS, _SPAN = 96, 128, 2048
 
 
-def product(call: Request) -> Plan | None:
-    (left, right), dtype = call.operands, call.result.dtype
+def product(call: Request) -> Value | None:
+    (left, right), dtype = call.inputs, call.result.dtype
     left_transposed = call.attributes.get("transpose_a", False)
     right_transposed = call.attributes.get("transpose_b", True)
     batch = math.prod(right.dims[:-2])
@@ -26,40 +25,68 @@ def product(call: Request) -> Plan | None:
         return None
     if (left_transposed or len(right.dims) > 2) and left.dims[:-2] != right.dims[:-2]:
         return None
-    if dtype not in _FLOATS or left.dtype != dtype or right.dtype != dtype or not left.size:
+    if dtype not in ("float32", "float64") or left.dtype != dtype or right.dtype != dtype:
         return None
+    if left.is_zero or right.is_zero or not left.shape.size or not call.result.size:
+        return call.builder.zeros(call.result)
     n, k = right.dims[-2:] if right_transposed else right.dims[:-3:-1]
-    m = math.prod(left.dims) // (batch * k)
-    if max(m, n, k) >= _BLAS_LIMIT:
-        return None
-    kind, swapped = at.PRODUCT, False
-    if batch == 1 and (k == 1 or (left_transposed and not right_transposed and min(m, n) > 1)):
-        kind, left_transposed, right_transposed = at.OUTER_PRODUCT, True, False
-    elif batch == 1:
+    m = left.shape.elements // (batch * k)
+    if k == 1 or (left_transposed and not right_transposed and min(m, n) > 1):
+        form = "outer"
+    else:
         if n == 1 and m > 1:  # a weight times a column
-            m, n, swapped, right_transposed = 1, m, True, not left_transposed
-        left_transposed = left_transposed and m > 1
-        kind = at.ROW_PRODUCT if m <= _BATCHED_ROWS and not left_transposed else at.PRODUCT
-    plan = Plan(kind=kind, work=batch * m * n * k, zero_if_any=(0, 1), accumulates=True)
-    plan.reads, plan.sparse = (1, 0) if swapped else (0, 1), kind == at.OUTER_PRODUCT and k == 1
+            left, right, m, n, right_transposed = right, left, 1, m, not left_transposed
+        elif left_transposed and m > 1:
+            axes = [*range(len(left.dims) - 2), -1, -2]
+            left = call.builder.call("transpose", left, axes=axes)
+        form = "transposed" if right_transposed else "plain"
+    is_long = dtype == "float32" and k > _MOST_TERMS[form]
+    if batch > 1 or is_long:
+        plan = _by_tiles(form, dtype, batch, m, n, k, is_long)
+    else:
+        plan = _scheduled(form, dtype, m, n, k)
+    plan.work = batch * m * n * k
+    result: Value = call.builder.apply(plan, call.result, left, right)
+    return result
+
+
+def _kernels(form: str, dtype: str, k: int) -> tuple[int, int, int]:
+    """One for few rows, the most rows that it should be given, and one for more."""
+    if form == "outer":
+        return 0, 0, panels.outer_products(dtype)
+    transposed = form == "transposed"
+    few = row_products.rows_by_transposed if transposed else row_products.rows_by_plain
+    return few(dtype), row_products.most_rows(transposed, k), panels.many_rows(transposed, dtype)
+
+
+def _scheduled(form: str, dtype: str, m: int, n: int, k: int) -> Plan:
+    few, few_rows, many = _kernels(form, dtype, k)
+    size = item_bytes(dtype)
     fields = {
-        at.MATRICES: batch,
         at.M: m,
         at.N: n,
         at.K: k,
-        at.ITEM_BYTES: item_bytes(dtype),
-        at.LEFT_TRANSPOSED: left_transposed,
-        at.RIGHT_TRANSPOSED: right_transposed,
-        at.GEMM: blas.gemm_address(dtype),
-        at.ONE: int.from_bytes(np.ones((), dtype).tobytes(), "little"),
+        at.ITEM_BYTES: size,
+        at.STRIDE: size * (k if form == "transposed" else n),
+        at.FEW_ROWS_KERNEL: few,
+        at.FEW_ROWS: few_rows,
         at.ADD_KERNEL: loops.addition(dtype),
     }
-    if kind == at.OUTER_PRODUCT:
-        fields[at.PANEL_KERNEL] = panels.outer_products(dtype)
-    elif not left_transposed:
-        kernel = row_products.rows_by_transposed if right_transposed else row_products.rows_by_plain
-        plan.kernel = kernel(dtype)
-        fields[at.KERNEL_ROWS] = row_products.most_rows(right_transposed, k)
-        fields[at.PANEL_KERNEL] = panels.many_rows(bool(right_transposed), dtype)
-    plan.parameters = in_order(fields)
-    return plan
+    strips = -(-n * size // jobs.strip_bytes())
+    kind = at.ROW_PRODUCT if m <= _BATCHED_ROWS else at.PRODUCT
+    if form == "outer":
+        kind = at.OUTER_PRODUCT
+    return Plan(many, in_order(fields), strips, kind, accumulates=True, sparse=k == 1)
+
+
+def _by_tiles(form: str, dtype: str, batch: int, m: int, n: int, k: int, is_long: bool) -> Plan:
+    rows, columns, span = min(m, at.BATCH_ROWS), n, k
+    if is_long:
+        rows, columns, span = min(m, _TILE_ROWS), min(n, _TILE_COLUMNS), _SPAN
+    if form == "outer":
+        span = at.BATCH_ROWS
+    few, few_rows, many = _kernels(form, dtype, span)
+    tiles = -(-m // rows), -(-n // columns)
+    tiling = jobs.Tiling(few if rows <= few_rows else many, m, n, k, rows, columns, *tiles, span)
+    kernel = jobs.by_tiles(form, dtype, is_long)
+    return Plan(kernel, tiling, batch * math.prod(tiles), scratch_bytes=at.SCRATCH_BYTES // 2)
