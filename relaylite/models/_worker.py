@@ -1,12 +1,14 @@
 """The workers' side of `DataParallel`. It imports Dask, so it is itself imported only on use."""
 
+import asyncio
 import pickle
 import threading
-from collections.abc import Sequence
+import traceback
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cloudpickle
-from distributed import WorkerPlugin, get_worker
+from distributed import WorkerPlugin
 
 from relaylite.ir.tensor import Array
 from relaylite.models.nests import map_leaves
@@ -26,18 +28,31 @@ class Replica(WorkerPlugin):  # type: ignore[misc]
         self._tables: dict[int, Array] = {}
         self._step_number = 0
 
-    def run(self, step: Step, numbers: Sequence[int]) -> Reply:
+    def answer(self, step: bytes, share: Mapping[int, list[int]]) -> bytes:
+        """The `Reply`, pickled here so that the scheduler only passes bytes along."""
+        try:
+            return bytes(cloudpickle.dumps(self._run(pickle.loads(step), share)))
+        except Exception as error:
+            error.add_note(f"On a worker:\n{traceback.format_exc()}")
+            return bytes(cloudpickle.dumps(Reply(self._step_number, {}, error)))
+
+    def _run(self, step: Step, share: Mapping[int, list[int]]) -> Reply:
         with self._lock:
             if step.tables and self._step_number < step.since:
-                return Reply(self._step_number)
+                return Reply(self._step_number, {})
             # Not in `setup`, where it would hold up the worker's heartbeats.
             function, examples = self._loaded = self._loaded or pickle.loads(self._pickled)
             if self._step_number < step.number:
                 self._catch_up(step.tables)
                 self._step_number = step.number
             weights = map_leaves(self._with_table, step.weights)
-        result = function(weights, [examples[number] for number in numbers], *step.extra)
-        return Reply(step.number, map_leaves(_packed, result))
+        results = {
+            part: map_leaves(
+                _packed, function(weights, [examples[n] for n in numbers], *step.extra)
+            )
+            for part, numbers in share.items()
+        }
+        return Reply(step.number, results)
 
     def _catch_up(self, tables: Sequence[Rows]) -> None:
         for position, rows in enumerate(tables):
@@ -57,8 +72,12 @@ def _packed(_: str, leaf: Any) -> Any:
     return Rows(leaf.shape, numbers, leaf[numbers])
 
 
-def run_part(replica: str, step: bytes, numbers: Array) -> bytes:
-    """A task. It takes and gives bytes, as Dask would search any nest for futures and keys."""
-    plugin: Any = get_worker().plugins[replica]
-    pickled: bytes = cloudpickle.dumps(plugin.run(pickle.loads(step), numbers.tolist()))
-    return pickled
+async def run_share(
+    replica: str, step: bytes, shares: Mapping[str, Mapping[int, list[int]]], dask_worker: Any
+) -> bytes:
+    """What `Client.run` calls on the worker's event loop, which must stay free."""
+    answer = dask_worker.plugins[replica].answer
+    loop = asyncio.get_running_loop()
+    return await loop.run_in_executor(
+        dask_worker.executor, answer, step, shares[dask_worker.address]
+    )

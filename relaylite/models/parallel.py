@@ -2,9 +2,10 @@
 
 Note [Losing a worker]
 The weights and the optimizer stay with the caller, so a worker holds nothing that cannot be sent
-again. Every worker has all the examples, and a part of a batch is an ordinary task, which Dask
-runs elsewhere if its worker dies. A batch is always cut into the same parts, which are summed in
-order, so the result does not depend on who ran them.
+again. Every worker has all the examples, so the parts of one that fails go to the others. A batch
+is always cut into the same parts, which are summed in order, so the result does not depend on who
+ran them. The parts go by `Client.run`: as tasks they would wait in Dask's batched streams, which
+makes a step's communication three times as slow.
 
 Note [Tables stay on the workers]
 Nothing says beforehand which rows of a table a batch will read, so each worker keeps a copy, and a
@@ -13,10 +14,12 @@ whoever changed them. A worker that has missed steps, or is new, answers with th
 saw, and is sent the rows that changed since then.
 """
 
+import itertools
 import logging
 import pickle
+import time
 import uuid
-import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -29,7 +32,8 @@ from relaylite.ir.tensor import Array
 from relaylite.models.nests import map_leaves
 from relaylite.models.tables import is_table, untouched_zeros
 
-_WAIT_SECONDS = 60
+_WAIT_SECONDS, _PAUSE_SECONDS = 60, 0.25
+_MOST_LOSSES = 5
 
 
 class Rows:
@@ -57,10 +61,11 @@ class Step(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """The last step that a worker has seen, and if that is the present one, its part's result."""
+    """The last step that a worker has seen, and if that is the present one, what came of it."""
 
     step_number: int
-    result: Any = None
+    results: dict[int, Any]  # by part
+    error: Exception | None = None
 
 
 class _SentTable:
@@ -107,6 +112,7 @@ class DataParallel:
             raise ArgumentError(f"parts: expected 1 or more, got {parts}")
         self._client, self._example_count = client, len(examples)
         self._name = f"relaylite-{uuid.uuid4().hex}"
+        self._workers: list[str] = []
         self._tables: list[_SentTable] = []
         self._step_number = 0
         with _cluster_faults():
@@ -125,8 +131,7 @@ class DataParallel:
         step = Step(
             self._step_number, self._step_number - 1, self._without_tables(weights), [], extra
         )
-        with _cluster_faults():
-            results = self._run(step, np.array_split(numbers, min(self.parts, len(numbers))))
+        results = self._run(step, np.array_split(numbers, min(self.parts, len(numbers))))
         return map_leaves(_sum, *results)
 
     def _without_tables(self, weights: Any) -> Any:
@@ -146,28 +151,59 @@ class DataParallel:
         return rest
 
     def _run(self, step: Step, parts: list[Array]) -> list[Any]:
-        import cloudpickle
-
-        from relaylite.models._worker import run_part
-
         results: dict[int, Any] = {}
+        failures: dict[str, object] = {}
+        losses: Counter[int] = Counter()
+        pauses = itertools.count()
         while waiting := [n for n in range(len(parts)) if n not in results]:
-            tables = [sent.changed_after(step.since) for sent in self._tables]
-            pickled = cloudpickle.dumps(step._replace(tables=tables))
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")  # a table, once
-                tasks = [
-                    self._client.submit(run_part, self._name, pickled, parts[n], pure=False)
-                    for n in waiting
-                ]
-            for n, reply in zip(
-                waiting, map(pickle.loads, self._client.gather(tasks)), strict=True
-            ):
-                if reply.step_number == step.number:
-                    results[n] = reply.result
+            workers = self._live_workers(failures, pauses)[: len(waiting)]
+            shares = {
+                worker: {n: parts[n].tolist() for n in waiting[turn :: len(workers)]}
+                for turn, worker in enumerate(workers)
+            }
+            for worker, reply in self._send(step, shares).items():
+                if not isinstance(reply, Reply):
+                    failures[worker] = reply
+                    losses.update(shares[worker].keys() if isinstance(reply, OSError) else ())
+                elif reply.error is not None:
+                    raise reply.error
+                elif reply.step_number == step.number:
+                    results |= reply.results
                 else:
                     step = step._replace(since=min(step.since, reply.step_number))
+            if max(losses.values(), default=0) >= _MOST_LOSSES:
+                raise RelayError(f"{_MOST_LOSSES} workers in turn died on one part of the batch")
         return [results[n] for n in range(len(parts))]
+
+    def _send(self, step: Step, shares: dict[str, dict[int, list[int]]]) -> dict[str, Any]:
+        """Each worker's reply, or why there is none."""
+        import cloudpickle
+
+        from relaylite.models._worker import run_share
+
+        tables = [sent.changed_after(step.since) for sent in self._tables]
+        message = self._name, cloudpickle.dumps(step._replace(tables=tables)), shares
+        with _cluster_faults():
+            answers = self._client.run(run_share, *message, workers=list(shares), on_error="return")
+        return {
+            worker: pickle.loads(answer) if isinstance(answer, bytes) else answer
+            for worker, answer in answers.items()
+        }
+
+    def _live_workers(self, failures: dict[str, object], pauses: Iterator[int]) -> list[str]:
+        """The oldest first, as they have the tables. Those that failed get their turn again, after a
+        pause, when no other is left."""
+        while True:
+            with _cluster_faults():
+                present = self._client.nthreads()
+            self._workers = [w for w in dict.fromkeys([*self._workers, *present]) if w in present]
+            if fresh := [worker for worker in self._workers if worker not in failures]:
+                return fresh
+            if next(pauses) * _PAUSE_SECONDS > _WAIT_SECONDS:
+                causes = "".join(f"; {worker}: {cause!r}" for worker, cause in failures.items())
+                raise RelayError(f"no worker has taken the batch for {_WAIT_SECONDS} s{causes}")
+            time.sleep(_PAUSE_SECONDS)
+            failures.clear()
 
     def close(self) -> None:
         """Let the workers forget the examples and the tables."""
@@ -205,13 +241,9 @@ def _require_dask() -> None:
 
 @contextmanager
 def _cluster_faults() -> Iterator[None]:
-    from distributed import KilledWorker
-
     try:
         yield
-    except KilledWorker:
-        raise RelayError("a part of the batch has ended each worker that tried it") from None
-    except (CancelledError, TimeoutError) as error:
+    except (CancelledError, OSError) as error:
         raise RelayError(f"the cluster does not answer: {error}") from None
 
 

@@ -77,9 +77,12 @@ def _used_rows_by_page(gradient: Array) -> Array | None:
     offsets = rows * width - starts
     is_on_page = offsets < per_page
     cuts = (offsets.clip(0) + per_page * np.arange(len(touched))[:, None])[is_on_page]
-    is_used = np.logical_or.reduceat((pages[touched] != 0).reshape(-1), cuts)
-    at_the_ends = np.append(np.flatnonzero(flat[:head]), tail + np.flatnonzero(flat[tail:]))
-    return np.union1d(rows[is_on_page][is_used], at_the_ends // width)
+    is_piece_used = np.logical_or.reduceat((pages.take(touched, axis=0) != 0).reshape(-1), cuts)
+    is_used = np.zeros(len(gradient), bool)
+    is_used[rows[is_on_page][is_piece_used]] = True
+    is_used[np.flatnonzero(flat[:head]) // width] = True
+    is_used[(tail + np.flatnonzero(flat[tail:])) // width] = True
+    return np.flatnonzero(is_used)
 
 
 def _touched(pages: Array) -> Array | None:

@@ -75,25 +75,17 @@ def test_the_sum_of_the_parts_follows_every_change_of_the_weights(client, parts)
 
 
 def test_after_the_first_step_only_used_rows_travel(client, monkeypatch):
-    def gather(tasks):
-        replies = distributed.Client.gather(client, tasks)
-        sizes.extend(map(len, replies))
+    def run(function, name, step, *rest, **options):
+        replies = distributed.Client.run(client, function, name, step, *rest, **options)
+        sizes.extend(map(len, [step, *replies.values()]))
         return replies
 
-    def submit(task, name, step, *rest, **options):
-        sizes.append(len(step))
-        return distributed.Client.submit(client, task, name, step, *rest, **options)
-
-    weights, examples, function = bag_of_words()
+    sizes, (weights, examples, function) = [], bag_of_words()
     with DataParallel(client, function, examples) as parallel:
-        # Each worker gets the table with its first task, which need not be in the first step.
-        for _ in range(3):
-            check_step(parallel, weights, examples, function, range(8))
-        sizes = []
-        monkeypatch.setattr(client, "gather", gather)
-        monkeypatch.setattr(client, "submit", submit)
+        check_step(parallel, weights, examples, function, range(8))
+        monkeypatch.setattr(client, "run", run)
         check_step(parallel, weights, examples, function, range(8, 16))
-    assert sizes and max(sizes) < weights.table.nbytes / 100
+    assert len(sizes) == 3 and max(sizes) < 40 * weights.table[0].nbytes
 
 
 def test_faults_reach_the_caller(client):
@@ -148,3 +140,10 @@ def test_killing_a_worker_in_mid_epoch_ends_with_the_same_weights(client):
         return run.weights
 
     np.testing.assert_equal(train(fatal_step=None), train(fatal_step=3))
+
+
+def test_a_batch_that_kills_whoever_takes_it_is_given_up(client, monkeypatch):
+    monkeypatch.setattr("relaylite.models.parallel._MOST_LOSSES", 2)
+    fatal = DataParallel(client, lambda *_: os._exit(1), [0])
+    with fatal, pytest.raises(RelayError, match="2 workers in turn died"):
+        fatal({}, [0])
