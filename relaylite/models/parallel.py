@@ -191,8 +191,7 @@ class DataParallel:
         }
 
     def _live_workers(self, failures: dict[str, object], pauses: Iterator[int]) -> list[str]:
-        """The oldest first, as they have the tables. Those that failed get their turn again, after a
-        pause, when no other is left."""
+        """The oldest first, as they have the tables. One that failed is a last resort."""
         while True:
             with _cluster_faults():
                 present = self._client.nthreads()
