@@ -15,7 +15,7 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,22 @@ def function_address(name: str, source: Source) -> int:
             _engine().finalize_object()
             _addresses[name] = _engine().get_function_address(name)
         return _addresses[name]
+
+
+class PrivateCode:
+    """A function made for one program, and unloaded with it. It is cached by its content."""
+
+    def __init__(self, text: str, entry: str, *, keep: bool) -> None:
+        name, host = f"tier.{hashlib.sha256(text.encode()).hexdigest()}", platform.host()
+        make = partial(object_code, name, text, entry, host)
+        with _lock:
+            code = _cached(name, ".o", make) if keep else make()
+            self._engine = llvm.create_mcjit_compiler(
+                llvm.parse_assembly(""), host.target_machine()
+            )
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            self.address: int = self._engine.get_function_address(name)
 
 
 def interpreter_source() -> tuple[str, str]:

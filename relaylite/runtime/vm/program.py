@@ -19,6 +19,7 @@ from relaylite.runtime.vm.compiler.lowering import Lowering
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.profile import Profile, collect_times
 from relaylite.runtime.vm.stack import Stopped
+from relaylite.runtime.vm.tier.policy import Tier
 
 
 class Program(Callee):
@@ -37,6 +38,7 @@ class Program(Callee):
         self.code = Bytecode(lowered.routines)
         self._constants = lowered.constants
         self._batching = batching
+        self.code.on_sample = Tier(self.code).sampled
 
     def run(
         self,

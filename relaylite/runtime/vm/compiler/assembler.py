@@ -59,6 +59,9 @@ class Bytecode:
         self.closures = {key: start + word * at.WORD for key, word in output.closures.items()}
         self.routines = {start + routine.start * at.WORD: routine for routine, _ in output.waiting}
         self._spans = output.spans
+        self.main = routines[0]
+        #: The ways into machine code that its ENTER instructions point to
+        self.entries: list[Block] = []
         #: Told of one call in many: its code, its frame, and whether a batch is being gathered
         self.on_sample: Callable[[int, int, bool], None] = lambda pc, frame, batching: None
 

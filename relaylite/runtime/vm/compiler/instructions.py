@@ -1,5 +1,6 @@
 """Code between lowering and assembly: nested blocks of instructions over unlimited temporaries."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,3 +66,12 @@ class Arm:
     tests: list[tuple[tuple[int, ...], int]] = field(default_factory=list)
     #: Filled by liveness: the temporaries that it reads and does not assign, in a fixed order
     needs: dict[Temporary, None] = field(default_factory=dict)
+
+
+def instructions_in(root: Arm) -> Iterator[Instruction]:
+    """Those of a block and of its branches, but not of the closures that it makes."""
+    waiting = [root]
+    while waiting:
+        for instruction in waiting.pop().instructions:
+            yield instruction
+            waiting += instruction.arms
