@@ -4,6 +4,7 @@ import numpy as np
 
 from fuzzer.pipelines import random_pipeline, transformed
 from fuzzer.slopes import closure_free_gradient_matches, gradient_matches_differences
+from fuzzer.tiers import tiers_agree
 from fuzzer.trials import Trial, compiled, outcome
 from fuzzer.values import mapped_floats, parts
 from relaylite.formats import astext, load_json, parse
@@ -72,6 +73,7 @@ def renaming_keeps_equality(trial):
 
 PROPERTIES = {
     "vm": vm_equals_reference,
+    "tiers": tiers_agree,
     "passes": passes_keep_the_result,
     "gradient": gradient_matches_differences,
     "specializing": specializing_keeps_the_result,
@@ -81,7 +83,7 @@ PROPERTIES = {
     "renaming": renaming_keeps_equality,
 }
 #: A pass may drop failing work that nothing uses, and a call that fails has no derivative.
-_OF_FAILING_PROGRAMS = {"vm", "specializing", "text", "json", "renaming"}
+_OF_FAILING_PROGRAMS = {"vm", "tiers", "specializing", "text", "json", "renaming"}
 
 
 @collector_paused()
