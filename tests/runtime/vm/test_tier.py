@@ -135,7 +135,9 @@ def test_closures_tuples_and_data_types_need_no_interpreter(installed):
       let %tree = @grow(%n, %k);
       let %sums = @fold(%tree, (0f64, 1f64), fn (%p, %s: (float64, float64)) {{
         ref_write(%count, ref_read(%count) + 1);
-        match (%p) {{ Point(%x, (_, %big)) => if (%big) {{ (%s.1, %s.0 + %k * %x) }} else {{ %s }} }}
+        match (%p) {{
+          Point(%x, (_, %big)) => if (%big) {{ (%s.1, %s.0 + %k * %x) }} else {{ %s }}
+        }}
       }});
       (%sums, ref_read(%count), @fold(%tree, 0, fn (%p, %m) {{ %m + 2 }}))
     }}"""
@@ -153,7 +155,7 @@ UPDATES = {
     "rows": f"scatter_nd(%v, {ONE('%i')}, take(take(%m, %i, axis=0), 1) + take(%m, %i))",
     "set": f"strided_set(%v, {ONE('take(%v, 0)')}, {ONE('%i')}, {ONE('%i + 1')}, {ONE('1')})",
     "gradient": "%v + take_backward(take(%v, 1), %x, %i)",
-    "two": "scatter(%v, stack((%i, 0), axis=0), stack((take(%v, 0), take(%v, %i)), axis=0), axis=0)",
+    "two": "scatter(%v, stack((%i, 0)), stack((take(%v, 0), take(%v, %i))), axis=0)",
 }
 
 
@@ -187,7 +189,9 @@ def test_a_fault_names_its_place_and_the_next_call_works(monkeypatch, body, mess
     source = f"""{LIST}
     def @hoard(%xs: List[float64]) -> int32 {{ @hoard(Cons(1f64, %xs)) }}
     def @work(%n: int32, %x: Tensor[(?), int32]) -> int32 {{ {body} }}
-    def @main(%n: int32, %x: Tensor[(?), int32]) {{ if (%n == 0) {{ 7 }} else {{ @work(%n, %x) }} }}"""
+    def @main(%n: int32, %x: Tensor[(?), int32]) {{
+      if (%n == 0) {{ 7 }} else {{ @work(%n, %x) }}
+    }}"""
     function, x = call_on("compiled", source), np.arange(2, dtype="int32")
     with pytest.raises(relay.ExecutionError, match=f"in @(work|hoard): .*{message}"):
         function(1, x)
@@ -268,7 +272,9 @@ def test_a_short_run_is_never_compiled_and_a_long_one_is_in_mid_call(installed):
 
 def test_a_hot_loop_is_compiled_for_each_closure_that_it_meets(installed):
     source = f"""{FOR} def @main(%n: int32) {{
-      let %bodies = ref((fn (%i: int32, %x: float64) {{ %x + 0.5f64 }}, fn (%i: int32, %x) {{ %x + %n }}));
+      let %bodies = ref((
+        fn (%i: int32, %x: float64) {{ %x + 0.5f64 }}, fn (%i: int32, %x) {{ %x + %n }}
+      ));
       let %first = @for(0, %n, 0f64, ref_read(%bodies).0);
       (%first, @for(0, %n, 0, ref_read(%bodies).1))
     }}"""
