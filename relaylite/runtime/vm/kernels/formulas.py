@@ -60,7 +60,7 @@ def _small_expm1(x: Value) -> Value:
 
 def _expm1(x: Value) -> Value:
     small = _small_expm1(x.at_least(-40).at_most(40))
-    return (x > 40).choose(exp(x), small).intrinsic("copysign", x)
+    return x.compare(">", 40).choose(exp(x), small).intrinsic("copysign", x)
 
 
 def _tanh(x: Value) -> Value:

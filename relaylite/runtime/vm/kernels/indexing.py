@@ -12,6 +12,8 @@ from relaylite.ops.terms import Term
 from relaylite.runtime.vm.kernels.nests import Nest, combine_row, fill_row, lanes_for, walk
 from relaylite.runtime.vm.kernels.simd import Kernel, Value, Variable, compiled, item_bytes
 
+_PAGE_BYTES = 4096
+
 
 class Pieces(NamedTuple):
     row_bytes: int
@@ -105,12 +107,16 @@ def read_rows(kernel: Kernel, indices: Indices, dtype: str, single: bool) -> Non
 
 @compiled
 def write_rows(
-    kernel: Kernel, indices: Indices, dtype: str, single: bool, term: Term | None
+    kernel: Kernel, indices: Indices, dtype: str, single: bool, term: Term | None, is_huge: bool
 ) -> None:
     """Combine the rows, which are operand 0, into the table, which is the result."""
     places, rows = kernel.parameters(Places), kernel.operand(0)
     with _each_row(kernel, places, indices, dtype, 0, places.rows) as (row, place):
         length = None if single else places.length
+        if is_huge:  # reading an untouched page and then writing it would fault twice
+            last = places.length * item_bytes(dtype) - 1
+            with kernel.loop(last + _PAGE_BYTES, _PAGE_BYTES) as offset:
+                kernel.touch(kernel.out + place + offset.at_most(last))
         combine_row(kernel, kernel.out + place, rows + row, length, dtype, term)
 
 

@@ -304,6 +304,12 @@ class Kernel:
             "llvm.memset.p0.i64", ir.VoidType(), [place, ir.IntType(8)(0), count.llvm, _I1(0)]
         )
 
+    def touch(self, address: Value) -> None:
+        """Access a byte as for writing, and leave it as it is."""
+        byte = ir.IntType(8)
+        place = self.builder.inttoptr(address.llvm, byte.as_pointer())
+        self.builder.cmpxchg(place, byte(0), byte(0), "monotonic", "monotonic")
+
     def fail(self) -> None:
         """End a `when` block by refusing the operand."""
         self.builder.ret(_I64(1))

@@ -10,7 +10,7 @@ from relaylite.ops.terms import Term
 from relaylite.runtime.vm.kernels.nests import combine_row
 from relaylite.runtime.vm.kernels.simd import Kernel, Value, compiled, item_bytes
 
-#: Bounds are brought within this, which changes no slice, so that their sums cannot overflow.
+#: Sizes and steps are brought within this, which changes no slice, so that sums cannot overflow.
 _FAR = 2**61
 
 
@@ -51,14 +51,16 @@ def _span(kernel: Kernel, bounds: Bounds, axis: int) -> Span:
         dtype = bounds.dtypes[position]
         value = kernel.load(kernel.operand(position) + place * item_bytes(dtype), dtype)
         value = value.at_most(_FAR) if dtype == "uint64" else value
-        return value.astype("int64").at_least(-_FAR).at_most(_FAR)
+        return value.astype("int64")
 
     start, stop = given(0), given(1)
     step = (None if bounds.are_sizes else given(2)) or dim.like(1)
+    step = step.at_least(-_FAR).at_most(_FAR)
     if bounds.are_sizes and stop is not None:
         first = start or dim.like(0)
+        far = first.at_most(_FAR) + stop.at_most(_FAR)
         to_the_end = (stop < 0) | ((first < 0) & (first + stop >= 0))
-        stop = to_the_end.choose(dim, first + stop)
+        stop = to_the_end.choose(dim, (first < 0).choose(first + stop, far))
     is_valid = step.compare("!=", 0)
     step = is_valid.choose(step, 1)
     backward = step < 0

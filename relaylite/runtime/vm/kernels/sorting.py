@@ -26,7 +26,8 @@ def _key(x: Value, ascending: bool) -> Value:
         key = x.compare("!=", x).choose(2**63 - 1, bits ^ (bits >> 63 & 2**63 - 1))
     else:
         key = x.astype("int64") ^ (-(2**63) if x.dtype == "uint64" else 0)
-    return key if ascending else key ^ -1
+    ordered: Value = key if ascending else key ^ -1
+    return ordered
 
 
 def _store_pair(kernel: Kernel, address: Value, key: Value, position: Value) -> None:

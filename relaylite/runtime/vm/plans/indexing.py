@@ -1,6 +1,7 @@
 """Plans that move whole rows: `concatenate`, and everything that reads or writes by index."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from relaylite.ir.op import Op
@@ -18,6 +19,8 @@ from relaylite.runtime.vm.plans.plan import Guard, Plan, view
 
 #: dtype -> how many terms can be added in one place before the sum may lose its digits
 _PLAIN_TERMS = {"float16": 2, "float32": 2048}
+#: Zeros of this size come straight from the system, as pages that nothing has touched.
+_MAPPED_BYTES = 16 << 20
 
 
 def joined(call: Request) -> Plan:
@@ -48,6 +51,9 @@ def _lookup(call: Request, table: Shape, indices: Shape) -> _Lookup | None:
     """The rows form a tensor of `dims`, and each of those axes has a stride in both operands."""
     given, dims, mode = call.attributes, table.dims, "index"
     in_table = dense_strides(dims, item_bytes(table.dtype))
+    outer: Sequence[int]
+    indexed: Sequence[int]
+    picked: Sequence[int]
     if call.op.name.startswith("take"):
         axis, batch, mode = (
             given["axis"],
@@ -101,7 +107,7 @@ def combination(name: str, dtype: str) -> terms.Term:
     return terms.term_of(Op.get(name), terms.operands_of([dtype, dtype]), dtype, {})
 
 
-def _written(lookup: _Lookup, rows: Shape, combiner: str | None, **rest: Any) -> Plan:
+def _written(lookup: _Lookup, rows: Shape, table: Shape, combiner: str | None, **rest: Any) -> Plan:
     places, dtype = lookup.places, rows.dtype
     fitting = at.SCRATCH_BYTES // 2 // indexing.precise_bytes(places.length)
     if combiner == "add" and fitting and lookup.most_repeats > _PLAIN_TERMS.get(dtype, math.inf):
@@ -110,7 +116,8 @@ def _written(lookup: _Lookup, rows: Shape, combiner: str | None, **rest: Any) ->
         kernel = indexing.add_rows_precisely(lookup.indices, dtype)
     else:
         term = combination(combiner, dtype) if combiner else None
-        kernel = indexing.write_rows(lookup.indices, dtype, places.length == 1, term)
+        is_huge = term is not None and table.size >= _MAPPED_BYTES
+        kernel = indexing.write_rows(lookup.indices, dtype, places.length == 1, term, is_huge)
     return Plan(kernel, places, work=rows.size, **rest)
 
 
@@ -119,7 +126,7 @@ def added_back(call: Request) -> Plan | None:
     rows, table, indices = call.operands
     if (lookup := _lookup(call, table, indices)) is None:
         return None
-    plan = _written(lookup, rows, "add", guard=lookup.guard(2), zero_if_any=(0,))
+    plan = _written(lookup, rows, table, "add", guard=lookup.guard(2), zero_if_any=(0,))
     plan.accumulates = plan.sparse = True
     return plan
 
@@ -135,5 +142,12 @@ def scattered(call: Request) -> Plan | Values | None:
         return call.inputs[0]
     combiner = COMBINERS.get(mode)
     return _written(
-        lookup, rows, combiner, guard=guard, reads=(2, 1, 0), starts_from=2, zero_if_all=(0, 2)
+        lookup,
+        rows,
+        table,
+        combiner,
+        guard=guard,
+        reads=(2, 1, 0),
+        starts_from=2,
+        zero_if_all=(0, 2),
     )

@@ -169,7 +169,8 @@ def _check_ends(call: Request, start: Value, step: Value, result: Shape) -> None
     ends = builder.call("add", start, builder.call("multiply", steps, step))
     lowest, highest = limits_of(result.dtype)
     end = terms.apply("trunc", terms.operand(0, ends.dtype).astype("float64"))
-    builder.check(refusing((end < lowest) | (end > highest), [ends.shape]), ends)
+    guard = refusing((end < lowest) | (end > highest), [ends.shape])
+    builder.check(guard._replace(reads=(0, 1)), ends, call.inputs[1])  # the message needs the stop
 
 
 def plain_product(call: Request) -> Plan | None:
