@@ -22,6 +22,8 @@ T = TypeVar("T")
 # Only ASCII white space separates: the treebanks have words with a no-break space inside.
 _TREE_TOKEN = re.compile(r"[()]|[^() \t\f\v]+")
 _WORD = re.compile(r"[^ \t\f\v]+")
+# Pasted prose has any kind of space between words. One that is not ASCII may group digits.
+_PLAIN_WORD = re.compile(r"(?:\S|(?<=\d)[^\S \t\f\v](?=\d))+")
 _CONLLU_COLUMNS = 10
 _CONLLU_NOT_A_WORD = re.compile(r"[0-9]+[-.][0-9]+")  # a multiword token or an empty node
 # What the ID, FEATS, HEAD and DEPS columns can hold, which ten words of a sentence hardly do.
@@ -249,7 +251,8 @@ def _dependency_tree(words: list[_Word], label: str | None) -> DependencyTree:
 
 def parse_plain(text: str, source: str) -> list[Example]:
     """One sentence a line, with spaces between the words."""
-    sentences = [[Node(word, None) for word in _WORD.findall(line)] for _, line in _lines(text)]
+    lines = (_PLAIN_WORD.findall(line) for _, line in _lines(text))
+    sentences = [[Node(word, None) for word in words] for words in lines]
     return _at_least_one(sentences, source, "sentence")
 
 

@@ -229,3 +229,8 @@ def test_dependency_trees(file, layout):
 def test_a_malformed_dependency_tree_names_its_line(file, sentence, message):
     with pytest.raises(RelayError, match=f"data:{message}"):
         read_dependency_trees(file(dependencies("0") + sentence))
+
+
+def test_any_space_separates_plain_words_but_not_digits():
+    (sentence,) = parse_sentences("pay\u00a010\u202f000\u3000yen 1 2", "in")
+    assert [node.word for node in sentence] == ["pay", "10\u202f000", "yen", "1", "2"]
