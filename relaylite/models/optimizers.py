@@ -13,7 +13,7 @@ at values and shapes only, so it does not matter what made the gradient, or on w
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypedDict, Unpack
 
@@ -24,9 +24,6 @@ from relaylite.ir.tensor import Array
 from relaylite.models.nests import leaves
 from relaylite.models.schedules import Schedule
 from relaylite.models.tables import TABLE_ROWS, is_table, used_rows
-
-#: An update makes several passes, so it works on pieces that stay in the processor's cache.
-_PIECE_ELEMENTS = 1 << 15
 
 
 class _Options(TypedDict, total=False):
@@ -86,6 +83,8 @@ class Optimizer:
         place is in `rows`, the gradient covers only those rows, which must be distinct. The other
         rows and their state stay as they are.
         """
+        from relaylite.runtime.vm.kernels.descent import Coefficients, update  # It loads LLVM.
+
         moves = _moves(weights, gradients, rows or {})
         for move in moves:
             self._check_state(move)
@@ -93,19 +92,17 @@ class Optimizer:
         rate = (
             self.learning_rate(self.steps) if callable(self.learning_rate) else self.learning_rate
         )
+        scale = self._clipping_scale(moves)
+        rule, numbers = self._rule(rate, self.steps + 1)
+        coefficients = Coefficients(keep=1 - rate * self.weight_decay, scale=scale, **numbers)
+        targets = [[move.weight, *self._state_of(move)] for move in moves]
+        self.steps += 1
         with np.errstate(all="ignore"):
-            scale = self._clipping_scale(moves)
-            self.steps += 1
-            for move in moves:
-                for gradient, weight, *state in _pieces(move, self._state_of(move)):
-                    if self.weight_decay:
-                        weight *= 1 - rate * self.weight_decay
-                    clipped = gradient if scale == 1 else gradient * scale
-                    self._update(rate, clipped, np.empty_like(weight), weight, *state)
+            for move, arrays in zip(moves, targets, strict=True):
+                update(rule, coefficients, move.gradient, move.rows, arrays)
 
-    def _update(
-        self, rate: float, gradient: Array, scratch: Array, weight: Array, *state: Array
-    ) -> None:
+    def _rule(self, rate: float, step: int) -> tuple[str, dict[str, float]]:
+        """Which of the kernel's rules makes this step, counted from 1, and its coefficients."""
         raise NotImplementedError
 
     def _slots_in_use(self) -> tuple[str, ...]:
@@ -125,6 +122,8 @@ class Optimizer:
         for key in keys:
             if key not in self.state:
                 self.state[key] = np.zeros_like(move.weight)
+            elif not self.state[key].flags.writeable:  # as when loaded from a mapped file
+                self.state[key] = self.state[key].copy()
         return [self.state[key] for key in keys]
 
     def _drop_unused_rows(self, move: _Move) -> None:
@@ -144,24 +143,12 @@ class Optimizer:
 
 
 def _norm(gradient: Array) -> float:
-    # In float64, since squares overflow just when a gradient most needs clipping.
     flat = gradient.reshape(-1)
-    return math.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64, casting="same_kind"))
-
-
-def _pieces(move: _Move, state: list[Array]) -> Iterator[list[Array]]:
-    """Matching pieces of the gradient, the weight and its state. Changes to the last two stay."""
-    gradient, *targets = np.atleast_1d(move.gradient, move.weight, *state)
-    count = max(1, _PIECE_ELEMENTS * len(gradient) // max(1, gradient.size))
-    for start in range(0, len(gradient), count):
-        piece = slice(start, start + count)
-        if move.rows is None:
-            yield [gradient[piece], *(target[piece] for target in targets)]
-            continue
-        copies = [target[move.rows[piece]] for target in targets]
-        yield [gradient[piece], *copies]
-        for target, copy in zip(targets, copies, strict=True):
-            target[move.rows[piece]] = copy
+    with np.errstate(all="ignore"):
+        squares = float(flat @ flat)
+        if math.isinf(squares):  # just when a gradient most needs clipping
+            squares = np.einsum("i,i", flat, flat, dtype=np.float64, casting="same_kind")
+    return math.sqrt(squares)
 
 
 def _moves(weights: Any, gradients: Any, rows: Mapping[str, Array]) -> list[_Move]:
@@ -249,16 +236,11 @@ class SGD(Optimizer):
     def _slots_in_use(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
 
-    def _update(
-        self, rate: float, gradient: Array, scratch: Array, weight: Array, *state: Array
-    ) -> None:
-        direction = gradient
-        if self.momentum:
-            (velocity,) = state
-            velocity *= self.momentum
-            velocity += gradient
-            direction = gradient + self.momentum * velocity if self.nesterov else velocity
-        weight -= np.multiply(direction, rate, out=scratch)
+    def _rule(self, rate: float, step: int) -> tuple[str, dict[str, float]]:
+        if not self.momentum:
+            return "plain", {"rate": rate}
+        rule = "nesterov" if self.nesterov else "momentum"
+        return rule, {"rate": rate, "mean_decay": self.momentum}
 
 
 class Adagrad(Optimizer):
@@ -275,16 +257,8 @@ class Adagrad(Optimizer):
         super().__init__(learning_rate, **options)
         self.epsilon = epsilon
 
-    def _update(
-        self, rate: float, gradient: Array, scratch: Array, weight: Array, *state: Array
-    ) -> None:
-        (squares,) = state
-        squares += np.square(gradient, out=scratch)
-        np.sqrt(squares, out=scratch)
-        scratch += self.epsilon
-        np.divide(gradient, scratch, out=scratch)
-        scratch *= rate
-        weight -= scratch
+    def _rule(self, rate: float, step: int) -> tuple[str, dict[str, float]]:
+        return "adagrad", {"rate": rate, "epsilon": self.epsilon}
 
 
 class Adam(Optimizer):
@@ -306,24 +280,18 @@ class Adam(Optimizer):
         self.betas = betas
         self.epsilon = epsilon
 
-    def _update(
-        self, rate: float, gradient: Array, scratch: Array, weight: Array, *state: Array
-    ) -> None:
-        mean, squares = state
+    def _rule(self, rate: float, step: int) -> tuple[str, dict[str, float]]:
         mean_decay, squares_decay = self.betas
-        mean *= mean_decay
-        mean += np.multiply(gradient, 1 - mean_decay, out=scratch)
-        squares *= squares_decay
-        np.square(gradient, out=scratch)
-        scratch *= 1 - squares_decay
-        squares += scratch
-        # The corrections are folded into two scalars, which saves two trips through memory.
-        root_correction = (1 - squares_decay**self.steps) ** 0.5
-        np.sqrt(squares, out=scratch)
-        scratch += self.epsilon * root_correction
-        np.divide(mean, scratch, out=scratch)
-        scratch *= rate * root_correction / (1 - mean_decay**self.steps)
-        weight -= scratch
+        # The corrections are folded into the rate and epsilon.
+        root_correction = (1 - squares_decay**step) ** 0.5
+        return "adam", {
+            "rate": rate * root_correction / (1 - mean_decay**step),
+            "epsilon": self.epsilon * root_correction,
+            "mean_decay": mean_decay,
+            "mean_gain": 1 - mean_decay,
+            "squares_decay": squares_decay,
+            "squares_gain": 1 - squares_decay,
+        }
 
 
 class AdamW(Adam):

@@ -10,7 +10,6 @@ others. The answer depends on the values alone. Where the system does not tell, 
 """
 
 import mmap
-import os
 import sys
 from contextlib import suppress
 from functools import cache
@@ -51,52 +50,29 @@ def untouched_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
 
 def used_rows(gradient: Array) -> Array:
     """The numbers of the rows that are not all zero, in order."""
+    from relaylite.runtime.vm.kernels.descent import nonzero_rows  # late, as it loads LLVM
+
+    firsts, length = np.zeros(1, int), gradient.size
     if gradient.nbytes >= _PAGED_BYTES and _is_private(gradient) and _system_tells():
-        rows = _used_rows_by_page(gradient)
-        if rows is not None:
-            return rows
-    if gradient.T[(0,) * (gradient.ndim - 1)].all():  # each row's first element
-        return np.arange(len(gradient))
-    return np.flatnonzero((gradient != 0).any(axis=tuple(range(1, gradient.ndim))))
+        touched = _touched_pages(gradient)
+        if touched is not None:
+            # Only these are read, and not whole rows: reading another page would map it.
+            length = mmap.PAGESIZE // gradient.itemsize
+            firsts = touched * length - gradient.ctypes.data % mmap.PAGESIZE // gradient.itemsize
+    return nonzero_rows(gradient, firsts.clip(0), (firsts + length).clip(0, gradient.size))
 
 
-def _used_rows_by_page(gradient: Array) -> Array | None:
-    """None if so many pages are touched that knowing them is no help."""
-    flat, width = gradient.reshape(-1), gradient[0].size
-    per_page = mmap.PAGESIZE // flat.itemsize
-    head = -flat.ctypes.data % mmap.PAGESIZE // flat.itemsize
-    tail = len(flat) - (len(flat) - head) % per_page
-    pages = flat[head:tail].reshape(-1, per_page)
-    touched = _touched(pages)
-    if touched is None or 2 * len(touched) > len(pages):
-        return None
-    # A row can reach into an untouched page, and reading that would map it. So cut each touched
-    # page where its rows meet, and look at the pieces.
-    starts = head + per_page * touched[:, None]
-    rows = starts // width + np.arange(per_page // width + 2)
-    offsets = rows * width - starts
-    is_on_page = offsets < per_page
-    cuts = (offsets.clip(0) + per_page * np.arange(len(touched))[:, None])[is_on_page]
-    is_piece_used = np.logical_or.reduceat((pages.take(touched, axis=0) != 0).reshape(-1), cuts)
-    is_used = np.zeros(len(gradient), bool)
-    is_used[rows[is_on_page][is_piece_used]] = True
-    is_used[np.flatnonzero(flat[:head]) // width] = True
-    is_used[(tail + np.flatnonzero(flat[tail:])) // width] = True
-    return np.flatnonzero(is_used)
-
-
-def _touched(pages: Array) -> Array | None:
-    """The positions of those that are in memory or in swap. Each row of `pages` is one page."""
+def _touched_pages(array: Array) -> Array | None:
+    """Those that are in memory or in swap, counted from the one on which `array` starts."""
+    first, last = (np.add(array.ctypes.data, [0, array.nbytes - 1]) // mmap.PAGESIZE).tolist()
+    entries = np.empty(last + 1 - first, np.uint64)
     try:
         with open("/proc/self/pagemap", "rb", buffering=0) as file:
-            entries = os.pread(
-                file.fileno(), 8 * len(pages), 8 * (pages.ctypes.data // mmap.PAGESIZE)
-            )
+            file.seek(first * entries.itemsize)
+            is_whole = file.readinto(entries.data) == entries.nbytes
     except OSError:
         return None
-    if len(entries) != 8 * len(pages):
-        return None
-    return np.flatnonzero(np.frombuffer(entries, np.uint64) >= _PRESENT_OR_SWAPPED)
+    return np.flatnonzero(entries >= _PRESENT_OR_SWAPPED) if is_whole else None
 
 
 def _is_private(array: Array) -> bool:
@@ -117,5 +93,5 @@ def _system_tells() -> bool:
         return False
     pages = untouched_zeros((_PAGED_BYTES // mmap.PAGESIZE, mmap.PAGESIZE), np.uint8)
     pages[[1, 4, 6], 0] = 1
-    touched = _touched(pages)
+    touched = _touched_pages(pages)
     return touched is not None and touched.tolist() == [1, 4, 6]

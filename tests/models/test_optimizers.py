@@ -149,12 +149,15 @@ def test_tied_weights_move_once_by_the_sum():
 
 
 @each_optimizer
-def test_a_weight_larger_than_a_piece_in_any_layout(make, formula):
-    start, *gradients = np.random.default_rng(1).standard_normal((3, 300, 250))
-    optimizer, weight = make(), np.asfortranarray(start)
+@pytest.mark.parametrize(("dtype", "order"), [("f4", "C"), ("f8", "F"), (">f8", "C"), ("f2", "C")])
+@pytest.mark.parametrize("rows", [None, [6, 0, 3]])
+def test_a_weight_of_any_dtype_and_layout(make, formula, dtype, order, rows):
+    start, *gradients = np.random.default_rng(1).uniform(1, 2, (3, 7, 37))
+    optimizer, weight, chosen = make(), np.array(start, dtype, order=order), rows or slice(None)
     for gradient in gradients:
-        optimizer.step(weight, gradient)
-    np.testing.assert_allclose(weight, formula(start, gradients), atol=1e-12)
+        optimizer.step({"w": weight}, {"w": gradient[chosen]}, {"w": rows})
+    start[chosen] = formula(start, gradients)[chosen]
+    np.testing.assert_allclose(weight, start, atol=8 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize(("size", "moved"), [(0.1, 0.1), (1, 0.4), (1e30, 0.4)])
