@@ -10,6 +10,7 @@ import typing as _typing
 from relaylite import _moved, _wiring, analysis, ops, patterns, testing, transform  # noqa: F401
 from relaylite import ops as op
 from relaylite._version import __version__
+from relaylite.api.bridges import to_jax, to_torch
 from relaylite.api.callables import compile, constructors, value_and_grad
 from relaylite.api.data import Data, freeze
 from relaylite.formats import (
@@ -180,6 +181,8 @@ __all__ = [
     "structural_equal",
     "structural_hash",
     "testing",
+    "to_jax",
+    "to_torch",
     "transform",
     "value_and_grad",
     "var",

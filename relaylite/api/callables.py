@@ -22,6 +22,7 @@ from relaylite.ops.registry import attributes
 from relaylite.passes.autodiff.closure_free import specialized
 from relaylite.passes.autodiff.pipeline import gradient_module
 from relaylite.passes.autodiff.program import Selection, place_of
+from relaylite.passes.nan_checks import with_nan_checks
 from relaylite.runtime import CompiledFunction
 
 if TYPE_CHECKING:
@@ -35,19 +36,28 @@ _ALONE = "alone"
 _DROPOUT = Op.get("nn.dropout")
 
 
-def compile(mod: Source, entry: Entry = "main", *, batching: bool = True) -> "Compiled":
+def compile(
+    mod: Source, entry: Entry = "main", *, batching: bool = True, check_nan: bool = False
+) -> "Compiled":
     """A function of a program, compiled once for the VM, that takes and gives plain Python.
 
     `mod` is a module, a function, program text or a `Path`, and stays as it is. A tensor is a
     NumPy array, a `List` a list, a tuple a tuple, and any other data type a `Data`. With
-    `batching` off, every matrix product runs by itself, in program order.
+    `batching` off, every matrix product runs by itself, in program order. With `check_nan`, a call
+    stops at the first NaN, and the error names the operator and its place.
     """
     private, name = select(mod, entry)
+    private = with_nan_checks(private) if check_nan else private
     return Compiled(specialized(private, name), name, batching)
 
 
 def value_and_grad(
-    mod: Source, entry: Entry = "main", wrt: Selection | None = None, *, batching: bool = True
+    mod: Source,
+    entry: Entry = "main",
+    wrt: Selection | None = None,
+    *,
+    batching: bool = True,
+    check_nan: bool = False,
 ) -> "Compiled":
     """As `compile`, but a call gives `(value, gradients)`.
 
@@ -67,6 +77,7 @@ def value_and_grad(
         packing = _ALONE
     private, name = select(mod, entry)
     _warn_of_dropout(private)
+    private = with_nan_checks(private) if check_nan else private
     return Compiled(gradient_module(private, name, wrt), name, batching, packing)
 
 

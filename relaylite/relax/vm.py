@@ -134,7 +134,9 @@ class _Relax(Spelling):
         if isinstance(ty, TupleType) and isinstance(declared, core_types.TupleType):
             parts = declared.parts, _parts(len(declared.parts), ty)
             return TupleForm(declared, Case(lambda: map(self._form, *parts), tuple))
-        return _ShapeForm(declared) if isinstance(ty, ShapeType) else self.form(declared)
+        if isinstance(ty, ShapeType) and isinstance(declared, core_types.TensorType):
+            return _ShapeForm(declared)
+        return self.form(declared)
 
 
 class VirtualMachine:

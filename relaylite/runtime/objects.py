@@ -14,7 +14,7 @@ whether the code that was compiled for earlier values suits it.
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
-from functools import cache
+from functools import lru_cache
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -30,6 +30,7 @@ from relaylite.ir.node import Node
 from relaylite.ir.types import UNIT, FuncType, TensorType, TupleType, Type
 from relaylite.prelude.libraries import library
 from relaylite.runtime.arguments import as_tensor, mismatch
+from relaylite.runtime.crossing import Place
 from relaylite.runtime.executor import CompiledFunction
 from relaylite.runtime.forms import (
     Build,
@@ -42,6 +43,7 @@ from relaylite.runtime.forms import (
     Spelling,
     TensorForm,
 )
+from relaylite.runtime.reference import Copying
 from relaylite.runtime.values import Closure, Immutable, Named, RefValue, Snapshot
 
 _PYTHON_NUMBERS = {"bool": (bool,), "int64": (bool, int), "float64": (bool, int, float)}
@@ -56,7 +58,8 @@ def members(value: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
         return tuple(value), tuple(value.values())
     if isinstance(value, tuple):
         return (value._fields, value) if hasattr(value, "_fields") else None
-    names = _declared_attributes(type(value))
+    cls: Any = type(value)
+    names = _declared_attributes(cls)
     if names is None:
         return None
     if not dataclasses.is_dataclass(value):
@@ -66,7 +69,7 @@ def members(value: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
     return names, [getattr(value, name) for name in names]
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _declared_attributes(cls: type) -> tuple[str, ...] | None:
     """A dataclass's fields or another class's slots. None if instances are more than attributes."""
     is_written_in_python = all(
@@ -305,6 +308,13 @@ class _Given(Spelling):
             message = f"forms of {describe(given)} do not suit a {describe(declared)}"
             raise RelayError(message) from None
         return self._params, self._result
+
+
+def require_fit(params: Sequence[Form], args: Sequence[Any]) -> None:
+    """Raise `Misfit` unless a call over these forms would take the arguments."""
+    crossing = Copying()
+    for number, (form, value) in enumerate(zip(params, args, strict=True), 1):
+        crossing.inward(value, form, Place(f"argument {number}", ""))
 
 
 def bind(

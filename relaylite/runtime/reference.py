@@ -65,7 +65,7 @@ class ReferenceProgram(Callee):
         self._entry = self._load(function, name)
 
     def run(self, convention: Convention, args: Sequence[Any], closure: Any = None) -> Any:
-        entering, leaving = _Copying(), _Copying(self)
+        entering, leaving = Copying(), Copying(self)
         values = convention.admit(entering, args)
         result = _Machine(self).apply(closure._callee if closure else self._entry, values)
         try:
@@ -128,7 +128,7 @@ class ReferenceClosure(Closure):
         self._callee, self.checked_type, self.program = callee, checked_type, program
 
 
-class _Copying(Crossing):
+class Copying(Crossing):
     """Values have the same classes inside as outside, and copying keeps the caller's arrays, the
     constants and the results apart. Both sides must see each other's writes to a reference, so
     only its contents are replaced. `leaving` is the program whose values are on their way out."""
@@ -270,7 +270,7 @@ class _Machine:
             # The caller may have assigned to a reference that a closure kept.
             try:
                 form = self.function.program.spelling.form(_type_of(step))
-                return _Copying().inward(contents, form, Place("a reference's value", ""))
+                return Copying().inward(contents, form, Place("a reference's value", ""))
             except ArgumentError as error:
                 raise self._fault(step, str(error)) from None
         return atom(step)

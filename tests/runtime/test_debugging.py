@@ -3,6 +3,7 @@
 import pickle
 import sys
 
+import numpy as np
 import pytest
 
 import relaylite as relay
@@ -87,6 +88,26 @@ def test_a_check_that_holds_stays_in_native_code(executor):
         assert all(row.native for row in relay.compile(program(text)).profile(1.0).operators)
 
 
+ROOT = """def @root(%x: Tensor[(?), float32]) { sqrt(%x) }
+def @main(%xs: List[Tensor[(?), float32]], %k: float32) {
+  @foldl(fn (%total, %x) { %total + sum(@root(%x) * %k) }, 0f, %xs)
+}"""
+
+
+def test_check_nan_names_the_first_operator_to_give_one():
+    for make in relay.compile, relay.value_and_grad:
+        error = failure(make(program(ROOT), check_nan=True), [[1, 4], [-1]], 1.0)
+        assert isinstance(error, FloatingPointError) and "sqrt at f.rly:1:60 gave NaN" in str(error)
+    assert np.isnan(relay.compile(program(ROOT))([[-1]], 1.0))
+
+
+def test_check_nan_watches_the_backward_pass_and_changes_no_number():
+    function = relay.value_and_grad(program(ROOT), check_nan=True)
+    value, ((dx,), dk) = function([[1, 4]], 2.0)
+    assert (value, dx.tolist(), dk) == (6, [1, 0.5], 3)
+    assert "the gradient of sqrt at f.rly:1:60 gave NaN" in str(failure(function, [[0]], 0.0))
+
+
 STACK = """def @first(%xs: List[float32]) -> float32 { @hd(%xs) }
 def @down(%n: int32, %xs: List[float32]) -> float32 {
   if (%n == 0) { 1f + @first(%xs) }
@@ -113,7 +134,7 @@ def test_tail_calls_that_cannot_be_told_apart_are_all_named():
 
 
 def test_a_fault_under_a_gradient_names_the_user_s_line():
-    assert "f.rly:4:15" in str(failure(relay.value_and_grad(program(STACK), wrt="xs"), 3, []))
+    assert "f.rly:1:66" in str(failure(relay.value_and_grad(program(STACK), wrt="xs"), 3, []))
 
 
 def test_an_operator_s_fault_names_its_own_line():

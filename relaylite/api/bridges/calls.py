@@ -1,0 +1,157 @@
+"""One call of a bridged function, seen as a function from flat tensors to flat arrays."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from relaylite.api.bridges.derivatives import Differentiable, Typed, Wrt
+from relaylite.api.bridges.leaves import Nest
+from relaylite.api.data import Frozen
+
+#: Takes a cotangent for each real output, and gives a gradient for each wanted input.
+Backward = Callable[[Sequence[Any]], list[Any]]
+#: Makes a derivative callable: on arrays, or on a framework's tensors to differentiate it again.
+Runner = Callable[[Typed], Callable[..., Any]]
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic | float) or type(value) in (int, bool)
+
+
+class Call:
+    """The *inputs* are the framework's tensors in the arguments, and the *outputs* all arrays and
+    numbers in the result. `wanted` says for each input whether to differentiate by it.
+
+    A call keeps no input, since the framework decides how long those live.
+    """
+
+    #: Set by the first run: the code that suits the arguments, the result around its outputs,
+    #: and the positions of the outputs that are floats.
+    typed: Typed
+    result: Nest
+    real: list[int]
+
+    def __init__(
+        self,
+        function: Differentiable,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        tensor_class: type,
+    ) -> None:
+        chosen = tensor_class, np.random.Generator
+        self._function = function
+        self._nests = [
+            Nest(arg, lambda value: isinstance(value, chosen))
+            for arg in function.positional(args, kwargs)
+        ]
+        holes = [(n, leaf) for n, nest in enumerate(self._nests) for leaf in nest.taken()]
+        self._is_input = [isinstance(leaf, tensor_class) for _, leaf in holes]
+        self._arguments_of = [n for n, leaf in holes if isinstance(leaf, tensor_class)]
+        self._inputs = [leaf for _, leaf in holes if isinstance(leaf, tensor_class)]
+        # The first run draws from the caller's generators, and any other repeats those draws.
+        self.generators = [leaf for _, leaf in holes if not isinstance(leaf, tensor_class)]
+        self._undrawn = self.generators and copy.deepcopy(self.generators)
+
+    def taken_inputs(self) -> list[Any]:
+        inputs, self._inputs = self._inputs, []
+        return inputs
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        return self.outputs_of(self.attempt(inputs, lambda typed, args: typed.run(*args)))
+
+    def forward(self, inputs: Sequence[Any], wanted: Sequence[bool]) -> tuple[list[Any], Backward]:
+        """The outputs, and the backward half, which can be called once."""
+        wrt = self._wrt(wanted)
+        value, rest = self.attempt(inputs, lambda typed, args: typed.halves(wrt).run(*args))
+
+        def backward(cotangents: Sequence[Any]) -> list[Any]:
+            return self._picked(rest(self._seed(cotangents)), wanted)
+
+        return self.outputs_of(value), backward
+
+    def pulled(
+        self, run: Runner, inputs: Sequence[Any], wanted: Sequence[bool], cotangents: Sequence[Any]
+    ) -> list[Any]:
+        """What the backward half gives, from a run of its own."""
+        derivative = run(self.typed.vjp(self._wrt(wanted)))
+        return self._picked(derivative(*self._arguments(inputs), self._seed(cotangents))[1], wanted)
+
+    def pushed(
+        self, run: Runner, inputs: Sequence[Any], wanted: Sequence[bool], tangents: Sequence[Any]
+    ) -> list[Any]:
+        """A tangent for each real output, from one for each wanted input."""
+        wrt, given = self._wrt(wanted), iter(tangents)
+        zeros = (np.zeros(x.shape, x.dtype) for x in inputs)
+        moves = [next(given) if want else zero for want, zero in zip(wanted, zeros, strict=True)]
+        leaves = self._leaves(moves)
+        directions = [nest.filled(leaves, _zeroed) for nest in self._nests]
+        derivative = run(self.typed.jvp(wrt))
+        _, tangent = derivative(*self._arguments(inputs), *(directions[n] for n in wrt))
+        found = self.result.picked_from(tangent)
+        return [found[position] for position in self.real]
+
+    def attempt(self, inputs: Sequence[Any], action: Callable[[Typed, list[Any]], Any]) -> Any:
+        """`action` on the code that suits these inputs, and on the arguments that they make."""
+        args = self._arguments(inputs)
+
+        def noting(typed: Typed) -> Any:
+            outcome = action(typed, args)
+            self.typed = typed
+            return outcome
+
+        return self._function.attempt(args, noting)
+
+    def outputs_of(self, value: Any) -> list[Any]:
+        result = Nest(value, _is_numeric)
+        leaves = result.taken()
+        outputs = [np.asarray(leaf) for leaf in leaves]
+        self.result = result
+        self.real = [n for n, output in enumerate(outputs) if output.dtype.kind == "f"]
+        # The cotangent has the result's type, so it holds the integers too.
+        self._classes, self._whole = [*map(type, leaves)], leaves
+        for position in self.real:
+            leaves[position] = None
+        return outputs
+
+    def _leaves(self, inputs: Sequence[Any]) -> Iterator[Any]:
+        # A tensor of rank 0 goes in as a NumPy scalar, as it would come out of NumPy.
+        tensors = (x[()] if type(x) is np.ndarray and not x.shape else x for x in inputs)
+        generators = iter(self.generators)
+        return (next(tensors if is_input else generators) for is_input in self._is_input)
+
+    def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
+        leaves = self._leaves(inputs)
+        self.generators = self._undrawn and copy.deepcopy(self._undrawn)
+        return [nest.filled(leaves) for nest in self._nests]
+
+    def _wrt(self, wanted: Sequence[bool]) -> Wrt:
+        return tuple({n: None for n, want in zip(self._arguments_of, wanted, strict=True) if want})
+
+    def _seed(self, cotangents: Sequence[Any]) -> Any:
+        leaves = list(self._whole)
+        for position, x in zip(self.real, cotangents, strict=True):
+            cls = self._classes[position]
+            leaves[position] = cls(x) if type(x) is np.ndarray and cls is not np.ndarray else x
+        return self.result.filled(leaves)
+
+    def _picked(self, gradients: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+        by_argument = dict(zip(self._wrt(wanted), gradients, strict=True))
+        holes: list[Any] = []
+        for n, nest in enumerate(self._nests):
+            holes += nest.picked_from(by_argument[n]) if n in by_argument else [None] * nest.holes
+        found = (leaf for leaf, is_input in zip(holes, self._is_input, strict=True) if is_input)
+        return [leaf for leaf, want in zip(found, wanted, strict=True) if want]
+
+
+def _zeroed(value: Any) -> Any:
+    """The tangent of a constant."""
+    nest = Nest(value, lambda part: _is_numeric(part) or isinstance(part, Frozen))
+    return nest.filled(
+        _zeroed(x._value) if isinstance(x, Frozen) else _zero(x) for x in nest.taken()
+    )
+
+
+def _zero(leaf: Any) -> Any:
+    return np.zeros_like(leaf) if isinstance(leaf, np.ndarray) else type(leaf)(0)
