@@ -95,7 +95,7 @@ def _measured(call: OperatorCall) -> Make | None:
     steps, dtype = call.steps, call.result.dtype
     if call.facts.shape_only != (0,) or len(call.types) != 1 or not call.types[0].shape:
         return None
-    if call.facts.fill == 0 and call.facts.shaped_like == 0 and dtype == call.types[0].dtype:
+    if call.facts.fill == 0 and dtype == call.types[0].dtype:
         # A shape is its own zero, but a large one has no data until it is first asked for.
         return lambda: call.guarded(
             lambda e, shape: e.word(shape, at.DATA).astype("bool"),
