@@ -9,12 +9,11 @@ The low bits of an immediate are the *mark* of its dtype.
     int32, float32, bool    32 bits of value | zeros | ..001
     int64                   61 bits of value | 101
     float64                 its bits, biased and rotated, which end in 11
+    a short float64         its upper 32 bits | zeros | 100001
 
-A float64 has no bits to spare, so its mark is two bits of its own exponent. They are the same for
-every magnitude from 1e-38 to 1e38, and for zero, infinity and NaN. Any scalar may also be an
-ordinary tensor, and one that does not fit has to be.
-
-Each record is declared one field to a line. Only an object's header has an order that matters.
+A float64 has no bits to spare, so its mark is two bits of its own exponent, which are the same for
+every magnitude from 1e-96 to 1e57. Zero, infinity and NaN are *short*: their lower half is zero.
+Any scalar may also be an ordinary tensor, and one that does not fit has to be.
 """
 
 from itertools import count
@@ -35,7 +34,7 @@ class Record:
 
 # Marks of immediates. NOTHING fills an empty field.
 NOTHING, INT32_MARK, FLOAT32_MARK, BOOL_MARK = 1, 9, 17, 25
-FLOAT64_MARK, INT64_MARK = 0b11, 0b101
+FLOAT64_MARK, SHORT_FLOAT64_MARK, INT64_MARK = 0b11, 0b100001, 0b101
 MARK_MASK = 31
 MARKS = {
     "int32": INT32_MARK,
@@ -45,7 +44,7 @@ MARKS = {
     "float64": FLOAT64_MARK,
 }
 INT64_SHIFT = 3
-FLOAT64_BIAS, FLOAT64_ROTATION = 7 << 59, 4
+FLOAT64_BIAS, FLOAT64_ROTATION = 832 << 52, 3
 
 # An operand in the code is a value, or else even: a register's byte offset with these low bits.
 IN_REGISTER, LAST_USE = 2, 4

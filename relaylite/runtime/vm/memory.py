@@ -22,6 +22,7 @@ WORDS: Any = (ctypes.c_int64 * (1 << 56)).from_address(0)
 _BYTES = memoryview((ctypes.c_char * (1 << 59)).from_address(at.WORD)).toreadonly()
 
 _DTYPE_OF_MARK = {mark: dtype for dtype, mark in at.MARKS.items()}
+_DTYPE_OF_MARK[at.SHORT_FLOAT64_MARK & at.MARK_MASK] = "float64"
 #: The low bits of an immediate -> its dtype
 DTYPE_OF_LOW_BITS = _DTYPE_OF_MARK | {
     low: "float64" if low & at.FLOAT64_MARK == at.FLOAT64_MARK else "int64"
@@ -233,9 +234,12 @@ def _float32_word(number: float) -> int:
 
 
 def _float64_word(number: float) -> int:
-    bits: int = _UINT64.unpack(_FLOAT64.pack(number))[0] + at.FLOAT64_BIAS & _ALL_BITS
-    word = (bits << at.FLOAT64_ROTATION | bits >> 64 - at.FLOAT64_ROTATION) & _ALL_BITS
-    return (word ^ _SIGN) - _SIGN if word & at.FLOAT64_MARK == at.FLOAT64_MARK else 0
+    bits: int = _UINT64.unpack(_FLOAT64.pack(number))[0]
+    biased = bits + at.FLOAT64_BIAS & _ALL_BITS
+    word = (biased << at.FLOAT64_ROTATION | biased >> 64 - at.FLOAT64_ROTATION) & _ALL_BITS
+    if word & at.FLOAT64_MARK != at.FLOAT64_MARK:
+        word = 0 if bits & 0xFFFFFFFF else bits | at.SHORT_FLOAT64_MARK
+    return (word ^ _SIGN) - _SIGN
 
 
 #: dtype -> the immediate for a Python number of its kind, or 0 if that does not plainly fit
@@ -258,6 +262,8 @@ def as_immediate(array: Array, dtype: str) -> int:
 
 
 def _payload(immediate: int, dtype: str) -> bytes:
+    if dtype == "float64" and immediate & at.FLOAT64_MARK != at.FLOAT64_MARK:
+        return _UINT64.pack(immediate - at.SHORT_FLOAT64_MARK & _ALL_BITS)
     if dtype == "float64":
         word = immediate & _ALL_BITS
         bits = word >> at.FLOAT64_ROTATION | word << 64 - at.FLOAT64_ROTATION

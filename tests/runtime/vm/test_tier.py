@@ -63,7 +63,7 @@ def assert_tiers_agree(source, *calls):
 
 
 EDGES = {
-    "float64": [0.0, -0.0, 0.3, -2.5, 5e-324, 1e-300, 1e-60, 7e38, 1e200, np.inf, np.nan],
+    "float64": [0.0, -0.0, 0.3, -2.5, 5e-324, -1e-97, 1e-96, 6e57, 7e57, np.inf, np.nan],
     "float32": [0.0, -0.0, 0.3, -2.5, 1e-44, 3.4e38, -np.inf, np.nan],
     "int64": [0, 3, -1, -7, 2**60 - 1, 2**60, -(2**60), -(2**60) - 1, 2**63 - 1, -(2**63)],
     "int32": [0, 3, -1, -7, 2**31 - 1, -(2**31)],
@@ -141,7 +141,7 @@ def test_closures_tuples_and_data_types_need_no_interpreter(installed):
       }});
       (%sums, ref_read(%count), @fold(%tree, 0, fn (%p, %m) {{ %m + 2 }}))
     }}"""
-    function = assert_tiers_agree(source, (4, 0.9), (0, 2.0), (3, 1e-60))
+    function = assert_tiers_agree(source, (4, 0.9), (0, 2.0), (3, 1e-120))
     assert installed[0].doors[0].routine.name == "main"
     assert runs(function, 4, 0.9) == {}
 

@@ -21,14 +21,21 @@ from relaylite.runtime.vm.native.primitives import (
 
 
 @native
+def _is_short(immediate: int) -> int:
+    return immediate & 0xFF == at.SHORT_FLOAT64_MARK
+
+
+@native
 def _mark_of(immediate: int) -> int:
-    if immediate & at.FLOAT64_MARK == at.FLOAT64_MARK:
+    if immediate & at.FLOAT64_MARK == at.FLOAT64_MARK or _is_short(immediate):
         return at.FLOAT64_MARK
     return at.INT64_MARK if immediate & at.INT64_MARK == at.INT64_MARK else immediate & at.MARK_MASK
 
 
 @native
 def payload_of(immediate: int) -> int:
+    if _is_short(immediate):
+        return immediate - at.SHORT_FLOAT64_MARK
     mark = _mark_of(immediate)
     if mark == at.FLOAT64_MARK:
         return rotate_left(immediate, 64 - at.FLOAT64_ROTATION) - at.FLOAT64_BIAS
@@ -40,7 +47,9 @@ def immediate_of(payload: int, mark: int) -> int:
     """0 if it does not fit."""
     if mark == at.FLOAT64_MARK:
         word = rotate_left(payload + at.FLOAT64_BIAS, at.FLOAT64_ROTATION)
-        return word if word & mark == mark else 0
+        if word & mark == mark:
+            return word
+        return 0 if payload << 32 else payload | at.SHORT_FLOAT64_MARK
     if mark == at.INT64_MARK:
         word = payload << at.INT64_SHIFT
         return word | mark if word >> at.INT64_SHIFT == payload else 0

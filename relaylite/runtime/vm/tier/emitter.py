@@ -33,8 +33,6 @@ class Assembly:
         self.module = ir.Module()
         self.table = [0, serve, bytecode]
         self.owners: list[Any] = []
-        #: The names of the functions that can fail
-        self.failing: set[str] = set()
         self._slots: dict[Any, int] = {}
 
     def slot(self, address: int) -> int:
@@ -76,42 +74,41 @@ def free_list(fields: int) -> int:
     return at.FREE_OBJECTS + words if words < at.OBJECT_CLASSES else 0
 
 
-def _outlined(*attributes: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Emit a method once for each choice of its constant arguments, as a function to call.
-    Its result is a word.
+def _inlined(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that gives a word, and may do so early with `Emitter.give`."""
 
-    LLVM inlines far faster than Python emits, and a cold path stays out of the way.
-    """
+    @wraps(emit)
+    def method(self: "Emitter", *arguments: Any) -> Any:
+        outer, self.early = self.early, []
+        self.give(emit(self, *arguments))
+        ends, self.early = self.early, outer
+        self.builder.position_at_end(after := self.function.append_basic_block())
+        for _, _, jump in ends:
+            jump.operands = [after]
+        return self.wrapped(self.phi([(value.llvm, block) for value, block, _ in ends]), BOXED)
 
-    def decorate(emit: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(emit)
-        def call(self: "Emitter", *arguments: Any) -> Any:
-            values = [x for x in arguments if isinstance(x, Value)]
-            options = [x.dtype if isinstance(x, Value) else str(x) for x in arguments]
-            name = ".".join([emit.__name__, *options])
-            if name not in self.module.globals:
-                function = self.assembly.declare(name, [x.dtype for x in values], [BOXED])
-                for attribute in attributes:
-                    function.attributes.add(attribute)
-                inner = Emitter(self.assembly, function)
-                given = iter(function.args[2:])
-                result = emit(
-                    inner,
-                    *(
-                        Value(inner, next(given), x.dtype) if isinstance(x, Value) else x
-                        for x in arguments
-                    ),
-                )
-                inner.leave([inner.constant(1), result or inner.constant(0)])
-            can_fail = name in self.assembly.failing
-            return self.invoke(self.module.globals[name], values, [BOXED], check=can_fail)[1]
-
-        return call
-
-    return decorate
+    return method
 
 
-_inlined, _cold = _outlined("alwaysinline"), _outlined("noinline", "cold")
+def _cold(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """The same for a rare path, which is a function of its own for each choice of constants."""
+
+    @wraps(emit)
+    def method(self: "Emitter", *arguments: Any) -> Any:
+        values = [x for x in arguments if isinstance(x, Value)]
+        name = ".".join([emit.__name__, *(x for x in arguments if isinstance(x, str))])
+        if name not in self.module.globals:
+            function = self.assembly.declare(name, [BOXED] * len(values), [BOXED])
+            function.attributes.add("noinline")
+            function.attributes.add("cold")
+            inner, given = Emitter(self.assembly, function), iter(function.args[2:])
+            passed = [
+                x if isinstance(x, str) else inner.wrapped(next(given), BOXED) for x in arguments
+            ]
+            inner.leave([inner.constant(1), _inlined(emit)(inner, *passed)])
+        return self.invoke(self.module.globals[name], values, [BOXED])[1]
+
+    return method
 
 
 class Emitter(Kernel):
@@ -126,6 +123,7 @@ class Emitter(Kernel):
         #: The instruction of the bytecode to blame for a failure, in words
         self.position: int | None = None
         self._failures: dict[int | None, Any] = {}
+        self.early: list[tuple[Value, Any, Any]] = []
         self._lists: dict[int, Any] = {}
 
     # Words and control
@@ -196,13 +194,12 @@ class Emitter(Kernel):
             yield
 
     def give(self, result: Value) -> None:
-        """End a `when` block of an outlined method with its result."""
-        self.leave([self.constant(1), result])
+        """End a `when` block with the result of the method. The jump's target is set later."""
+        self.early.append((result, self.builder.block, self.builder.branch(self.entry)))
 
     def failure(self) -> Any:
         """The block that leaves with a failure at `position`."""
         if self.position not in self._failures:
-            self.assembly.failing.add(self.function.name)
             here = self.builder.block
             self._failures[self.position] = self.function.append_basic_block()
             self.builder.position_at_end(self._failures[self.position])
@@ -242,14 +239,12 @@ class Emitter(Kernel):
         even: Value = (value & 1).compare("==", 0)
         return even
 
-    @_inlined
     def retain(self, value: Value) -> None:
         with self.when(self.is_object(value)):
             references = self.word(value, at.REFERENCES)
             with self.when(references > 0):
                 self.set_word(value, at.REFERENCES, references + 1)
 
-    @_inlined
     def release(self, value: Value) -> None:
         with self.when(self.is_object(value)):
             references = self.word(value, at.REFERENCES)
@@ -307,8 +302,10 @@ class Emitter(Kernel):
         """Whether a value of any type is an immediate of this dtype."""
         if dtype not in at.MARKS:
             return self.constant(False, "bool")
-        mask = {"float64": at.FLOAT64_MARK, "int64": 0b111}.get(dtype, at.MARK_MASK)
+        mask = {"float64": at.FLOAT64_MARK, "int64": 0b111}.get(dtype, 0xFF)
         fits: Value = (value & mask).compare("==", at.MARKS[dtype])
+        if dtype == "float64":
+            fits |= (value & 0xFF).compare("==", at.SHORT_FLOAT64_MARK)
         return fits
 
     @_inlined
@@ -328,33 +325,46 @@ class Emitter(Kernel):
             word = bits << 32 | mark
             return word
         with self.rarely(misfit):
+            if mark == at.FLOAT64_MARK:
+                with self.when((bits << 32).compare("==", 0)):
+                    self.give(bits | at.SHORT_FLOAT64_MARK)
             self.give(self._box_in_tensor(bits, scalar.dtype))
         return word
 
     @_cold
     def _box_in_tensor(self, bits: Value, dtype: str) -> Value:
-        tensor = self.request(at.NEW_TENSOR, self.shape(intern_shape((), dtype)))
-        self.set_word(self.word(tensor, at.DATA), 0, bits)  # a buffer is at least a cache line
+        """It passes for a view, so that it needs no buffer: its element is in a spare word."""
+        tensor = self.request(at.NEW_RECORD, at.TENSOR_TAG, 1)
+        shape, data = self.shape(intern_shape((), dtype)), tensor + at.SLOT * at.WORD
+        fields = {at.SHAPE: shape, at.DATA: data, at.PLAN: 0, at.SLOT: bits, at.OPERANDS: shape}
+        for field, word in fields.items():
+            self.set_word(tensor, field, word)  # type: ignore[arg-type]
         return tensor
 
-    def unbox(self, value: Value, dtype: str) -> Value:
+    def unbox(self, value: Value, dtype: str, consume: bool) -> Value:
         """The scalar in a value, which is computed now if it is pending."""
-        return self.from_bits(self._unboxed_bits(value, dtype), dtype)
+        return self.from_bits(self._unboxed_bits(value, dtype, consume), dtype)
 
     @_inlined
-    def _unboxed_bits(self, value: Value, dtype: str) -> Value:
-        with self.rarely(self.is_object(value)):
-            self.give(self._bits_in_tensor(value, dtype))
-        bits: Value
-        if dtype == "float64":
+    def _unboxed_bits(self, value: Value, dtype: str, consume: bool) -> Value:
+        is_float64, bits = dtype == "float64", value
+        with self.rarely((value & 2).compare("==", 0) if is_float64 else self.is_object(value)):
+            if is_float64:
+                with self.when((value & 1).astype("bool")):
+                    self.give(value - at.SHORT_FLOAT64_MARK)
+            self.give(self._bits_in_tensor(value, dtype, "consumed" if consume else "borrowed"))
+        if is_float64:
             bits = value.intrinsic("fshr", value, at.FLOAT64_ROTATION) - at.FLOAT64_BIAS
         else:
-            bits = value >> (at.INT64_SHIFT if dtype == "int64" else 32)
+            bits >>= at.INT64_SHIFT if dtype == "int64" else 32
         return bits
 
     @_cold
-    def _bits_in_tensor(self, tensor: Value, dtype: str) -> Value:
-        return self.bits_of(self.load(self.data(tensor), dtype))
+    def _bits_in_tensor(self, tensor: Value, dtype: str, ownership: str) -> Value:
+        bits = self.bits_of(self.load(self.data(tensor), dtype))
+        if ownership == "consumed":
+            self.release(tensor)
+        return bits
 
     # Tensors
 
@@ -365,7 +375,6 @@ class Emitter(Kernel):
             self.give(self.word(value, at.PLAN))
         return self.constant(0)
 
-    @_inlined
     def data(self, tensor: Value) -> Value:
         """The address of a tensor's elements, which are computed now if they are pending."""
         with self.rarely(self.word(tensor, at.PLAN).compare("!=", 0)):

@@ -146,6 +146,9 @@ class _Function:
             if kind == Kind.BORROW:
                 results = [step.detail(self.e, *(live[leaf] for leaf in inputs))]
                 self.drop(dying, live)
+            elif kind == Kind.UNBOX:  # which may consume, since an immediate needs no release
+                value = live.pop(inputs[0]) if dying else live[inputs[0]]
+                results = [self.e.unbox(value, outputs[0].dtype, bool(dying))]
             elif kind == Kind.BRANCH:
                 results = yield self.branch(step, dying, live)
             elif kind == Kind.UNPACK:

@@ -42,6 +42,7 @@ Emit = Callable[..., Any]
 class Kind(IntEnum):
     BORROW = auto()
     CONSUME = auto()
+    UNBOX = auto()
     UNPACK = auto()  # all the fields of its input
     BRANCH = auto()  # its detail is a `Choice`
     MOVE = auto()  # ends an arm, with the outputs of its branch
@@ -184,8 +185,8 @@ class Steps:
         if isinstance(value, Leaf) and value.dtype != BOXED:
             return value
         if (dtype, value) not in self.known:
-            unboxed = self.compute(dtype, lambda e, word: e.unbox(word, dtype), self.boxed(value))
-            self.known[dtype, value] = unboxed
+            unboxed = self.known[dtype, value] = Leaf(dtype)
+            self.add(Kind.UNBOX, [unboxed], [self.boxed(value)], removable=True)
         found: Leaf = self.known[dtype, value]
         return found
 
