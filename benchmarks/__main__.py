@@ -5,6 +5,7 @@ import sys
 
 NAMES = (
     "speed",
+    "vision",
     "treebank_epoch",
     "embedding_step",
     "cluster_step",

@@ -9,6 +9,7 @@ from relaylite.ir.expr import (
     Constant,
     Expr,
     Function,
+    If,
     Let,
     RefCreate,
     RefRead,
@@ -16,9 +17,12 @@ from relaylite.ir.expr import (
     TupleGetItem,
     Var,
 )
+from relaylite.ir.op import Op
 from relaylite.ir.traversal import binders, children, with_children
 from relaylite.ir.type_traversal import type_post_order
-from relaylite.ir.types import FuncType, IncompleteType, TupleType, Type, TypeCall
+from relaylite.ir.types import FuncType, IncompleteType, TensorType, TupleType, Type, TypeCall
+
+_BOOL = TensorType((), "bool")
 
 
 def require_determined(checker: Checker) -> None:
@@ -81,6 +85,9 @@ def annotate(checker: Checker) -> Expr:
             copy = Function(params, copies[node.body], t.ret_type, node.type_params, node.attrs)
         elif isinstance(node, Constant):
             copy = Constant(node.data)
+        elif isinstance(node, If):
+            branches = copies[node.true_branch], copies[node.false_branch]
+            copy = If(_as_bool(copies[node.cond]), *branches)
         else:
             parts = [copies[part] for part in children(node)]
             copy = with_children(node, parts, [copies[var] for var in binders(node)])
@@ -88,6 +95,13 @@ def annotate(checker: Checker) -> Expr:
         copies[node] = copy.known_as(t)
     root: Expr = copies[checker.unit.root]
     return root
+
+
+def _as_bool(condition: Expr) -> Expr:
+    """An integer condition holds unless it is zero. No later stage has to know of them."""
+    if condition.checked_type == _BOOL:
+        return condition
+    return Op.get("cast").call(condition, dtype="bool").known_as(_BOOL)
 
 
 class _Copies(dict[Expr, Any]):

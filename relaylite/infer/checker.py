@@ -17,6 +17,7 @@ from relaylite.infer.regular import (
     regularize,
 )
 from relaylite.infer.solver import Constraint, Mismatch, Solver
+from relaylite.ir.dtypes import is_integer
 from relaylite.ir.errors import DiagnosticError, OperandError, RelayError
 from relaylite.ir.expr import (
     Call,
@@ -297,7 +298,10 @@ class Checker:
 
     def _if(self, node: If) -> Task[Type]:
         condition = self._known(node.cond) or (yield self._visit(node.cond))
-        self.expect(node, "the condition of an if", _BOOL, condition)
+        found = self.solver.head(condition)
+        is_count = isinstance(found, TensorType) and not found.shape and is_integer(found.dtype)
+        if not is_count:  # which `annotate` makes a bool
+            self.expect(node, "the condition of an if", _BOOL, condition)
         first = self._known(node.true_branch) or (yield self._visit(node.true_branch))
         second = self._known(node.false_branch) or (yield self._visit(node.false_branch))
         result = self.types[node] = self._join(node, "the branches of an if", first, second)

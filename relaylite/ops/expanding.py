@@ -50,8 +50,6 @@ def static_call(op: Op, operands: Sequence[Expr], attributes: Mapping[str, Any])
         if not isinstance(operand, Constant):
             return None
         numbers = np.asarray(operand.data)
-        if numbers.dtype.kind == "f" and np.isfinite(numbers).all():
-            numbers = np.trunc(numbers)
         given[op.arguments[position].name] = numbers.item() if numbers.size == 1 else numbers
     others = [operand for position, operand in enumerate(operands) if position not in sizing]
     return Op.get(op.name.removeprefix("dyn.")).call(*others, **given)

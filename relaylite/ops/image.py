@@ -155,7 +155,7 @@ def _resize(rank: int, x: Array, **attributes: Any) -> Any:
 
 
 def _dyn_resize(rank: int, x: Array, sizes: Array, region: Array, **attributes: Any) -> Any:
-    given = {"size": _SIZE.convert(sizes), "roi": region.tolist()}
+    given = {"size": shapes.sizes_in(sizes), "roi": region.tolist()}
     return _resize(rank, x, **attributes | given)
 
 
@@ -190,7 +190,6 @@ def _grad_gradient(dz: Expr, z: Expr, dy: Expr, x: Expr, region: Expr, **rest: A
     return [Op.get(f"dyn.image.resize{rank}d").call(dz, sizes, region, **rest), None, None]
 
 
-_SIZE = fields.dims()
 COORDINATE_MODE = fields.choice(*_COORDINATES, _CROPPING)
 _SAMPLING_FIELDS = {
     "layout": fields.text("NCHW"),
@@ -220,7 +219,7 @@ def _define(rank: int) -> Callable[..., Call]:
     standard, whole = channels_first(rank), (0.0,) * (2 * rank)
     schema = Schema(
         f"relay.attrs.Resize{rank}DAttrs",
-        size=_SIZE,
+        size=fields.dims(),
         roi=fields.boxed(whole, lambda roi: tuple(map(float, roi)), "a list of numbers"),
         **_SAMPLING_FIELDS | {"layout": fields.text(standard)},
         extrapolation_value=fields.real(0.0),

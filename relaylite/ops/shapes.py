@@ -168,7 +168,10 @@ def dynamic_shape(sizes: TensorType, name: str = "shape", *, floats: bool = Fals
 
 
 def integers_in(vector: Array) -> tuple[int, ...]:
-    return tuple(map(int, vector.reshape(-1).tolist()))
+    numbers = vector.reshape(-1).tolist()
+    if any(number % 1 for number in numbers):
+        raise OperandError(f"expected whole numbers, got {show(numbers)}")
+    return tuple(map(int, numbers))
 
 
 def sizes_in(vector: Array) -> tuple[int, ...]:

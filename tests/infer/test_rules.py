@@ -98,7 +98,7 @@ def test_type_of(body, expected):
     [
         ("1 + 1f", r"add: .*int32.*float32"),
         ("add(1)", "add: expected 2 operands, got 1"),
-        ("if (1) { 1 } else { 2 }", "condition of an if: expected bool, got int32"),
+        ("if (1f) { 1 } else { 2 }", "condition of an if: expected bool, got float32"),
         ("if (%s < %s) { 1 } else { 2 }", "condition of an if: expected bool"),
         ("if (%c) { 1 } else { 2f }", "branches of an if differ: expected int32, got float32"),
         ("if (%c) { %s } else { 2f }", "branches of an if differ"),

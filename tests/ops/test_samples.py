@@ -111,8 +111,8 @@ def test_first_and_second_derivatives(case):
     check_derivatives(case.function(case.inputs), case.inputs, "vm", orders=2)
 
 
-# These two need a static size: to tell which axes to drop, or how the weight is laid out.
-@each(without(SMOOTH, "squeeze-0", "nn.conv2d-4"))
+# This one needs a static size, to tell which axes to drop.
+@each(without(SMOOTH, "squeeze-0"))
 def test_derivatives_with_unknown_dimensions(case):
     function = case.function(case.inputs, lambda x: [ANY] * x.ndim if is_real(x) else x.shape)
     check_derivatives(function, case.inputs, "vm", orders=2)

@@ -74,3 +74,13 @@ def test_small_networks_run(workload, shape):
     )
     assert found.shape == shape
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_resnet_18_stays_native_and_agrees_with_pytorch():
+    pytest.importorskip("torch")
+    from benchmarks import vision
+
+    ours, theirs = vision.resnet_18(batch=2, side=40, training=True, dtype="float64")
+    for found, expected in zip(ours(), theirs(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-9)
+    assert all(row.native for row in ours.profile().operators)

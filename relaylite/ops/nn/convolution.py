@@ -15,9 +15,9 @@ import numpy as np
 
 import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
-from relaylite.ir.dims import Dim, Shape, is_static
+from relaylite.ir.dims import ANY, Dim, Shape, is_static
 from relaylite.ir.errors import OperandError
-from relaylite.ir.expr import Call, Expr
+from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
@@ -187,12 +187,22 @@ def _feature_gradient(x: Expr, w: Expr, y: Expr, sliding: dict[str, Any]) -> Exp
 
 
 def _conv_gradient(dy: Expr, x: Expr, w: Expr, **attributes: Any) -> Sequence[Expr]:
-    sliding, shape = _sliding(**attributes), type_of(w).shape
-    if not is_stacked(type_of(x).shape, shape, sliding["groups"]):
+    sliding, groups = _sliding(**attributes), attributes["groups"]
+    image, weight = type_of(x).shape, type_of(w).shape
+    if is_stacked(image, weight, groups):
+        plain = typed(ops.expand_dims(typed(ops.reshape(w, (-3, -2))), 1))
+    elif (
+        groups == 1
+        or weight[1] == 1
+        or any(shapes.differ(n, groups) for n in (image[1], weight[0]))
+    ):
         return [_image_gradient(dy, w, x, sliding), _weight_gradient(dy, x, w, sliding)]
-    unstacked = typed(ops.expand_dims(typed(ops.reshape(w, (-3, -2))), 1))
-    dx, dw = _conv_gradient(dy, x, unstacked, **attributes)
-    return [dx, ops.reshape_like(dw, w)]
+    else:  # only the sizes at run time can tell
+        filters = ops.take(ops.shape_of(dy), const([1]))
+        sizes = ops.concatenate([filters, const([-1, *[0] * (len(weight) - 2)])], 0)
+        plain = ops.reshape(w, sizes).known_as(TensorType([ANY] * len(weight), type_of(w).dtype))
+    dw = ops.reshape_like(_weight_gradient(dy, x, plain, sliding), w)
+    return [_image_gradient(dy, plain, x, sliding), dw]
 
 
 def _transpose_gradient(dx: Expr, y: Expr, w: Expr, **attributes: Any) -> Sequence[Expr]:

@@ -17,7 +17,18 @@ from relaylite.ops.expanding import without_measure
 from relaylite.ops.registry import BUILT_IN
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels.reductions import REDUCTIONS, SOFTMAXES
-from relaylite.runtime.vm.plans import compositions, indexing, maps, products, reductions, slices
+from relaylite.runtime.vm.plans import (
+    compositions,
+    convolution,
+    indexing,
+    maps,
+    products,
+    random,
+    reductions,
+    searching,
+    slices,
+    taps,
+)
 from relaylite.runtime.vm.plans.builder import Planner, Request, Values
 from relaylite.runtime.vm.plans.plan import Plan, view
 
@@ -42,6 +53,10 @@ _PRIMITIVES: dict[str, Planner] = {
         ("scatter", "scatter_add", "scatter_elements", "scatter_nd"), indexing.scattered
     ),
     **dict.fromkeys(("nn.dense", "nn.matmul", "nn.batch_matmul"), _product),
+    **convolution.PLANNERS,
+    **taps.PLANNERS,
+    **random.PLANNERS,
+    "searchsorted": searching.searchsorted,
     "slice_shape": slices.measured,
     "dyn.strided_slice": slices.read,
     "strided_set": slices.written,
