@@ -32,7 +32,7 @@ from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, binders, children, post_order, rewrite
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import FuncType, TupleType
-from relaylite.passes.partial.specialization import RECOMPUTE
+from relaylite.passes.partial.static_values import RECOMPUTE
 
 _CHECKPOINT, _STOP_FUSION = ops.get("annotation.checkpoint"), ops.get("annotation.stop_fusion")
 

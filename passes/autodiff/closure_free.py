@@ -37,7 +37,8 @@ from relaylite.passes.flat.emission import emit
 from relaylite.passes.flat.implications import has_effect
 from relaylite.passes.flat.inlining import inline
 from relaylite.passes.flat.pruning import prune
-from relaylite.passes.partial.specialization import ground, specialize
+from relaylite.passes.partial.frames import ground
+from relaylite.passes.partial.specialization import specialize
 
 
 @collector_paused()

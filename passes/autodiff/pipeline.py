@@ -23,8 +23,11 @@ def gradient_module(mod: IRModule, name: str, wrt: Selection | None = None) -> I
 
 
 def simplify_gradient(mod: IRModule, entry: str) -> IRModule:
-    """`mod` after the passes that tidy a gradient, whatever context the caller has set."""
+    """`mod` after the passes that tidy a gradient, whatever context the caller has set.
+
+    Nothing is unfolded twice: that would unroll loops, and copy each callee into all its callers.
+    """
     prune = RemoveUnusedFunctions([entry])
     passes = [prune, LazyGradientInit(), PartialEvaluate(), DeadCodeElimination(), prune]
-    with PassContext():
+    with PassContext(config={"PartialEvaluate.budget": 0}):
         return Sequential(passes)(mod)

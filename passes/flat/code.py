@@ -276,6 +276,24 @@ def reachable(entry: Routine) -> list[Routine]:
     return order
 
 
+def cycles(routines: Sequence[Routine]) -> dict[Routine, list[Routine]]:
+    """For each routine, in the order of `reachable`, those that it reaches and is reached by."""
+    callers: dict[Routine, list[Routine]] = {routine: [] for routine in routines}
+    for routine in routines:
+        for callee in callees(routine):
+            callers[callee].append(routine)
+    found: dict[Routine, list[Routine]] = {}
+    for first in reversed(routines):
+        if first not in found:
+            members = found[first] = [first]
+            for member in members:  # grows as it is read
+                for caller in callers[member]:
+                    if caller not in found:
+                        found[caller] = members
+                        members.append(caller)
+    return found
+
+
 def caller_of(routine: Routine) -> Routine:
     """A routine that only calls `routine`, and that nothing else calls."""
     params = list(map(like, routine.params))

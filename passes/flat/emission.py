@@ -3,7 +3,7 @@
 Several results travel as one tuple, and a step in tail position stays there.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from relaylite.ir.expr import (
@@ -81,18 +81,18 @@ def _signature(routine: Routine) -> tuple[Sequence[Var], Type]:
     return routine.params, bundle_type(routine.result_types)
 
 
-def _nested(of: Type, leaves: Iterator[T], combine: "type[Tuple] | type[PatternTuple]") -> T:
+def _nested(of: Type, leaves: Iterator[T], combine: Callable[[list[T]], T]) -> T:
     """Tuples like those of a type, over the next leaves."""
     if not isinstance(of, TupleType):
         return next(leaves)
 
-    def build(whole: TupleType) -> Task[object]:
+    def build(whole: TupleType) -> Task[T]:
         fields = []
         for part in whole.fields:
             fields.append((yield build(part)) if isinstance(part, TupleType) else next(leaves))
         return combine(fields)
 
-    return run(build(of))  # type: ignore[return-value]
+    return run(build(of))
 
 
 class _Emitter:

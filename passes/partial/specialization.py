@@ -18,15 +18,14 @@ branches join, so the reference itself disappears. If one turns out to be needed
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from relaylite.ir import expr as ir
 from relaylite.ir.expr import Call, Constant, Constructor, Expr, Function, GlobalVar, Var, typed_var
 from relaylite.ir.op import Op
 from relaylite.ir.span import place_of
 from relaylite.ir.traversal import ATOMS, Task, children, run
-from relaylite.ir.type_traversal import rewrite_type
-from relaylite.ir.types import UNIT, FuncType, IncompleteType, TupleType, Type
+from relaylite.ir.types import UNIT, FuncType, TupleType, Type
 from relaylite.ops.derivative import GRAD, chosen_positions
 from relaylite.passes.flat.code import (
     Action,
@@ -45,12 +44,13 @@ from relaylite.passes.flat.code import (
     Test,
     caller_of,
     leaf_types,
-    like,
 )
 from relaylite.passes.flat.data import DataTypes
 from relaylite.passes.flat.implications import BranchingMap
-from relaylite.passes.framework.typed_nodes import match_types, signature_of
+from relaylite.passes.framework.typed_nodes import signature_of
+from relaylite.passes.partial.frames import Frame, Source, ground, instantiated
 from relaylite.passes.partial.static_values import (
+    RECOMPUTE,
     Cell,
     Closure,
     Code,
@@ -58,11 +58,8 @@ from relaylite.passes.partial.static_values import (
     Gradient,
     Recipe,
     Value,
-    local_functions,
 )
 
-#: The attribute of a function that stands for a checkpoint.
-RECOMPUTE = "Recompute"
 #: More copies of one function than this, each called by the last, mean that its types grow.
 _MAX_NESTING = 64
 
@@ -76,59 +73,12 @@ def specialize(
     """
     if entry.type_params or not all(param.checked_type.is_ground for param in entry.params):
         raise Declined("its parameters' types are left open")
-    source, escaping = _Source(functions, budget), set[Expr]()
+    source, escaping = Source(functions, budget), set[Expr]()
     while True:
         known = len(escaping)
         routine = run(_Specializer(source, data, budget, escaping).entry(entry, name))
         if len(escaping) == known:
             return caller_of(routine)
-
-
-class _Source:
-    """The `Code` of each function."""
-
-    def __init__(self, functions: Mapping[str, Function], budget: Budget) -> None:
-        self._functions = functions
-        self._budget = budget
-        self.codes: dict[Expr, Code] = {}
-
-    def top_level(self, function: Function, name: str) -> Code:
-        if function not in self.codes:
-            code = self.codes[function] = Code(function, name)
-            self.codes.update((c.function, c) for c in local_functions(code, self._budget))
-        return self.codes[function]
-
-    def of_global(self, var: GlobalVar) -> Code:
-        return self.top_level(self._functions[var.name_hint], var.name_hint)
-
-
-@dataclass(eq=False, slots=True)
-class _Frame:
-    """One copy of a function's body: the values of its variables and of its type variables."""
-
-    values: dict[Expr, Value]
-    bindings: dict[Type, Type]
-    _types: dict[int, Type] = field(default_factory=dict)
-
-    def type(self, node: Expr) -> Type:
-        of = node.checked_type
-        if not of.is_ground and id(of) not in self._types:
-            self._types[id(of)] = _substituted(of, self.bindings)
-        return self._types.get(id(of), of)
-
-
-def ground(of: Type) -> Type:
-    """The type that a specialised function has, where the source's leaves parts unknown."""
-    return _substituted(of, {})
-
-
-def _substituted(of: Type, bindings: Mapping[Type, Type]) -> Type:
-    """A type that nothing determines, such as the element of an empty list, becomes `()`."""
-
-    def replace(part: Type) -> Type:
-        return bindings.get(part) or (UNIT if isinstance(part, IncompleteType) else part)
-
-    return rewrite_type(of, replace, skip_ground=True)
 
 
 @dataclass(eq=False, slots=True)
@@ -146,7 +96,7 @@ class _Instance:
 
 class _Specializer:
     def __init__(
-        self, source: _Source, data: DataTypes, budget: Budget, escaping: set[Expr]
+        self, source: Source, data: DataTypes, budget: Budget, escaping: set[Expr]
     ) -> None:
         self._source = source
         self._data = data
@@ -236,7 +186,7 @@ class _Specializer:
 
     # Blocks
 
-    def _value(self, atom: Expr, frame: _Frame) -> Value:
+    def _value(self, atom: Expr, frame: Frame) -> Value:
         if isinstance(atom, Var):
             return frame.values[atom]
         if isinstance(atom, Constant):
@@ -246,7 +196,7 @@ class _Specializer:
         assert isinstance(atom, Constructor)  # inference wraps an operator in a lambda
         return Closure(atom)
 
-    def _evaluate(self, block: Expr, frame: _Frame) -> Task[Value]:
+    def _evaluate(self, block: Expr, frame: Frame) -> Task[Value]:
         while isinstance(block, ir.Let):
             self._budget.spend(1)
             var, step = block.var, block.value
@@ -278,7 +228,7 @@ class _Specializer:
         step = Step(action, inputs, self._fresh(of, name), place=place_of(at))
         return self._assembled(of, iter(self._block.add(step)))
 
-    def _strict(self, var: Var, step: Expr, frame: _Frame) -> Task[Value]:
+    def _strict(self, var: Var, step: Expr, frame: Frame) -> Task[Value]:
         """An operator call, or what the run must do with an unknown function or reference."""
         op = step.op if isinstance(step, Call) else None
         operands = children(step)[1:] if isinstance(op, Op) else children(step)
@@ -295,7 +245,7 @@ class _Specializer:
             action = Operator(op, step.attrs, tuple(types), result)
         return self._emit(action, inputs, result, var.name_hint, step)
 
-    def _reference(self, var: Var, step: Expr, frame: _Frame) -> Task[Value]:
+    def _reference(self, var: Var, step: Expr, frame: Frame) -> Task[Value]:
         """See Note [Known references]."""
         assert isinstance(step, ir.RefCreate | ir.RefRead | ir.RefWrite)
         cell: Value | None = None
@@ -325,7 +275,7 @@ class _Specializer:
 
     # Branches
 
-    def _branch(self, var: Var, step: ir.If | ir.Match, frame: _Frame) -> Task[Value]:
+    def _branch(self, var: Var, step: ir.If | ir.Match, frame: Frame) -> Task[Value]:
         of, outer = frame.type(step), self._block
         subject = self._value(children(step)[0], frame)
         inputs: dict[tuple[int, ...], Atom] = {}
@@ -360,7 +310,7 @@ class _Specializer:
         return self._assembled(of, iter(leaves))
 
     def _match(
-        self, root: ir.Pattern, subject: Value, frame: _Frame, inputs: dict[tuple[int, ...], Atom]
+        self, root: ir.Pattern, subject: Value, frame: Frame, inputs: dict[tuple[int, ...], Atom]
     ) -> None:
         """Give the current block its tests. `inputs` gets the tested leaves of `subject`."""
         stack: list[tuple[ir.Pattern, Value, tuple[int, ...] | None]] = [(root, subject, ())]
@@ -387,7 +337,7 @@ class _Specializer:
 
     # Calls
 
-    def _call_step(self, var: Var, call: Call, frame: _Frame) -> Task[Value]:
+    def _call_step(self, var: Var, call: Call, frame: Frame) -> Task[Value]:
         if call.op is GRAD:
             count = len(signature_of(call).arg_types)
             wrt = chosen_positions(call.attrs and call.attrs.wrt, count)
@@ -396,36 +346,20 @@ class _Specializer:
         if not isinstance(callee, Closure):
             return (yield from self._strict(var, call, frame))
         args = [self._value(arg, frame) for arg in call.args]
-        signature = self._signature_at(call, frame)
+        signature = self._source.signature_at(call, frame)
+        code = callee.head
+        if isinstance(code, Code) and code.is_called_once and code.itself is call.op:
+            # In place, since a routine would have to be passed all that the function captures.
+            callee, own = instantiated(callee, code, signature)
+            args = [self._coerced(x, of) for x, of in zip(args, own.arg_types, strict=True)]
+            result = self._coerced((yield self._run(code, callee, args)), own.ret_type)
+            return self._coerced(result, frame.type(call))
         result = yield self._call(callee, args, signature, call)
         return (
             result
             if signature.ret_type is call.known_type
             else self._coerced(result, frame.type(call))
         )
-
-    def _signature_at(self, call: Call, frame: _Frame) -> FuncType:
-        """The type that the callee has at this call."""
-        bindings, declared = frame.bindings, self._declared(call.op)
-        if declared.is_ground:
-            return declared
-        if not isinstance(call.op, Var):  # Each use chooses what a global leaves unknown.
-            args = [
-                self._declared(x) if isinstance(x, GlobalVar) else x.known_type for x in call.args
-            ]
-            actual = [of and _substituted(of, bindings) for of in (*args, call.known_type)]
-            formal = (*declared.arg_types, declared.ret_type)
-            bindings = match_types(zip(formal, actual, strict=True))
-        chosen = [_substituted(of, frame.bindings) for of in call.type_args]
-        bindings = bindings | dict(zip(declared.type_params, chosen, strict=False))
-        signature = _substituted(FuncType(declared.arg_types, declared.ret_type), bindings)
-        assert isinstance(signature, FuncType)
-        return signature
-
-    def _declared(self, callee: Expr) -> FuncType:
-        if isinstance(callee, GlobalVar):
-            callee = self._source.of_global(callee).function
-        return signature_of(callee)
 
     def _call(
         self, callee: Closure, args: Sequence[Value], signature: FuncType, at: Expr | None
@@ -439,7 +373,7 @@ class _Specializer:
             return self._block.retyped(built[0], result)
         own = signature
         if isinstance(head, Code):
-            callee, own = _instantiated(callee, head, signature)
+            callee, own = instantiated(callee, head, signature)
         given = [self._coerced(x, of) for x, of in zip(args, own.arg_types, strict=True)]
         recipe = Recipe([callee, *given], self._budget)
         key = recipe.key, own
@@ -452,7 +386,7 @@ class _Specializer:
         instance = self._instances[key]
         instance.is_called = True
         step = instance.routine.call([*recipe.unknowns, *self._contents(recipe.cells)])
-        step.place = at and place_of(at)
+        step.place = None if at is None else place_of(at)
         cells = self._refill(recipe.cells)
         leaves = step.outputs[: len(step.outputs) - len(cells)]
         step.outputs = leaves + cells
@@ -477,7 +411,7 @@ class _Specializer:
     ) -> Task[tuple[Closure, list[Value]]]:
         types = list(signature.arg_types)
         if isinstance(callee.head, Code):
-            frame = _Frame({}, dict(callee.bindings))
+            frame = Frame({}, dict(callee.bindings))
             types += map(frame.type, callee.head.free)
             args = [*args, *callee.parts]
         leaves = iter((yield from self._atoms(args, types)))
@@ -486,7 +420,7 @@ class _Specializer:
         return Closure(callee.head, values[count:] or callee.parts, callee.bindings), values[:count]
 
     def _instantiate(self, key: Hashable, recipe: Recipe, signature: FuncType) -> Task[None]:
-        outer, self._block = self._block, Block(params=list(map(like, recipe.unknowns)))
+        outer, self._block = self._block, Block(params=recipe.parameters())
         body, result = self._block, signature.ret_type
         (callee, *args), cells = recipe.follow(body.params)
         assert isinstance(callee, Closure)
@@ -513,7 +447,7 @@ class _Specializer:
 
     def _run(self, code: Code, closure: Closure, args: Sequence[Value]) -> Task[Value]:
         values = zip((*code.free, *code.function.params), (*closure.parts, *args), strict=True)
-        frame = _Frame(dict(values), dict(closure.bindings))
+        frame = Frame(dict(values), dict(closure.bindings))
         if code.itself is not None:
             own = code.function.type_params
             outer = tuple(pair for pair in closure.bindings if pair[0] not in own)
@@ -529,7 +463,7 @@ class _Specializer:
         if not isinstance(function, Closure):
             raise Declined("the function that grad takes is known only at run time")
         recipe = Recipe([function, *args], self._budget)
-        outer, self._block = self._block, Block(params=list(map(like, recipe.unknowns)))
+        outer, self._block = self._block, Block(params=recipe.parameters())
         (function, *args), cells = recipe.follow(self._block.params)
         assert isinstance(function, Closure)
         positions: dict[Value, int] = {var: n for n, var in enumerate(self._block.params)}
@@ -548,20 +482,6 @@ class _Specializer:
             Step(action, inputs, leaves[:count] + self._refill(recipe.cells) + leaves[count:])
         )
         return self._assembled(signature.ret_type, iter(leaves))
-
-
-def _instantiated(callee: Closure, code: Code, signature: FuncType) -> tuple[Closure, FuncType]:
-    """The callee with its type parameters chosen, and its own type under that choice."""
-    declared = signature_of(code.function)
-    if declared.is_ground:
-        return callee, declared
-    own = FuncType(declared.arg_types, declared.ret_type)
-    found = match_types([(own, signature)])
-    chosen = {param: found.get(param, UNIT) for param in code.function.type_params}
-    bindings = (dict(callee.bindings) if code.itself else found) | chosen
-    instance = _substituted(own, bindings)
-    assert isinstance(instance, FuncType)
-    return Closure(code, callee.parts, tuple(bindings.items())), instance
 
 
 def _name(callee: Closure, args: Sequence[Value]) -> str:

@@ -6,7 +6,8 @@ What is not known becomes a parameter. In `@foldl(fn (%a, %b) { %a + %k * %b }, 
 total and the list.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -14,8 +15,10 @@ from typing import NamedTuple
 from relaylite.ir.expr import Constant, Constructor, Expr, Function, Let, Match, Var
 from relaylite.ir.traversal import Task, binders, children, run
 from relaylite.ir.types import Type
-from relaylite.passes.flat.code import Atom, Budget, type_of
+from relaylite.passes.flat.code import Atom, Budget, like, type_of
 
+#: The attribute of a function that stands for a checkpoint.
+RECOMPUTE = "Recompute"
 _serials = count()
 
 
@@ -27,6 +30,8 @@ class Code:
     name: str
     itself: Var | None = None
     free: list[Var] = field(default_factory=list)
+    #: Whether its variable is mentioned once, outside itself. A checkpoint never counts as such.
+    is_called_once: bool = False
 
 
 class Gradient(NamedTuple):
@@ -97,17 +102,20 @@ class Recipe:
         self.unknowns: list[Atom] = []
         self.cells: list[Cell] = []
         entries: list[Constant | _Unknown | _Made | _Again] = []
+        self._names: list[str | None] = []
         met: dict[Value, int] = {}
-        stack = [(value, False, False) for value in reversed(values)]
+        names = [None, *_parameter_names(values[0])] + [None] * len(values)
+        stack = [(value, names[n], False, False) for n, value in enumerate(values)][::-1]
         while stack:
             budget.spend(1)
-            value, is_captured, is_finished = stack.pop()
+            value, name, is_captured, is_finished = stack.pop()
             if isinstance(value, Closure | Cell) and value in met:
                 entries.append(_Again(met[value]))
             elif isinstance(value, Fields | Closure) and not is_finished:
-                stack.append((value, is_captured, True))
-                is_captured = is_captured or isinstance(value, Closure)
-                stack += [(part, is_captured, False) for part in reversed(value.parts)]
+                stack.append((value, name, is_captured, True))
+                if isinstance(value, Closure):
+                    name, is_captured = None, True
+                stack += [(part, name, is_captured, False) for part in reversed(value.parts)]
             elif isinstance(value, Fields):
                 entries.append(_Made(Fields, (), len(value.parts)))
             elif isinstance(value, Closure):
@@ -125,8 +133,13 @@ class Recipe:
                     position = met.setdefault(value, position)
                 if position == len(self.unknowns):
                     self.unknowns.append(value)
+                    self._names.append(name)
                 entries.append(_Unknown(position, type_of(value)))
         self.key = tuple(entries)
+
+    def parameters(self) -> list[Var]:
+        """A variable for each unknown. If the first value is a function, it names the others."""
+        return list(map(like, self.unknowns, self._names))
 
     @property
     def functions(self) -> frozenset[Hashable]:
@@ -158,9 +171,15 @@ class Recipe:
         return stack, cells
 
 
-def local_functions(root: Code, budget: Budget) -> Iterator[Code]:
+def _parameter_names(callee: Value) -> list[str]:
+    head = callee.head if isinstance(callee, Closure) else None
+    return [param.name_hint for param in head.function.params] if isinstance(head, Code) else []
+
+
+def local_functions(root: Code, budget: Budget) -> list[Code]:
     """The functions inside one that is in A-normal form. The budget grows with its size."""
     found: list[Code] = []
+    mentions: Counter[Expr] = Counter()
 
     def visit(block: Expr, used: dict[Var, None]) -> Task[None]:
         bound = []
@@ -174,7 +193,9 @@ def local_functions(root: Code, budget: Budget) -> Iterator[Code]:
                 own = {var, *step.params}
                 free = [x for x in inner if x not in own]
                 budget.spend(len(free))
-                found.append(Code(step, f"{root.name}/{_identifier(var.name_hint)}", var, free))
+                name = f"{root.name}/{_identifier(var.name_hint)}"
+                can_move = var not in inner and RECOMPUTE not in step.attrs
+                found.append(Code(step, name, var, free, can_move))
                 used.update(dict.fromkeys(free))
             else:
                 for part in children(step) or [step]:
@@ -182,16 +203,20 @@ def local_functions(root: Code, budget: Budget) -> Iterator[Code]:
                         yield visit(part, used)
                     elif isinstance(part, Var):
                         used[part] = None
+                        mentions[part] += 1
                 bound += binders(step) if isinstance(step, Match) else ()
             block = block.body
         if isinstance(block, Var):
             used[block] = None
+            mentions[block] += 1
         for var in bound:
             used.pop(var, None)
 
     budget.allow_for(len(root.function.params))
     run(visit(root.function.body, {}))
-    return iter(found)
+    for code in found:
+        code.is_called_once &= code.itself is not None and mentions[code.itself] == 1
+    return found
 
 
 def _identifier(name: str) -> str:

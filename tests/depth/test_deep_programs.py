@@ -56,11 +56,12 @@ def test_executors(shape, stage):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_passes(shape):
-    for stage in PASSES:
+    for stage in (*PASSES, "specialising"):
         assert evaluate(outcome(shape, stage)).numpy() == subject(shape).factor * POINT, stage
 
 
+@pytest.mark.parametrize("stage", ["gradient", "closure-free gradient"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_gradient(shape):
-    value, (slope,) = evaluate(outcome(shape, "gradient"))
+def test_gradient(shape, stage):
+    value, (slope,) = evaluate(outcome(shape, stage))
     assert (value.numpy(), slope.numpy()) == (subject(shape).factor * POINT, subject(shape).factor)

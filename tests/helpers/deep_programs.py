@@ -5,10 +5,12 @@ works out, so both its value and its derivative are known.
 """
 
 import pickle
+import re
 from functools import cached_property, partial
 
 from helpers.every_pass import PASSES
 from relaylite import ops
+from relaylite.api.callables import value_and_grad
 from relaylite.formats import astext, load_json, parse, save_json
 from relaylite.infer import infer_module
 from relaylite.ir.equality import structural_equal, structural_hash
@@ -32,6 +34,8 @@ from relaylite.ir.expr import (
 from relaylite.ir.module import IRModule
 from relaylite.ir.types import TypeVar, scalar_type
 from relaylite.passes.autodiff import gradient
+from relaylite.passes.autodiff.closure_free import specialized
+from relaylite.passes.autodiff.pipeline import gradient_module
 from relaylite.prelude import Prelude
 from relaylite.runtime import create_executor
 
@@ -128,6 +132,45 @@ def list_literal(mod, x, size):
     return prelude.foldr(Function([a, b], a + b), x, items), size + 1
 
 
+def _parsed(mod, text):
+    """Add the Prelude and `text`, in which `R` is float64, to `mod`. Gives its `@f`."""
+    mod.import_from_std("prelude.rly")
+    mod.update(parse('#[version = "0.0.5"]\n' + re.sub(r"\bR\b", "float64", text), "deep", mod))
+    return mod.get_global_var("f")
+
+
+def many_constructors(mod, x, size):
+    """A data type with `size` recursive cases, which are built, evaluated and so given adjoints."""
+    cases = ", ".join(f"Node{n}(R, Term, Term)" for n in range(size))
+    arms = ", ".join(f"Node{n}(%k, %a, %b) => %k + @value(%a) + @value(%b)" for n in range(size))
+    lets = "".join(f"let %t = Node{n}(%x, %u, Leaf(%x)); let %u = %t; " for n in range(size))
+    text = f"""type Term {{ Leaf(R), {cases} }}
+    def @value(%t: Term) -> R {{ match (%t) {{ Leaf(%k) => %k, {arms} }} }}
+    def @f(%x: R) {{ let %u = Leaf(%x); {lets} @value(%u) }}"""
+    return _parsed(mod, text)(x), 2 * size + 1
+
+
+def nested_lists(mod, x, size):
+    """`x` is wrapped in `size` lists, which as many folds take apart."""
+    prelude, total = Prelude(mod), mod.define("total0", Function([y := Var("y", REAL)], y))
+    items, of = x, REAL
+    for number in range(1, size + 1):
+        so_far, item, of = Var("so_far", REAL), Var("item", of), prelude.l(of)
+        add, whole = Function([so_far, item], so_far + total(item)), Var("whole", of)
+        body = prelude.foldl(add, const(0.0, "float64"), whole)
+        total = mod.define(f"total{number}", Function([whole], body, REAL))
+        items = prelude.cons(items, prelude.nil())
+    return total(items), 1
+
+
+def known_loop(mod, x, size):
+    text = f"""def @loop(%n: int32, %total: R, %step: fn (R) -> R) -> R {{
+      if (%n == 0) {{ %total }} else {{ @loop(%n - 1, %step(%total), %step) }}
+    }}
+    def @f(%x: R) {{ @loop({size}, %x, fn (%total: R) {{ %total + %x }}) }}"""
+    return _parsed(mod, text)(x), size + 1
+
+
 def _match(inner, x):
     y = Var("y")
     return Match(Tuple([x]), [Clause(PatternTuple([PatternVar(y)]), inner + y)])
@@ -148,6 +191,15 @@ CHAINS = {
     "curried lambdas": curried_lambdas,
     "tuples": nested_tuples,
     "constructors": list_literal,
+}
+
+
+#: Shapes on which a careless gradient is quadratic, or unrolls, and sizes at which that shows.
+GRADIENT_SHAPES = {
+    "globals": (global_chain, 200),
+    "recursive constructors": (many_constructors, 24),
+    "nested lists": (nested_lists, 10),
+    "known loop": (known_loop, 100),
 }
 
 
@@ -243,6 +295,9 @@ STAGES = {
     "pickle": lambda s: lambda mod=s.typed: pickle.loads(pickle.dumps(mod)),
     "free": lambda s: [infer_module(s.untyped)].clear,
     "gradient": lambda s: partial(differentiated, s.typed),
+    "specialising": lambda s: partial(specialized, s.typed, "main"),
+    "closure-free gradient": lambda s: partial(gradient_module, s.typed, "main"),
+    "value_and_grad": lambda s: partial(value_and_grad, s.untyped),
     **{name: lambda s, step=step: partial(step, s.typed) for name, step in PASSES.items()},
     "reference evaluator": lambda s: partial(evaluate, s.typed),
     "VM": lambda s: partial(evaluate, s.typed, "vm"),

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from relaylite.ir.expr import Var, typed_var
-from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task, run
 from relaylite.ir.types import FuncType, TensorType
 from relaylite.passes.autodiff.records.activity import Activity
@@ -15,13 +14,13 @@ from relaylite.passes.autodiff.records.paths import Paths
 from relaylite.passes.autodiff.records.shapes import Witnesses, has_open_shape
 from relaylite.passes.autodiff.records.sweep import Differentiation, Halves, Joint, Sweep
 from relaylite.passes.autodiff.records.templates import Templates
+from relaylite.passes.autodiff.records.totals import total
 from relaylite.passes.flat.code import (
     Atom,
     Block,
     Budget,
     Declined,
     Lambda,
-    Operator,
     Routine,
     Step,
     Zeros,
@@ -34,8 +33,6 @@ from relaylite.passes.flat.constants import find_constants
 from relaylite.passes.flat.data import DataTypes, is_data
 from relaylite.passes.flat.inlining import inline
 from relaylite.passes.flat.pruning import prune
-
-_SUM = Op.get("sum")
 
 
 class Differentiator:
@@ -51,15 +48,14 @@ class Differentiator:
         entry = self._prepared(routine)
         source, loss = entry.body, entry.body.results[0]
         of = type_of(loss)
-        if not isinstance(of, TensorType):
-            raise Declined("the result to differentiate is data")
-        if of.shape:
-            action = Operator(_SUM, _SUM.make_attrs({}), (of,), TensorType((), of.dtype))
-            (loss,) = source.add(Step(action, [loss], [typed_var("loss", action.result_type)]))
+        if not isinstance(of, TensorType) or of.shape:
+            loss = total(loss, source, self.data, self.budget)
         chosen, body = [source.params[n] for n in wrt], Block(params=source.params)
         shared = _Shared(self, entry, chosen, [loss])
         sweep = shared.start(body, chosen)
-        sweep.seed([loss], [Adjoint(scalar(1, of.dtype))])
+        sweep.seed(
+            [loss], [Adjoint(scalar(1, of.dtype if isinstance(of, TensorType) else "float64"))]
+        )
         run(shared.joiner.block(sweep, source))
         body.results = source.results + shared.finish(sweep, chosen)
         return self._tidied(routine.name, body)
@@ -119,8 +115,16 @@ class _Shared(Differentiation):
     def joint(self, routine: Routine) -> Task[Joint]:
         return self.joiner.joint(routine)
 
-    def is_recomputed(self, call: Step) -> bool:
-        return isinstance(call.action, Routine) and call.action.is_recomputed
+    def is_recomputed(self, call: Step) -> Task[bool]:
+        """A checkpoint is, and so is a branching recursion that can do without records: they
+        would take memory in proportion to its time, and cost as much to write as it does to run."""
+        callee = call.action
+        assert isinstance(callee, Routine)
+        members = self.joiner.branching_recursion(call)
+        if members and not callee.is_recomputed:
+            yield self.joint(callee)
+            return not any(member in self._halves for member in members)
+        return callee.is_recomputed
 
     def start(self, block: Block, wrt: Sequence[Var]) -> Sweep:
         """A sweep in which the gradient of each tensor starts as zeros of its true shape."""

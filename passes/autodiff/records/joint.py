@@ -11,6 +11,7 @@ integrals and determinants so take no memory, as when they are derived by hand.
 Calls that reach a matrix product stay apart, since the VM batches best across a whole pass.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from relaylite.ir.traversal import Task
@@ -19,7 +20,16 @@ from relaylite.passes.autodiff.records.adjoints import paired
 from relaylite.passes.autodiff.records.paths import Piece
 from relaylite.passes.autodiff.records.shapes import has_open_shape
 from relaylite.passes.autodiff.records.sweep import Differentiation, Joint, Sweep
-from relaylite.passes.flat.code import Atom, Block, Operator, Routine, Step, blocks_in
+from relaylite.passes.flat.code import (
+    Atom,
+    Block,
+    Operator,
+    Routine,
+    Step,
+    blocks_in,
+    cycles,
+    steps_in,
+)
 from relaylite.passes.flat.implications import containing, has_effect
 
 #: Branches nested deeper than this keep records, which bounds the work of looking inside them.
@@ -31,10 +41,31 @@ class Joiner:
         self._shared = shared
         self._activity = shared.activity
         self._effects = containing(routines, has_effect)
-        self.products = containing(routines, _is_product)
+        self._products = containing(routines, _is_product)
         self._joints: dict[Routine, Joint] = {}
+        self._cycles = cycles(routines)
+        #: The calls that enter a cycle from outside, and how many others each routine makes.
+        self._entering: set[Step] = set()
+        self._recursive_calls: Counter[Routine] = Counter()
+        for routine in routines:
+            for step in steps_in(routine.body):
+                if isinstance(step.action, Routine):
+                    if self._cycles[step.action] is self._cycles[routine]:
+                        self._recursive_calls[routine] += 1
+                    else:
+                        self._entering.add(step)
 
     # Routines
+
+    def branching_recursion(self, call: Step) -> Sequence[Routine]:
+        """The cycle that a call enters, if it recurs in several places and could be joint."""
+        callee = call.action
+        if call not in self._entering or call in self._effects or not self._can_join(call):
+            return ()
+        assert isinstance(callee, Routine)
+        members, paths = self._cycles[callee], self._shared.paths
+        counts = ((self._recursive_calls[r], len(paths[r].turns)) for r in members)
+        return members if any(calls > max(1, turns) for calls, turns in counts) else ()
 
     def joint(self, routine: Routine) -> Task[Joint]:
         if routine in self._joints:
@@ -171,7 +202,7 @@ class Joiner:
         callee = step.action
         if not isinstance(callee, Routine):
             return step.is_branch
-        if callee in self.products or callee.is_recomputed:
+        if callee in self._products or callee.is_recomputed:
             return False
         return not self._shared.paths[callee].turns or self._running_sums(callee) is not None
 

@@ -51,18 +51,18 @@ class Scope:
         self._record = record
         self._invariant: set[Atom] = set(invariant)
         #: Whether each is surely read. One that is only handed to a callee may yet be pruned.
-        self.needs: dict[Var, bool] = {}
+        self.needs: dict[Atom, bool] = {}
 
     def close(self, scope_of: Callable[[Atom], "Scope | None"]) -> list[Step]:
         """Fill the record, and give the steps to repeat."""
 
         def need(atom: Atom, is_sure: bool) -> None:
-            if isinstance(atom, Var) and (scope := scope_of(atom)) is not None:
+            if (scope := scope_of(atom)) is not None:
                 scope.needs[atom] = is_sure or scope.needs.get(atom, False)
 
         def is_at_hand(atom: Atom) -> bool:
             scope = scope_of(atom)
-            return scope is None or (isinstance(atom, Var) and scope.needs.get(atom, False))
+            return scope is None or scope.needs.get(atom, False)
 
         repeated: set[Step] = set()
         for step in reversed(self._steps):
@@ -83,7 +83,7 @@ class Scope:
                     need(atom, False)
         made = {step.outputs[0] for step in repeated}
         for var in self.needs:
-            if var not in made:
+            if isinstance(var, Var) and var not in made:
                 self._record.save(var)
         return [step for step in self._steps if step in repeated]
 
@@ -103,7 +103,7 @@ class Scope:
         assert isinstance(step.action, Operator)
         facts = step.action.op.facts
         if facts.shape_only:  # Its operand is worth having only if it is recorded anyway.
-            return facts.fill is not None and all(self.needs.get(x) for x in step.inputs)  # type: ignore[call-overload]
+            return facts.fill is not None and all(self.needs.get(x) for x in step.inputs)
         variables = [atom for atom in step.inputs if isinstance(atom, Var)]
         if _is_small(step) and facts.formula and self._invariant.issuperset(variables):
             self._invariant.add(step.outputs[0])

@@ -94,7 +94,7 @@ class Differentiation(ABC):
     def joint(self, routine: Routine) -> Task[Joint]: ...
 
     @abstractmethod
-    def is_recomputed(self, call: Step) -> bool:
+    def is_recomputed(self, call: Step) -> Task[bool]:
         """Whether the way back makes this call again, rather than have it keep a record."""
 
     def interface(self, routine: Routine) -> Interface:
@@ -134,7 +134,7 @@ class Differentiation(ABC):
             copy = step
             if not self.activity.has_active_output(step):
                 pass
-            elif isinstance(step.action, Routine) and not self.is_recomputed(step):
+            elif isinstance(step.action, Routine) and not (yield self.is_recomputed(step)):
                 forward, _, start = self.halves(step.action)
                 extra = [
                     typed_var("record", of) for of in forward.result_types[len(step.outputs) :]
@@ -197,7 +197,7 @@ class Sweep:
     def need(self, atoms: Iterable[Atom], *, surely: bool = True) -> list[Atom]:
         listed = list(atoms)
         for atom in listed:
-            if isinstance(atom, Var) and (scope := self._scopes.get(atom)) is not None:
+            if (scope := self._scopes.get(atom)) is not None:
                 scope.needs[atom] = surely or scope.needs.get(atom, False)
         return listed
 

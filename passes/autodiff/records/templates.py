@@ -8,10 +8,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from relaylite import ops
-from relaylite.ir.dims import Dim, SizeVar
+from relaylite.ir.dims import Dim, Shape, SizeVar
 from relaylite.ir.expr import Call, Constant, Expr, Function, Tuple, Var, typed_var
 from relaylite.ir.facts import Movement
-from relaylite.ir.types import TupleType
+from relaylite.ir.types import TupleType, Type
 from relaylite.ops.registry import has_users_rule
 from relaylite.passes.autodiff.forms import is_float_tensor
 from relaylite.passes.autodiff.records.shapes import Sizes, has_open_shape
@@ -136,7 +136,7 @@ def _grouped(step: Step) -> list[list[int | None]]:
     ]
 
 
-def _read_less(step: Step, sizes: Sizes, witnesses: dict[Hashable, Var]) -> None:
+def _read_less(step: Step, sizes: Sizes, witnesses: dict[tuple[Shape, Type], Var]) -> None:
     if not isinstance(step.action, Operator) or step.action.op.is_stateful:
         return
     facts, output, groups = step.action.op.facts, step.outputs[0], _grouped(step)
