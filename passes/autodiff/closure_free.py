@@ -76,6 +76,21 @@ def expand_grad(function: Function, name: str, mod: IRModule) -> IRModule | None
         raise RelayError(f"{place_of(calls[0])}grad: cannot expand it, since {reason}") from None
 
 
+def without_grad(function: Function, mod: IRModule | None) -> Function:
+    """`function`, or its equal in which each `grad` is written out, with new globals in `mod`."""
+    known = mod or IRModule()
+    name = known.unused_name("expanded")
+    expanded = expand_grad(function, name, known)
+    if expanded is None:
+        return function
+    entry = expanded[name]
+    del expanded[name]
+    if mod is None and expanded.get_global_vars():
+        raise RelayError("grad: this derivative needs globals: pass a module to hold them")
+    known.update(expanded)
+    return entry
+
+
 @collector_paused()
 def closure_free_gradient(mod: IRModule, name: str, wrt: Selection | None) -> IRModule | None:
     """What `gradient` gives for `@name`, in first-order functions; None if that cannot be had."""
@@ -177,8 +192,6 @@ class _Flattener:
         steps = (step for reached in reachable(routine) for step in steps_in(reached.body))
         if any(isinstance(step.action, Derivative) for step in steps):
             raise Declined("a function takes its own derivative, to no fixed order")
-        if not routine.result_types:
-            raise Declined("the function's result has no tensor to seed")
         try:
             return self.differentiator.gradient(routine, wrt)
         except Declined:

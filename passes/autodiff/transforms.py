@@ -6,7 +6,7 @@ from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import collector_paused, let_chain
 from relaylite.ir.types import TupleType
-from relaylite.passes.autodiff.closure_free import expand_grad
+from relaylite.passes.autodiff.closure_free import without_grad
 from relaylite.passes.autodiff.first_order import first_order
 from relaylite.passes.autodiff.forward import forward
 from relaylite.passes.autodiff.program import Program, Selection
@@ -76,12 +76,6 @@ def hvp(func: Expr, mod: IRModule | None = None, *, wrt: Selection | None = None
 
 def _program(transform: str, func: Expr, mod: IRModule | None, wrt: Selection | None) -> Program:
     """The program to transform. The derivatives that it takes itself are written out first."""
-    program, known = Program(transform, func, mod, wrt), mod or IRModule()
-    name = known.unused_name("expanded")
-    expanded = expand_grad(program.source, name, known)
-    if expanded is None:
-        return program
-    entry = expanded[name]
-    del expanded[name]
-    known.update(expanded)
-    return Program(transform, entry, mod, program.wrt)
+    program = Program(transform, func, mod, wrt)
+    entry = without_grad(program.source, mod)
+    return program if entry is program.source else Program(transform, entry, mod, program.wrt)

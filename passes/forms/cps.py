@@ -28,6 +28,7 @@ from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, Task, children, collector_paused, let_chain, run
 from relaylite.ir.type_traversal import type_rewriter
 from relaylite.ir.types import FuncType, GlobalTypeVar, Type, TypeCall, TypeData, TypeVar
+from relaylite.passes.autodiff.closure_free import without_grad
 from relaylite.passes.framework.typed_nodes import (
     fresh_type_params,
     placed,
@@ -46,7 +47,7 @@ def to_cps(func: Function, mod: IRModule | None = None) -> Function:
     """
     if not isinstance(func, Function):
         raise TypeError(f"to_cps: expected a function, got {type(func).__name__}")
-    typed, reached = infer_reachable(func, mod)
+    typed, reached = infer_reachable(without_grad(func, mod), mod)
     if reached and mod is None:
         raise RelayError(f"to_cps: the function uses @{next(iter(reached))}, so it needs mod")
     program = _Program(IRModule() if mod is None else mod, reached)

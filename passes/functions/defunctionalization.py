@@ -48,6 +48,7 @@ from relaylite.ir.traversal import (
 )
 from relaylite.ir.type_traversal import rewrite_type
 from relaylite.ir.types import UNIT, FuncType, IncompleteType, TupleType, Type
+from relaylite.passes.autodiff.closure_free import without_grad
 from relaylite.passes.framework.typed_nodes import (
     has_open_size,
     is_polymorphic,
@@ -76,7 +77,7 @@ def defunctionalize(func: Function, mod: IRModule) -> Function:
     if not (isinstance(func, Function) and isinstance(mod, IRModule)):
         given = f"{type(func).__name__} and {type(mod).__name__}"
         raise TypeError(f"Defunctionalization: expected a function and a module, got {given}")
-    entry, reached = infer_reachable(func, mod)
+    entry, reached = infer_reachable(without_grad(func, mod), mod)
     signature = signature_of(entry)
     if signature.type_params or declares_function(TupleType(signature.parts)):
         raise RelayError(

@@ -462,6 +462,11 @@ class _Specializer:
         function, result = gradient.parts[0], signature.ret_type.parts[0]
         if not isinstance(function, Closure):
             raise Declined("the function that grad takes is known only at run time")
+        seeded = result
+        while isinstance(seeded, TupleType):
+            if not seeded.fields:
+                raise Declined("the function's result has no tensor to seed")
+            seeded = seeded.fields[0]
         recipe = Recipe([function, *args], self._budget)
         outer, self._block = self._block, Block(params=recipe.parameters())
         (function, *args), cells = recipe.follow(self._block.params)

@@ -56,7 +56,7 @@ class Differentiator:
         sweep.seed(
             [loss], [Adjoint(scalar(1, of.dtype if isinstance(of, TensorType) else "float64"))]
         )
-        run(shared.joiner.block(sweep, source))
+        run(shared.joiner.steps(sweep, source.steps))
         body.results = source.results + shared.finish(sweep, chosen)
         return self._tidied(routine.name, body)
 

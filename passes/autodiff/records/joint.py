@@ -29,7 +29,9 @@ from relaylite.passes.flat.code import (
     blocks_in,
     cycles,
     steps_in,
+    type_of,
 )
+from relaylite.passes.flat.data import is_data
 from relaylite.passes.flat.implications import containing, has_effect
 
 #: Branches nested deeper than this keep records, which bounds the work of looking inside them.
@@ -106,20 +108,27 @@ class Joiner:
             yield sweep.back(steps)
         else:
             sweep.seed((results[n] for n in interface.results), paired(seeds))
-            yield self.block(sweep, source)
+            yield self.steps(sweep, source.steps)
         body.results = results + sweep.handed_over(routine.params[n] for n in interface.params)
         return body
 
     def _running_sums(self, routine: Routine) -> dict[int, int] | None:
-        """For each active parameter that the loop changes, the result that it looks to become."""
+        """For each active tensor that the loop changes, the result that it looks to become. None
+        if one becomes no result, or if the loop changes active data other than by walking it."""
         paths, interface = self._shared.paths[routine], self._shared.interface(routine)
         found = {}
         for n in set(interface.params).difference(interface.threaded):
             param = routine.params[n]
             results = [piece.block.results for piece in paths.exits if param in piece.block.results]
-            if not results or has_open_shape(param):
+            if is_data(type_of(param)):
+                # Its adjoint is built on the way back, from the stack. That beats a tape only
+                # where the tape would hold the records of a whole recursion.
+                if not paths.walks(n) or self._recursive_calls[routine] <= len(paths.turns):
+                    return None
+            elif results and not has_open_shape(param):
+                found[n] = results[0].index(param)
+            else:
                 return None
-            found[n] = results[0].index(param)
         return found if set(found.values()).issubset(interface.results) else None
 
     def _loop(
@@ -135,6 +144,7 @@ class Joiner:
         paths, interface = shared.paths[routine], shared.interface(routine)
         seed_of = dict(zip(interface.results, paired(seeds), strict=True))
         threaded = [params[n] for n in interface.threaded]
+        is_walk = len(summing) + len(threaded) < len(interface.params)
         blocks = {piece: Block(tests=piece.block.tests) for piece in paths.pieces}
         recorded: dict[Piece, list[Step]] = {}
         for piece, block in blocks.items():
@@ -142,35 +152,41 @@ class Joiner:
                 recorded[piece] = yield shared.recording(piece.steps)
                 block.steps += recorded[piece]
                 continue
-            sweep, turn = Sweep(shared, block), piece.turn
+            sweep, turn, way_back = Sweep(shared, block), piece.turn, list(piece.way_back())
             sweep.seed(threaded, paired(sums))
             if turn is None:
                 sweep.seed((piece.block.results[k] for k in seed_of), seed_of.values())
             else:
                 sweep.seed((turn.inputs[n] for n in summing), map(seed_of.get, summing.values()))
-            yield self.block(sweep, piece.block, piece.steps)
-            for earlier in list(piece.way_back())[1:]:
-                yield sweep.back(recorded[earlier], earlier.block.tests)
+            yield self.steps(sweep, piece.steps)
+            for earlier in way_back:
+                yield sweep.back(recorded.get(earlier, ()), () if is_walk else earlier.block.tests)
             if any(sweep.adjoints.get(params[n]) != seed_of[k] for n, k in summing.items()):
                 return None
-            if turn is None:
-                adjoints = sweep.handed_over(params[n] for n in interface.params)
-                block.results = piece.block.results + adjoints
-            else:
+            block.results = list(piece.block.results)
+            if turn is not None:
                 inputs = [*turn.inputs, *seeds, *sweep.handed_over(threaded)]
                 block.results = [*block.add(joint.call(inputs))]
+                if not is_walk:
+                    continue
+                later = paired(block.results[len(turn.outputs) :])
+                del block.results[len(turn.outputs) :]
+                for n, adjoint in zip(interface.params, later, strict=True):
+                    sweep.seed([turn.inputs[n]], [None if n in summing else adjoint])
+            for earlier in way_back if is_walk else ():
+                yield sweep.back((), earlier.block.tests)
+            block.results += sweep.handed_over(params[n] for n in interface.params)
         return paths.join(blocks)
 
     # Blocks
 
-    def block(
-        self, sweep: Sweep, source: Block, steps: Sequence[Step] | None = None, depth: int = 0
-    ) -> Task[None]:
-        """Add the steps of `source`, or these of them, forward and backward. Its results have
-        their adjoints already. See Note [Joint routines]."""
-        steps = source.steps if steps is None else steps
+    def steps(self, sweep: Sweep, steps: Sequence[Step], depth: int = 0) -> Task[None]:
+        """Add steps forward and backward. What they give has its adjoint already.
+
+        See Note [Joint routines].
+        """
         candidates = [step for step in steps if depth < _MAX_DEPTH and self._can_join(step)]
-        if source in self._effects:  # Nothing may change places.
+        if not self._effects.isdisjoint(steps):  # Nothing may change places.
             candidates = [step for step in candidates if step is steps[-1]]
         joined: set[Step] = set()
         late: dict[Step, None] = {}
@@ -194,7 +210,7 @@ class Joiner:
                 yield sweep.joint_call(step)
         for step in between:
             sweep.operator(step, lambda atom: atom not in late_values)
-        yield sweep.back(early, source.tests)
+        yield sweep.back(early)
 
     def _can_join(self, step: Step) -> bool:
         if not self._activity.has_active_output(step):
@@ -241,7 +257,8 @@ class Joiner:
             arms.append(arm := Block(results=list(source.results), tests=source.tests))
             outer = adjoints.enter_arm(arm)
             sweep.seed(source.results, seeds)
-            yield self.block(sweep, source, depth=depth)
+            yield self.steps(sweep, source.steps, depth)
+            yield sweep.back((), source.tests)
             changes.append(adjoints.leave_arm(outer))
         branch = Step(step.action, step.inputs, list(step.outputs), arms, step.place)
         self._shared.budget.spend(adjoints.merge(branch, changes))

@@ -95,6 +95,12 @@ class Paths:
                 found[n] = undoing
         return found
 
+    def walks(self, position: int) -> bool:
+        """Whether the loop only takes data apart, and passes a part on for this parameter."""
+        made = {var for piece in self.pieces for step in piece.steps for var in step.outputs}
+        subjects = [test.subject for piece in self.pieces for test in piece.block.tests]
+        return made.isdisjoint([*subjects, *(turn.inputs[position] for turn in self.turns)])
+
     def join(self, blocks: dict[Piece, Block]) -> Block:
         """One block from a new one for each piece. Those of the ends have their results."""
         arms: dict[Piece | None, list[Block]] = {piece: [] for piece in self.pieces}

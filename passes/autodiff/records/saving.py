@@ -133,7 +133,8 @@ def _is_cheap(step: Step) -> bool:
     if facts.movement >= Movement.RESHAPE or op is _TRANSPOSE:
         return True
     is_plain = bool(facts.linear) or not is_float_tensor(type_of(step.outputs[0]))
-    return _is_small(step) and (bool(facts.movement) or (facts.formula is not None and is_plain))
+    is_moved = bool(facts.movement) or facts.converts
+    return _is_small(step) and (is_moved or (facts.formula is not None and is_plain))
 
 
 def _packs_indices(step: Step) -> bool:

@@ -45,7 +45,7 @@ FOR = """def @for[S](%i: int32, %end: int32, %state: S, %body: fn (int32, S) -> 
 }"""
 ANY = "Tensor[(?), float64]"
 MINORS = """def @without(%xs: List[R], %j: int32) -> List[R] {
-  match? (%xs) { Cons(%x, %rest) => if (%j == 0) { %rest } else { Cons(%x, @without(%rest, %j - 1)) } }
+  match? (%xs) { Cons(%x, %r) => if (%j == 0) { %r } else { Cons(%x, @without(%r, %j - 1)) } }
 }
 def @det(%rows: List[List[R]]) -> R {
   match (%rows) {
@@ -70,7 +70,8 @@ LOOPS = {
     "a sum that is sometimes skipped, and sometimes restarted": (
         """def @main(%x: V) { @for(0, 3, (0f64, 1f64), fn (%i, %s: (R, R)) {
           let %a = take(%x, %i);
-          (if (%a > 0f64) { %s.0 + %a * %s.1 } else { %s.0 }, if (%i == 1) { %a } else { %s.1 + %a })
+          (if (%a > 0f64) { %s.0 + %a * %s.1 } else { %s.0 },
+           if (%i == 1) { %a } else { %s.1 + %a })
         }).0 }""",
         U,
     ),
@@ -101,7 +102,8 @@ LOOPS = {
         """def @main(%x: R, %i: int32, %stride: int32) -> R {
           let %y = sin(%x) * cast(%i, dtype="float64");
           if (%i > 14) { %y * %x } else { if (%y > 40f64) { %x } else {
-            if (%y > 0f64) { @main(%y, %i + %stride, %stride) } else { @main(%x + %y, %i + 1, %stride) }
+            if (%y > 0f64) { @main(%y, %i + %stride, %stride) }
+            else { @main(%x + %y, %i + 1, %stride) }
           } }
         }""",
         0.7,

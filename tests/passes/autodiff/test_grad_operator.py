@@ -37,7 +37,9 @@ CASES = {
     "its value too": ("def @main(%x: R) { grad(exp)(%x * %x).0 }", sympy.exp(X * X)),
     "no annotations": ("def @main(%x: R) { grad(fn (%a) { %a * %a * %a })(%x).1.0 }", 3 * X**2),
     "chosen parameters": (
-        "def @main(%x: R) { grad(fn (%a, %b, %c) { %a * %b / %c }, wrt=[-1, 0])(%x, %x, %x).1.1 * %x }",
+        """def @main(%x: R) {
+          grad(fn (%a, %b, %c) { %a * %b / %c }, wrt=[-1, 0])(%x, %x, %x).1.1 * %x
+        }""",
         X,
     ),
     "free variables are constants": (
