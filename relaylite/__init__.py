@@ -13,6 +13,7 @@ from relaylite._version import __version__
 from relaylite.api.bridges import to_jax, to_torch
 from relaylite.api.callables import compile, constructors, value_and_grad
 from relaylite.api.data import Data, freeze
+from relaylite.api.functions import grad, jacobian, jvp, lower, vjp
 from relaylite.formats import (
     fromtext,
     load_json,
@@ -168,8 +169,12 @@ __all__ = [
     "draw",
     "freeze",
     "fromtext",
+    "grad",
+    "jacobian",
+    "jvp",
     "load_json",
     "load_param_dict",
+    "lower",
     "nn",
     "op",
     "parse",
@@ -186,6 +191,7 @@ __all__ = [
     "transform",
     "value_and_grad",
     "var",
+    "vjp",
     "while_loop",
 ]
 

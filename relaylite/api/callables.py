@@ -2,18 +2,19 @@
 
 import pickle
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, overload
 
 from relaylite.api.data import Data, data_class
+from relaylite.api.functions import PythonFunction, derivative
 from relaylite.api.plain import Plain
 from relaylite.api.sources import Entry, Source, as_module, select
 from relaylite.infer import infer_module
 from relaylite.infer.diagnostics import Undetermined, describe
 from relaylite.ir.errors import ArgumentError
-from relaylite.ir.expr import Call
+from relaylite.ir.expr import Call, Expr
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import post_order
@@ -36,29 +37,60 @@ _ALONE = "alone"
 _DROPOUT = Op.get("nn.dropout")
 
 
+@overload
 def compile(
-    mod: Source, entry: Entry = "main", *, batching: bool = True, check_nan: bool = False
-) -> "Compiled":
-    """A function of a program, compiled once for the VM, that takes and gives plain Python.
+    mod: Source, entry: Entry = ..., *, batching: bool = ..., check_nan: bool = ...
+) -> "Compiled": ...
+@overload
+def compile(
+    mod: Callable[..., Any] = ..., *, batching: bool = ..., check_nan: bool = ...
+) -> PythonFunction: ...
+def compile(
+    mod: Any = ..., entry: Entry = "main", *, batching: bool = True, check_nan: bool = False
+) -> Any:
+    """A function compiled for the VM, that takes and gives plain Python. It is also a decorator.
 
-    `mod` is a module, a function, program text or a `Path`, and stays as it is. A tensor is a
-    NumPy array, a `List` a list, a tuple a tuple, and any other data type a `Data`. With
-    `batching` off, every matrix product runs by itself, in program order. With `check_nan`, a call
-    stops at the first NaN, and the error names the operator and its place.
+    `mod` is a Python function, which is compiled for the arguments that it meets. Or it is a module
+    or a function of the IR, program text or a `Path`, and stays as it is. Then a tensor is a NumPy
+    array, a `List` a list, a tuple a tuple, and any other data type a `Data`.
+
+    With `batching` off, every matrix product runs by itself, in program order. With `check_nan`, a
+    call stops at the first NaN, and the error names the operator and its place.
     """
+    if mod is ...:
+        return partial(compile, batching=batching, check_nan=check_nan)
+    if _is_python(mod):
+        return PythonFunction(mod, batching, check_nan)
     private, name = select(mod, entry)
     private = with_nan_checks(private) if check_nan else private
     return Compiled(specialized(private, name), name, batching)
 
 
+def _is_python(source: Any) -> bool:
+    return callable(source) and not isinstance(source, Expr | Compiled | CompiledFunction)
+
+
+@overload
 def value_and_grad(
     mod: Source,
+    entry: Entry = ...,
+    wrt: Selection | None = ...,
+    *,
+    batching: bool = ...,
+    check_nan: bool = ...,
+) -> "Compiled": ...
+@overload
+def value_and_grad(
+    mod: Callable[..., Any], *, wrt: Any = ..., batching: bool = ..., check_nan: bool = ...
+) -> PythonFunction: ...
+def value_and_grad(
+    mod: Any,
     entry: Entry = "main",
     wrt: Selection | None = None,
     *,
     batching: bool = True,
     check_nan: bool = False,
-) -> "Compiled":
+) -> Any:
     """As `compile`, but a call gives `(value, gradients)`.
 
     `wrt` picks parameters by name, position or variable. For one of those, `gradients` is its
@@ -68,6 +100,9 @@ def value_and_grad(
     A tuple result is `(loss, extras)`: all of it is the value, and only `loss` is differentiated.
     A loss that is no scalar counts as the sum of its elements.
     """
+    if _is_python(mod):  # It has no entry, so a second argument is `wrt`.
+        chosen = wrt if entry == "main" else entry
+        return derivative("value_and_grad", mod, chosen, batching, check_nan)
     packing: _Packing = None
     if isinstance(wrt, Mapping):
         wrt = packing = tuple(wrt)

@@ -1,0 +1,120 @@
+"""Compiled Python functions, and their derivatives. The front end loads with the first of them."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+from relaylite.ir.errors import ArgumentError
+from relaylite.ir.expr import Expr
+from relaylite.ir.module import IRModule
+from relaylite.passes.autodiff.closure_free import specialized
+from relaylite.passes.nan_checks import with_nan_checks
+from relaylite.python.wrappers import Derivative, Wrapper, unwrapped
+from relaylite.runtime.objects import bind
+
+if TYPE_CHECKING:
+    from relaylite.python.lowering import Lowered
+    from relaylite.runtime.vm import Profile
+
+__all__ = ["PythonFunction", "grad", "jacobian", "jvp", "lower", "vjp"]
+
+#: Parameters by position or name: one, several in a sequence or as a dict's keys, or None for all.
+Wrt = int | str | Iterable[int | str] | None
+
+
+class PythonFunction(Wrapper):
+    """A Python callable that is compiled for the kinds of the arguments that it meets.
+
+    It takes and gives what the callable does. It can be called from several threads at once, and
+    it pickles.
+    """
+
+    def __init__(self, root: Any, batching: bool = True, check_nan: bool = False) -> None:
+        from relaylite.python.versions import Versions
+
+        source = root.function if isinstance(root, Derivative) else root
+        functools.update_wrapper(self, source, updated=())
+        self._root, self._batching, self._check_nan = unwrapped(root), batching, check_nan
+        self._versions = Versions(self._root, self._build)
+
+    def _build(self, lowered: "Lowered") -> Any:
+        mod = with_nan_checks(lowered.module) if self._check_nan else lowered.module
+        mod = specialized(mod, "main")
+        return bind(mod, "main", lowered.params, lowered.result, batching=self._batching)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._versions.call(args, kwargs)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
+        """Where the VM spends the time of one call, operator by operator. It prints as a table."""
+        found: Profile = self._versions.call(args, kwargs, "profile")
+        return found
+
+    @property
+    def compiles(self) -> int:
+        """How many times it has been compiled."""
+        return self._versions.compiles
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        mode = f"{self._root.mode} of " if isinstance(self._root, Derivative) else ""
+        return f"<compiled {mode}{getattr(self, '__qualname__', self._root)}>"
+
+    def __reduce__(self) -> Any:
+        return PythonFunction, (self._root, self._batching, self._check_nan)
+
+
+def derivative(
+    mode: str, function: Any, wrt: Any, batching: bool, check_nan: bool
+) -> PythonFunction:
+    if not callable(function) or isinstance(function, Expr):
+        raise TypeError(
+            f"{mode}: expected a Python function, got {type(function).__name__}."
+            " For the IR there are value_and_grad and relaylite.transform"
+        )
+    if isinstance(wrt, set | frozenset):
+        raise ArgumentError("wrt: expected parameters in some order, got a set")
+    if isinstance(wrt, Iterable) and not isinstance(wrt, str):
+        wrt = dict.fromkeys(wrt) if isinstance(wrt, Mapping) else tuple(wrt)
+    return PythonFunction(Derivative(mode, function, wrt), batching, check_nan)
+
+
+def grad(
+    function: Callable[..., Any], wrt: Wrt = 0, *, batching: bool = True, check_nan: bool = False
+) -> PythonFunction:
+    """As `value_and_grad`, but a call gives only the gradient. It also works in compiled code."""
+    return derivative("grad", function, wrt, batching, check_nan)
+
+
+def vjp(
+    function: Callable[..., Any], wrt: Wrt = 0, *, batching: bool = True, check_nan: bool = False
+) -> PythonFunction:
+    """Reverse mode. A call takes the arguments and then a cotangent in the form of the result, and
+    gives `(value, gradient)`."""
+    return derivative("vjp", function, wrt, batching, check_nan)
+
+
+def jvp(
+    function: Callable[..., Any], wrt: Wrt = 0, *, batching: bool = True, check_nan: bool = False
+) -> PythonFunction:
+    """Forward mode. A call takes the arguments and then a tangent for each one in `wrt`, and gives
+    `(value, tangent)`."""
+    return derivative("jvp", function, wrt, batching, check_nan)
+
+
+def jacobian(
+    function: Callable[..., Any], wrt: Wrt = 0, *, batching: bool = True, check_nan: bool = False
+) -> PythonFunction:
+    """For a function that returns an array, a call gives the derivative of each element. That has
+    the form of the argument, with the result's axes in front of each array's own."""
+    return derivative("jacobian", function, wrt, batching, check_nan)
+
+
+def lower(function: Callable[..., Any], /, *examples: Any, **named: Any) -> IRModule:
+    """The module that a Python function becomes, for arguments like these. Its entry is `@main`."""
+    from relaylite.python.versions import module_for
+
+    return module_for(function, examples, named)

@@ -1,0 +1,121 @@
+"""Strings that show run-time values. They can be printed and raised, and no more."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from relaylite.ops.debugging import debug
+from relaylite.python import lists
+from relaylite.python.constants import class_name, computed, constant, is_constant
+from relaylite.python.context import Context, Ended, scalar
+from relaylite.python.errors import Raises
+from relaylite.python.flow import split
+from relaylite.python.library import sequences
+from relaylite.python.values import Box, Chain, Choice, Fields, Static, Tensor, Value, is_tuple
+
+
+class Shown(NamedTuple):
+    """A tensor, a list or a choice, as in `{value!conversion:spec}`."""
+
+    value: Value
+    conversion: str
+    spec: str
+
+
+Piece = str | Shown
+
+
+class Text(Value):
+    def __init__(self, pieces: Iterable[Piece]) -> None:
+        super().__init__()
+        self.pieces = list(pieces)
+
+
+class Thrown(Value):
+    """An exception that has yet to be raised."""
+
+    def __init__(self, error: type[BaseException], pieces: Sequence[Piece]) -> None:
+        super().__init__()
+        self.error, self.pieces = error, pieces
+
+
+def text(pieces: Iterable[Piece]) -> Value:
+    found = list(pieces)
+    words = [piece for piece in found if isinstance(piece, str)]
+    return Static("".join(words)) if len(words) == len(found) else Text(found)
+
+
+def shown(cx: Context, given: Value, conversion: str = "", spec: str = "") -> list[Piece]:
+    value = cx.resolved(given)
+    if isinstance(value, Text):
+        return value.pieces
+    if is_constant(cx, value):
+        template = f"{{0{'!' * bool(conversion)}{conversion}:{{1}}}}"
+        return [computed(template.format, constant(cx, value), spec)]
+    content = cx.read(value) if isinstance(value, Box) else value
+    if isinstance(content, Tensor):
+        is_python = content.weak and not spec  # NumPy's `repr` names the dtype, and Python's not.
+        return [Shown(content, "s" if is_python or not (conversion or spec) else conversion, spec)]
+    if isinstance(content, Chain | Choice):
+        return [
+            Shown(Box(list, content) if isinstance(content, Chain) else content, conversion, spec)
+        ]
+    if not isinstance(content, Fields) or not isinstance(content.cls, type):
+        return [f"<{class_name(value)}>"]
+    if content.cls is tuple:
+        start, end = "(", ",)" if len(content.items) == 1 else ")"
+    elif content.cls in (list, dict):
+        start, end = "[]" if content.cls is list else ("{", "}")
+    elif is_tuple(content) or dataclasses.is_dataclass(content.cls):
+        start, end = f"{content.cls.__name__}(", ")"
+    else:
+        return [f"<{class_name(value)} object>"]
+    pieces: list[Piece] = [start]
+    for position, item in enumerate(content.items):
+        key = content.keys[position] if content.keys else None
+        label = "" if not content.keys else f"{key!r}: " if content.cls is dict else f"{key}="
+        pieces += [", " * bool(position) + label, *shown(cx, item, "r")]
+    return [*pieces, end]
+
+
+def _template(pieces: Iterable[Piece]) -> tuple[str, list[Tensor]]:
+    template, tensors = "", []
+    for piece in pieces:
+        if isinstance(piece, str):
+            template += piece.replace("{", "{{").replace("}", "}}")
+        elif isinstance(piece.value, Tensor):
+            template += f"{{{'!' * bool(piece.conversion)}{piece.conversion}:{piece.spec}}}"
+            tensors.append(piece.value)
+        else:
+            template += "..."
+    return template, tensors
+
+
+def emit_print(cx: Context, pieces: Sequence[Piece]) -> None:
+    waiting: list[Piece] = []
+    for piece in [*pieces, None]:
+        if isinstance(piece, str) or (piece is not None and isinstance(piece.value, Tensor)):
+            waiting.append(piece)
+            continue
+        template, tensors = _template(waiting)
+        if template:
+            cx.effect(debug(*(x.expr for x in tensors), message=template))
+        waiting = []
+        if piece is not None:
+            _print_apart(cx, piece)
+
+
+def _print_apart(cx: Context, piece: Shown) -> None:
+    if isinstance(piece.value, Box):
+        cx.call(sequences.print_list, lists.copied(cx, piece.value))
+    else:
+        split(cx, piece.value, lambda case: emit_print(cx, shown(cx, case, *piece[1:])))
+
+
+def throw(cx: Context, error: Any, pieces: Sequence[Piece]) -> NoReturn:
+    template, tensors = _template(pieces)
+    if not tensors:
+        raise Raises(error, template.format())
+    cx.last_fault = Raises(error, template), cx.span
+    cx.check(scalar(False, "bool"), error, template, *tensors)
+    raise Ended

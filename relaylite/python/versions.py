@@ -1,0 +1,181 @@
+"""Keeps the versions of one Python function, and finds or makes the one that suits a call.
+
+Note [Few compiles]
+A call first tries the version that ran last. Laying the arguments out for the VM is the whole test,
+so a warm call inspects nothing twice. If no version suits, the new arguments' kinds are joined with
+those of a version that they are akin to, which the result replaces. A size that has differed once
+is then `?` for good, so each function is compiled only as often as a kind can widen.
+
+If the general code is refused, say because a loop has to be unrolled over an integer argument, the
+function is compiled for these very sizes and integers instead.
+"""
+
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from relaylite.ir.module import IRModule
+from relaylite.python.arguments import are_akin, describe
+from relaylite.python.errors import CompileError
+from relaylite.python.kinds import Kind, Lattice, plain
+from relaylite.python.lowering import Lowered, Signature, lower
+from relaylite.python.outside import Source, can_be_passed
+from relaylite.runtime.crossing import Misfit
+
+#: Beyond this many versions, even unlike arguments are joined; and the oldest are dropped.
+_MOST_APART, _MOST_KEPT = 8, 32
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    signature: Signature
+    lowered: Lowered
+    run: Any
+    is_exact: bool
+
+
+class Versions:
+    """`build` makes a lowered function callable. It must raise `Misfit` before it runs anything."""
+
+    def __init__(self, root: Any, build: Callable[[Lowered], Any]) -> None:
+        self._root, self._build = Source(SimpleNamespace(function=root), "function"), build
+        self._versions: tuple[Version, ...] = ()
+        self._family: dict[Hashable, Kind] = {}
+        self._passed: dict[Hashable, Source] = {}
+        self._passed_kinds: dict[Hashable, Kind] = {}
+        self._lock = threading.RLock()
+        self.compiles = 0
+
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any], method: str = "__call__") -> Any:
+        keywords, values = tuple(kwargs), (*args, *kwargs.values())
+        tried: list[Version] = []
+        for is_joined in (True, False, False):
+            for version in self._versions:
+                signature, lowered = version.signature, version.lowered
+                if version in tried or (signature.keywords, len(signature.kinds)) != (
+                    keywords,
+                    len(values),
+                ):
+                    continue
+                tried.append(version)
+                if not self._is_current(version):
+                    continue
+                try:
+                    result = getattr(version.run, method)(
+                        *values, *(x.get() for x in lowered.passed)
+                    )
+                except Misfit as misfit:
+                    failure: Exception = misfit
+                    continue
+                if self._versions[:1] != (version,):
+                    self._keep(version)
+                return result
+            with self._lock:
+                if all(
+                    version in tried or not _takes(version, values, keywords)
+                    for version in self._versions
+                ):
+                    self._compile(values, keywords, is_joined)
+        raise failure
+
+    def _is_current(self, version: Version) -> bool:
+        for guard in version.lowered.guards:
+            if not guard.holds():
+                break
+        else:
+            return True
+        for guard in version.lowered.guards:
+            try:
+                if not guard.holds() and can_be_passed(guard.source.get()):
+                    self._passed[guard.source.key] = guard.source
+            except (LookupError, AttributeError, ValueError):
+                continue  # It has been deleted, which the next compile will report.
+        self._versions = tuple(other for other in self._versions if other is not version)
+        return False
+
+    def _keep(self, version: Version, replaced: Version | None = None) -> None:
+        others = (other for other in self._versions if other not in (version, replaced))
+        self._versions = (version, *others)[:_MOST_KEPT]
+
+    def _compile(self, values: Sequence[Any], keywords: tuple[str, ...], is_joined: bool) -> None:
+        lattice = Lattice(self._family if is_joined else None, kept_apart=True)
+        found = describe(lattice, values)
+        general = [v for v in self._versions if _takes(v, values, keywords) and not v.is_exact]
+        akin = (
+            v
+            for v in general
+            if len(general) >= _MOST_APART or all(map(are_akin, v.signature.kinds, found))
+        )
+        replaced = next(akin, None) if is_joined else None
+        if replaced is not None:
+            found = [
+                plain(lattice.join(*pair))
+                for pair in zip(replaced.signature.kinds, found, strict=True)
+            ]
+        if is_joined:
+            self._family = lattice.family
+        else:
+            self._passed_kinds.clear()
+        signature = Signature(tuple(found), keywords, dict(lattice.family))
+        lowered, used = lower_somehow(
+            self._root, signature, values, self._passed, self._passed_kinds
+        )
+        self.compiles += 1
+        is_exact = used is not signature
+        self._keep(
+            Version(used, lowered, self._build(lowered), is_exact), None if is_exact else replaced
+        )
+
+
+def _takes(version: Version, values: Sequence[Any], keywords: tuple[str, ...]) -> bool:
+    return version.signature.keywords == keywords and len(version.signature.kinds) == len(values)
+
+
+def lower_somehow(
+    root: Source,
+    signature: Signature,
+    values: Sequence[Any],
+    passed: dict[Hashable, Source] | None,
+    passed_kinds: dict[Hashable, Kind],
+) -> tuple[Lowered, Signature]:
+    """The code for `signature`, or failing that for `values` alone. See Note [Few compiles]."""
+    names = [
+        *_parameter_names(root.get(), len(values) - len(signature.keywords)),
+        *signature.keywords,
+    ]
+    try:
+        return lower(root, signature, names, passed, passed_kinds), signature
+    except CompileError as error:
+        refusal = error
+    lattice = Lattice(kept_apart=True)
+    exact = Signature(
+        tuple(describe(lattice, values, exactly=True)), signature.keywords, lattice.family
+    )
+    for narrower in (signature, exact):
+        try:
+            return lower(
+                root, narrower, names, passed, dict(passed_kinds), is_thorough=True
+            ), narrower
+        except CompileError as error:
+            refusal = error if refusal.needs_constant and not error.needs_constant else refusal
+    raise refusal
+
+
+def _parameter_names(function: Any, count: int) -> list[str]:
+    try:
+        found = inspect.signature(getattr(function, "function", function)).parameters.values()
+    except (TypeError, ValueError):
+        return [f"argument{n}" for n in range(count)]
+    names = [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*names, *(f"argument{n}" for n in range(len(names), count))][:count]
+
+
+def module_for(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> IRModule:
+    """A module for these arguments, with every global compiled in."""
+    lattice, values = Lattice(kept_apart=True), (*args, *kwargs.values())
+    signature = Signature(tuple(describe(lattice, values)), tuple(kwargs), lattice.family)
+    root = Source(SimpleNamespace(function=function), "function")
+    return lower_somehow(root, signature, values, None, {})[0].module
