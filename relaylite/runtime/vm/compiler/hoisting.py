@@ -2,12 +2,14 @@
 
 Inlining a value into its only use can sink it far: every weight's gradient ends up in the result
 tuple, and holds on to that layer's activations until then. Computed early, the small result is
-held instead. Nothing moves past a call, a branch or an effect.
+held instead. The readers of a tensor also move ahead of its update, which can then be in place.
+Nothing moves past a call, a branch or an effect.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from heapq import heappop, heappush
 from itertools import groupby
 
 from relaylite.ir.dims import is_static
@@ -27,7 +29,7 @@ def shrinking_first(bindings: Sequence[_Binding]) -> list[_Binding]:
     ordered: list[_Binding] = []
     for is_pure, run in groupby(bindings, lambda binding: _is_pure(binding[1])):
         steps = dict(run)
-        ordered += _reordered(steps) if is_pure else steps.items()
+        ordered += _updates_last(dict(_reordered(steps))) if is_pure else steps.items()
     return ordered
 
 
@@ -67,3 +69,39 @@ def _reordered(steps: dict[Var, Expr]) -> list[_Binding]:
                 place[top] = min(place[top], earliest[var])
                 stack += [x for x in operands[top] if uses[x] == 1 and x not in moved]
     return sorted(steps.items(), key=lambda binding: place[binding[0]])
+
+
+def _updates_last(steps: dict[Var, Expr]) -> list[_Binding]:
+    """Hold each update back, with all that needs it, while a step that reads its tensor can run."""
+    updated = {
+        var: step.args[0]
+        for var, step in steps.items()
+        if isinstance(step, Call) and isinstance(step.op, Op) and step.op.facts.updates
+    }
+    if not updated:
+        return list(steps.items())
+    operands = {var: set(children(step)) for var, step in steps.items()}
+    readers: dict[Expr, list[Var]] = defaultdict(list)
+    for var, group in operands.items():
+        for operand in group:
+            readers[operand].append(var)
+    names, place = list(steps), {var: index for index, var in enumerate(steps)}
+    missing = {var: sum(x in steps for x in group) for var, group in operands.items()}
+    unread = {tensor: len(group) for tensor, group in readers.items()}
+    ready, held, ordered = [place[var] for var in steps if not missing[var]], [], []
+    while ready or held:
+        var = names[heappop(ready)] if ready else held.pop(0)
+        if ready and var in updated and unread[updated[var]] > 1:
+            held.append(var)
+            continue
+        ordered.append((var, steps[var]))
+        for operand in operands[var]:
+            unread[operand] -= 1
+        for free in [update for update in held if unread[updated[update]] == 1]:
+            held.remove(free)
+            heappush(ready, place[free])
+        for reader in readers[var]:
+            missing[reader] -= 1
+            if not missing[reader]:
+                heappush(ready, place[reader])
+    return ordered
