@@ -8,6 +8,7 @@ NAMES = (
     "vision",
     "treebank_epoch",
     "embedding_step",
+    "indexed_updates",
     "cluster_step",
     "after_passes",
     "startup",

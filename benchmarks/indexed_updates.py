@@ -65,9 +65,8 @@ def main():
     print(
         f"one copy of 10^6 elements: {median(seconds(table.copy) for _ in range(9)) * 1e3:.2f} ms"
     )
-    print(
-        f"{'':22}{'call, ms':>16}{'per step, us':>18}\n{'':22}{'10^3':>8}{'10^6':>8}{'10^3':>10}{'10^6':>8}"
-    )
+    print(f"{'':22}{'call, ms':>16}{'per step, us':>18}")
+    print(f"{'':22}{'10^3':>8}{'10^6':>8}{'10^3':>10}{'10^6':>8}")
     for name in UPDATES:
         for differentiates in False, True:
             (small, small_step), (large, large_step) = (

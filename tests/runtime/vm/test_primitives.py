@@ -86,11 +86,14 @@ def hostile(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", ["log", "log1p", "expm1", "round", "rint", "sign"])
+@pytest.mark.parametrize(
+    "name", ["log", "log1p", "expm1", "sin", "cos", "erf", "round", "rint", "sign"]
+)
 def test_functions_keep_their_digits_and_their_special_values(name, dtype):
     spread = np.exp(RNG.uniform(-80, 80, 3000)) * RNG.choice([-1, 1], 3000)
     near = np.concatenate([RNG.uniform(-1, 3, 3000), 1 + RNG.normal(size=300) * 1e-4])
-    x = np.concatenate([hostile(dtype), spread.astype(dtype), near.astype(dtype)])
+    turns = np.concatenate([np.arange(-60000, 70000, 43) * np.pi / 2, RNG.normal(size=3000) * 4])
+    x = np.concatenate([hostile(dtype), *(x.astype(dtype) for x in (spread, near, turns))])
     agree(getattr(ops, name), [[x], [x[:1]], [x[:3]]], 4 * np.finfo(dtype).eps)
 
 

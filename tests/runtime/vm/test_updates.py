@@ -27,12 +27,13 @@ UPDATES = {
     "scatter": (f"scatter(%t, {AT}, take(%t, {AT} + 1) * %w, axis=0)", shifted),
     "scatter_add": (f"scatter_add(%t, {AT} + 1, gather(%t, {AT}, axis=0) * %w, axis=0)", added),
     "scatter_nd": (
-        f'scatter_nd(%t, expand_dims({SEVERAL}, axis=0), take(%t, {SEVERAL} + 1) * %w, mode="update")',
+        f"let %k = {SEVERAL}; scatter_nd(%t, expand_dims(%k, axis=0), take(%t, %k + 1) * %w)",
         lambda table, i, w: shifted(table, i, w, 3),
     ),
     "strided_set": (
         f"""let %one = ones_like({AT});
-        strided_set(%t, dyn.strided_slice(%t, {AT} + 1, {AT} + 3, %one) * %w, {AT}, {AT} + 2, %one)""",
+        let %part = dyn.strided_slice(%t, {AT} + 1, {AT} + 3, %one);
+        strided_set(%t, %part * %w, {AT}, {AT} + 2, %one)""",
         lambda table, i, w: shifted(table, i, w, 2),
     ),
     "a read after the write": (

@@ -4,6 +4,7 @@ One pair of kernels serves `take`, the gathers, the scatters and their gradients
 tensor of *rows*, and a *table* in which one or more indices give each row its place.
 """
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from relaylite.runtime.vm.kernels.nests import Nest, combine_row, fill_row, lane
 from relaylite.runtime.vm.kernels.simd import Kernel, Value, Variable, compiled, item_bytes
 
 _PAGE_BYTES = 4096
+#: 2**64 over the square of the golden ratio: the top bits of its multiples are spread evenly.
+_GOLDEN = 0x61C8864680B583EB
 
 
 class Pieces(NamedTuple):
@@ -58,28 +61,31 @@ class Indices(NamedTuple):
     axes: int
 
 
-def _index(kernel: Kernel, place: Value, extent: Value, indices: Indices) -> Value:
+def _wrapped(index: Value, extent: Value, mode: str) -> Value:
     """An index, wrapped as the mode asks. It may still be out of range."""
-    index = kernel.load(place, indices.dtype)
     if not index.is_signed:
         index = index.astype("uint64")
-        index = index % extent.astype("uint64") if indices.mode == "wrap" else index
+        index = index % extent.astype("uint64") if mode == "wrap" else index
         return index.at_most(2**62).astype("int64")
-    index = index.astype("int64") % extent if indices.mode == "wrap" else index.astype("int64")
-    return (index < 0).choose(index + extent, index) if indices.mode in ("wrap", "index") else index
+    index = index.astype("int64") % extent if mode == "wrap" else index.astype("int64")
+    return (index < 0).choose(index + extent, index) if mode in ("wrap", "index") else index
 
 
 @compiled
 def check_indices(kernel: Kernel, indices: Indices) -> None:
     """A guard."""
-    places, size = kernel.parameters(Places), item_bytes(indices.dtype)
+    places, size, lanes = kernel.parameters(Places), item_bytes(indices.dtype), lanes_for("int64")
     for number in range(indices.axes):
         axis = kernel.record(Axis, places.axes, number)
         start = kernel.operand(0) + axis.indices_offset
-        with kernel.loop(places.indices_per_axis) as position:
-            index = _index(kernel, start + position * size, axis.extent, indices)
-            with kernel.when((index < 0) | (index >= axis.extent)):
-                kernel.fail()
+        is_wrong = Variable(kernel.constant(0, "bool", lanes))
+        for position, mask in kernel.strips(places.indices_per_axis, lanes):
+            found = kernel.load(start + position * size, indices.dtype, lanes, mask)
+            extent = axis.extent.repeated(lanes)
+            index = _wrapped(found, extent, indices.mode)
+            is_wrong.set(is_wrong.get() | (index < 0) | (index >= extent))
+        with kernel.when(is_wrong.get().folded(operator.or_)):
+            kernel.fail()
 
 
 @contextmanager
@@ -91,7 +97,11 @@ def _each_row(
     start = kernel.operand(1)
     with walk(kernel, places.nest, 2, first, stop) as (row, (place, offset)):
         for axis in axes:
-            index = _index(kernel, start + offset + axis.indices_offset, axis.extent, indices)
+            index = _wrapped(
+                kernel.load(start + offset + axis.indices_offset, indices.dtype),
+                axis.extent,
+                indices.mode,
+            )
             place += index.at_least(0).at_most(axis.extent - 1) * axis.stride
         yield row * places.length * item_bytes(dtype), place
 
@@ -126,7 +136,7 @@ def precise_bytes(length: int) -> int:
 
 
 @compiled
-def add_rows_precisely(kernel: Kernel, indices: Indices, dtype: str) -> None:
+def add_rows_precisely(kernel: Kernel, indices: Indices, dtype: str, single: bool) -> None:
     """Add so many rows that one place could lose its digits.
 
     Those for each place are first summed in float64, in a hash table in scratch, which is emptied
@@ -150,11 +160,14 @@ def add_rows_precisely(kernel: Kernel, indices: Indices, dtype: str) -> None:
             wide = load(out, out_dtype).astype("float64") + load(row, row_dtype).astype("float64")
             return wide.astype(out_dtype)
 
-        fill_row(kernel, out, places.length, lanes, total)
+        if single:
+            kernel.store(out, total(kernel.load))
+        else:
+            fill_row(kernel, out, places.length, lanes, total)
 
     kernel.clear_bytes(slots, entries - slots)
     with _each_row(kernel, places, indices, dtype, 0, places.rows) as (row, place):
-        probe, entry = Variable(place * 0x2545F4914F6CDD1D >> 40), Variable(kernel.constant(0))
+        probe, entry = Variable(place * _GOLDEN >> 50), Variable(kernel.constant(0))
         with kernel.while_(lambda: entry.get().compare("==", 0)):
             slot = slots + 8 * (probe.get() & 2 * places.capacity - 1)
             with kernel.when(kernel.load(slot, "int64").compare("==", 0)):

@@ -74,6 +74,27 @@ def by_rows(kernel: Kernel, term: Term, operands: tuple[str, ...]) -> None:
         _map_row(kernel, term, operands, out, places, rows.length)
 
 
+@compiled
+def by_short_rows(kernel: Kernel, term: Term, operands: tuple[str, ...], lanes: int) -> None:
+    """`by_rows`, for rows that fit in one vector, and never in place. To spare a masked store, each
+    row spills over those that follow it, until that would go beyond the last."""
+    rows = kernel.parameters(Rows)
+    starts = [kernel.operand(position) for position in range(len(operands))]
+    starts[0] += rows.offset
+    mask = kernel.first_lanes(rows.length, lanes)
+    with walk(kernel, rows.nest, len(starts), kernel.first, kernel.stop) as (row, offsets):
+        values = [
+            kernel.load(start + offset, kind.removesuffix(REPEATED)).repeated(lanes)
+            if kind.endswith(REPEATED)
+            else kernel.load(start + offset, kind, lanes, mask)
+            for start, offset, kind in zip(starts, offsets, operands, strict=True)
+        ]
+        out = kernel.out + row * rows.length * item_bytes(term.dtype)
+        result = formulas.emit(term, values)
+        for has_room in kernel.branches((kernel.stop - row) * rows.length >= lanes):
+            kernel.store(out, result, None if has_room else mask)
+
+
 #: A strided copy reads this many rows together, so that a transpose uses whole cache lines.
 _TILE = 16
 

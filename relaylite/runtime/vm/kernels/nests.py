@@ -59,25 +59,26 @@ def walk(
         return [kernel.load(start + 8 * n, "int64") for n in range(1 + streams)]
 
     _, *steps = level(0)
-    left, offsets = Variable(zero), [Variable(zero) for _ in range(streams)]
-    with kernel.loop(stop - first) as count:
-        with kernel.when(left.get().compare("==", 0)):  # the innermost loop starts again
-            rest = Variable(count + first)
-            for offset in offsets:
-                offset.set(zero)
-            with kernel.loop(nest.depth) as depth:
-                extent, *strides = level(depth)
-                index = Variable(rest.get())
-                with kernel.when(depth + 1 < nest.depth):
-                    rest.set(index.get() // extent)
-                    index.set(index.get() - rest.get() * extent)
-                left.set(depth.compare("==", 0).choose(extent - index.get(), left.get()))
-                for offset, stride in zip(offsets, strides, strict=True):
-                    offset.set(offset.get() + index.get() * stride)
-        yield count + first, [offset.get() for offset in offsets]
-        left.set(left.get() - 1)
-        for offset, step in zip(offsets, steps, strict=True):
-            offset.set(offset.get() + step)
+    number = Variable(zero + first)
+    with kernel.while_(lambda: number.get() < stop):
+        start = number.get()
+        rest, left, offsets = Variable(start), Variable(zero), [Variable(zero) for _ in steps]
+        with kernel.loop(nest.depth) as depth:
+            extent, *strides = level(depth)
+            index = Variable(rest.get())
+            with kernel.when(depth + 1 < nest.depth):
+                rest.set(index.get() // extent)
+                index.set(index.get() - rest.get() * extent)
+            left.set(depth.compare("==", 0).choose(extent - index.get(), left.get()))
+            for offset, stride in zip(offsets, strides, strict=True):
+                offset.set(offset.get() + index.get() * stride)
+        count = left.get().at_most(stop - start)  # of steps until the innermost loop starts again
+        with kernel.loop(count) as done:
+            yield (
+                start + done,
+                [x.get() + done * step for x, step in zip(offsets, steps, strict=True)],
+            )
+        number.set(start + count)
 
 
 def lanes_for(*dtypes: str) -> int:

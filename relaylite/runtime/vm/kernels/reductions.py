@@ -14,7 +14,7 @@ import numpy as np
 
 from relaylite.ops.reductions import extreme_value
 from relaylite.ops.shapes import real_dtype
-from relaylite.runtime.vm.kernels import formulas
+from relaylite.runtime.vm.kernels import elementary, formulas
 from relaylite.runtime.vm.kernels.nests import Nest, walk
 from relaylite.runtime.vm.kernels.simd import Kernel, Value, Variable, compiled, item_bytes
 
@@ -125,9 +125,9 @@ def _logsumexp(groups: Groups) -> Value:
     top = groups.extreme(True, real)
     shift = (top.intrinsic("fabs") < math.inf).choose(top, 0)
     total = groups.fold(
-        operator.add, 0, "float64", lambda x: formulas.exp(x.value.astype(real) - shift)
+        operator.add, 0, "float64", lambda x: elementary.exp(x.value.astype(real) - shift)
     )
-    result: Value = formulas.log(total) + shift.astype("float64")
+    result: Value = elementary.log(total) + shift.astype("float64")
     return result
 
 
@@ -194,13 +194,13 @@ def _normalize(groups: Groups, name: str) -> None:
         kernel.store(address, value.astype(dtype), element.mask)
 
     def weight(element: Element) -> Value:
-        value = formulas.exp(shifted(element))
+        value = elementary.exp(shifted(element))
         if keeps_weights:
             store(element, value)
         return value
 
     total = groups.fold(operator.add, 0, "float64", weight).astype(real).at_least(1)
-    scale = formulas.log(total) if name == "nn.log_softmax" else total
+    scale = elementary.log(total) if name == "nn.log_softmax" else total
     for element in groups.elements(kernel.out if keeps_weights else None):
         if name == "nn.log_softmax":
             store(element, shifted(element) - scale)

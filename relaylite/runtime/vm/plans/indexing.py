@@ -18,7 +18,7 @@ from relaylite.runtime.vm.plans.builder import Request, Values
 from relaylite.runtime.vm.plans.plan import Guard, Plan, view
 
 #: dtype -> how many terms can be added in one place before the sum may lose its digits
-_PLAIN_TERMS = {"float16": 2, "float32": 2048}
+_PLAIN_TERMS = {"float16": 2, "float32": 4096}
 #: Zeros of this size come straight from the system, as pages that nothing has touched.
 _MAPPED_BYTES = 16 << 20
 
@@ -113,7 +113,7 @@ def _written(lookup: _Lookup, rows: Shape, table: Shape, combiner: str | None, *
     if combiner == "add" and fitting and lookup.most_repeats > _PLAIN_TERMS.get(dtype, math.inf):
         places = places._replace(capacity=1 << min(fitting, 2 * places.rows).bit_length() - 1)
         rest["scratch_bytes"] = places.capacity * indexing.precise_bytes(places.length)
-        kernel = indexing.add_rows_precisely(lookup.indices, dtype)
+        kernel = indexing.add_rows_precisely(lookup.indices, dtype, places.length == 1)
     else:
         term = combination(combiner, dtype) if combiner else None
         is_huge = term is not None and table.size >= _MAPPED_BYTES

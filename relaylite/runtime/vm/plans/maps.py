@@ -15,7 +15,7 @@ from relaylite.ops.shapes import limits_of
 from relaylite.ops.terms import Term
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import formulas, loops
-from relaylite.runtime.vm.kernels.nests import dense_strides, levels_of, nest_of
+from relaylite.runtime.vm.kernels.nests import dense_strides, lanes_for, levels_of, nest_of
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Shape, address_of
 from relaylite.runtime.vm.plans.builder import Request, Value, Values
@@ -41,6 +41,13 @@ def _rows(outer: list[tuple[int, ...]], streams: int, *rest: int) -> tuple[loops
     return loops.Rows(nest_of(outer, streams), *rest), math.prod(level[0] for level in outer)
 
 
+def _row_kernel(term: Term, marked: tuple[str, ...], length: int) -> int:
+    lanes = lanes_for(term.dtype, *(kind.removesuffix(loops.REPEATED) for kind in marked))
+    if length >= lanes:
+        return loops.by_rows(term, marked)
+    return loops.by_short_rows(term, marked, lanes)
+
+
 def _broadcast(term: Term, facts: Facts, operands: Sequence[Shape], result: Shape) -> Plan:
     if not result.size:
         return Plan(kind=at.CONSTANT)
@@ -50,12 +57,13 @@ def _broadcast(term: Term, facts: Facts, operands: Sequence[Shape], result: Shap
     marked = tuple(
         x.dtype + ("" if step else loops.REPEATED) for x, step in zip(operands, steps, strict=True)
     )
+    is_short = bool(outer) and length < lanes_for(term.dtype, *(x.dtype for x in operands))
     if outer:
-        plan = Plan(loops.by_rows(term, marked), *_rows(outer, len(operands), length))
+        plan = Plan(_row_kernel(term, marked, length), *_rows(outer, len(operands), length))
     else:
         plan = Plan(loops.elementwise(term, marked), parts=length, flat=True, term=term)
     whole = [n for n, operand in enumerate(operands) if operand.elements == result.elements]
-    plan.overwrites = [n for n in whole if operands[n].size == result.size]
+    plan.overwrites = [n for n in whole if operands[n].size == result.size and not is_short]
     plan.zero_if_any = (0,) if facts.converts else [g[0] for g in facts.linear if len(g) == 1]
     plan.zero_if_all = next((group for group in facts.linear if len(group) > 1), ())
     if facts.neutral and facts.neutral[0] == 0:
@@ -137,7 +145,7 @@ def _copy_or_view(part: Any, whole: Any) -> Plan:
     (length, stride), *outer = levels_of(part.shape, [part.strides]) or [(1, part.itemsize)]
     bits = f"uint{8 * part.itemsize}"
     if stride == part.itemsize:
-        kernel = loops.by_rows(terms.operand(0, bits), (bits,))
+        kernel = _row_kernel(terms.operand(0, bits), (bits,), length)
     else:
         kernel = loops.strided_copy(part.itemsize)
     plan = Plan(kernel, *_rows(outer, 1, length, offset, stride))
