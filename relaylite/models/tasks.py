@@ -10,14 +10,14 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from relaylite import ops
-from relaylite.api.data import Data
+from relaylite.api.data import Data, Frozen
 from relaylite.formats import read_text
 from relaylite.ir.dims import ANY
 from relaylite.ir.errors import RelayError
@@ -91,6 +91,16 @@ _ALLOWED: dict[str, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
+@dataclass(frozen=True)
+class Numbering:
+    """The numbers of each word's features, and of each label."""
+
+    words: Mapping[str, tuple[int, ...]]
+    labels: Mapping[Any, int]
+    #: Half of a treebank's nodes are leaves, and equal ones are laid out for the VM only once.
+    leaves: dict[tuple[int, int], Frozen] = field(default_factory=dict)
+
+
 class Task(ABC):
     """A model and its kind of data. `settings` suit a treebank, `small_settings` `generate`."""
 
@@ -134,10 +144,8 @@ class Task(ABC):
         """The program, with its weights left in `net`."""
 
     @abstractmethod
-    def encode(
-        self, example: Example, words: Mapping[str, tuple[int, ...]], labels: Mapping[Any, int]
-    ) -> Any:
-        """The example as the program takes it, given the numbers of features and labels."""
+    def encode(self, example: Example, numbering: Numbering) -> Any:
+        """The example as the program takes it."""
 
     @abstractmethod
     def prediction_type(self, list_of: Callable[[Type], Type]) -> Type:
@@ -207,14 +215,19 @@ class TreeClassification(Task):
             predict=lambda tree: _best(classify(second(encoder(tree)))),
         )
 
-    def encode(
-        self, example: Example, words: Mapping[str, tuple[int, ...]], labels: Mapping[Any, int]
-    ) -> Any:
-        stack: list[Data] = []
+    def encode(self, example: Example, numbering: Numbering) -> Any:
+        stack: list[Data | Frozen] = []
         for word, label, children in example:
-            node = (ABSENT if word is None else words[word][0], labels.get(label, ABSENT))
-            start = len(stack) - children
-            stack[start:] = [Data("Rose", node, stack[start:])]
+            node = (
+                ABSENT if word is None else numbering.words[word][0],
+                numbering.labels.get(label, ABSENT),
+            )
+            if children:
+                stack[-children:] = [Data("Rose", node, stack[-children:])]
+                continue
+            if node not in numbering.leaves:
+                numbering.leaves[node] = Frozen(Data("Rose", node, []), _is_private=True)
+            stack.append(numbering.leaves[node])
         return stack[0]
 
     def prediction_type(self, list_of: Callable[[Type], Type]) -> Type:
@@ -292,9 +305,8 @@ class SequenceTagging(Task):
 
         return _batched(net, net.List(token_type), loss, predict)
 
-    def encode(
-        self, example: Example, words: Mapping[str, tuple[int, ...]], labels: Mapping[Any, int]
-    ) -> Any:
+    def encode(self, example: Example, numbering: Numbering) -> Any:
+        words, labels = numbering.words, numbering.labels
         return [(*words[node.word or ""], labels.get(node.label, ABSENT)) for node in example]
 
     def prediction_type(self, list_of: Callable[[Type], Type]) -> Type:

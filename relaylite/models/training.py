@@ -24,11 +24,13 @@ from relaylite.models.network import Network
 from relaylite.models.optimizers import OPTIMIZERS
 from relaylite.models.parallel import DataParallel
 from relaylite.models.runs import Run
-from relaylite.models.tasks import TABLE, TASKS, Settings
+from relaylite.models.tasks import TABLE, TASKS, Numbering, Settings
 from relaylite.models.treebanks import Example
 
 _UNKNOWN = 0
 _PREDICTION_BATCH = 50
+#: A step's table is padded with rows that nothing reads, as the VM plans anew for each length.
+_ROWS_ROUNDED_TO = 32
 
 
 def start_run(
@@ -78,7 +80,7 @@ class Trainer:
         self.run = run
         self.steps_per_epoch = math.ceil(len(examples) / run.settings.batch_size)
         encoded = _Encoded(run, examples)
-        words = encoded.words
+        words = encoded.numbering.words
         self._features = [
             np.array([n for node in nodes if node.word is not None for n in words[node.word]], int)
             for nodes in examples
@@ -115,16 +117,16 @@ class Trainer:
         present = np.unique(np.concatenate([self._features[n] for n in batch]))
         rare = settings.rare_dropout / (settings.rare_dropout + self._counts[present])
         used = np.append(_UNKNOWN, present[rng.random(len(present)) >= rare])
-        table = run.weights[TABLE][used]
-        mask = rng.random(table.shape, np.float32) >= settings.dropout
+        mask = rng.random((len(used), run.weights[TABLE].shape[1]), np.float32) >= settings.dropout
         scale = mask * np.float32(1 / (1 - settings.dropout))
-        table *= scale
+        table = run.weights[TABLE][np.resize(used, len(used) + -len(used) % _ROWS_ROUNDED_TO)]
+        table[: len(used)] *= scale
 
         total, gradients = self._gradient({**run.weights, TABLE: table}, batch, used)
         loss = float(total) / max(1, int(self._label_counts[batch].sum()))
         if not math.isfinite(loss):
             raise RelayError(f"training diverged: step {run.optimizer.steps + 1} has loss {loss}")
-        gradients[TABLE] = np.multiply(gradients[TABLE], scale, out=scale)
+        gradients[TABLE] = np.multiply(gradients[TABLE][: len(used)], scale, out=scale)
         run.optimizer.step(run.weights, gradients, {TABLE: used})
         return loss
 
@@ -132,7 +134,7 @@ class Trainer:
 def _batch_gradient(
     compiled: Callable[..., Any], features: int, weights: Any, batch: list[Any], used: Array
 ) -> Any:
-    """`used` says which features the rows of the table in `weights` are for."""
+    """`used` says which features the first rows of the table in `weights` are for."""
     rows = np.full(features, _UNKNOWN, np.int32)
     rows[used] = np.arange(len(used))
     return compiled(batch, rows, *weights.values())
@@ -174,11 +176,11 @@ class _Encoded(Sequence[Frozen]):
 
     def __init__(self, run: Run, examples: Sequence[Example]) -> None:
         numbers = {feature: number for number, feature in enumerate(run.vocabulary)}
-        self.words = {
+        words = {
             word: tuple(numbers.get(feature, _UNKNOWN) for feature in run.task.features(word))
             for word in words_of(examples)
         }
-        self._labels = {label: number for number, label in enumerate(run.labels)}
+        self.numbering = Numbering(words, {label: n for n, label in enumerate(run.labels)})
         self._task, self._examples = run.task, examples
         self._made: dict[int, Frozen] = {}
 
@@ -187,7 +189,7 @@ class _Encoded(Sequence[Frozen]):
 
     def __getitem__(self, number: Any) -> Any:
         if number not in self._made:
-            value = self._task.encode(self._examples[number], self.words, self._labels)
+            value = self._task.encode(self._examples[number], self.numbering)
             self._made[number] = Frozen(value, _is_private=True)
         return self._made[number]
 

@@ -17,7 +17,7 @@ from relaylite.formats import limits
 from relaylite.ir.errors import RelayError
 from relaylite.models import Node
 from relaylite.models.runs import load_run, save_run
-from relaylite.models.tasks import TABLE, TASKS
+from relaylite.models.tasks import TABLE, TASKS, Numbering
 from relaylite.models.training import Predictor, Trainer, start_run
 from relaylite.models.treebanks import parse_trees
 
@@ -143,7 +143,7 @@ def test_a_step_on_gathered_rows_is_a_step_on_the_whole_table():
     rows, before = np.arange(len(words), dtype="int32"), run.weights[TABLE].copy()
     candidates = []
     for example in examples:
-        batch = [run.task.encode(example, words, labels)]
+        batch = [run.task.encode(example, Numbering(words, labels))]
         _, table_gradient = gradient(batch, rows, **run.weights)
         candidates.append(before - run.settings.learning_rate * table_gradient)
     next(Trainer(run, examples).epoch(0))
