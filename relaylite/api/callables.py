@@ -59,14 +59,14 @@ def compile(
     """
     if mod is ...:
         return partial(compile, batching=batching, check_nan=check_nan)
-    if _is_python(mod):
+    if is_python(mod):
         return PythonFunction(mod, batching, check_nan)
     private, name = select(mod, entry)
     private = with_nan_checks(private) if check_nan else private
     return Compiled(specialized(private, name), name, batching)
 
 
-def _is_python(source: Any) -> bool:
+def is_python(source: Any) -> bool:
     return callable(source) and not isinstance(source, Expr | Compiled | CompiledFunction)
 
 
@@ -100,7 +100,7 @@ def value_and_grad(
     A tuple result is `(loss, extras)`: all of it is the value, and only `loss` is differentiated.
     A loss that is no scalar counts as the sum of its elements.
     """
-    if _is_python(mod):  # It has no entry, so a second argument is `wrt`.
+    if is_python(mod):  # It has no entry, so a second argument is `wrt`.
         chosen = wrt if entry == "main" else entry
         return derivative("value_and_grad", mod, chosen, batching, check_nan)
     packing: _Packing = None

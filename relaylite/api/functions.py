@@ -48,7 +48,7 @@ class PythonFunction(Wrapper):
 
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """Where the VM spends the time of one call, operator by operator. It prints as a table."""
-        found: Profile = self._versions.call(args, kwargs, "profile")
+        found: Profile = self._versions.call(args, kwargs, lambda run, xs: run.profile(*xs))
         return found
 
     @property

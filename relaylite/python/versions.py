@@ -49,7 +49,8 @@ class Versions:
         self._lock = threading.RLock()
         self.compiles = 0
 
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any], method: str = "__call__") -> Any:
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any], action: Any = None) -> Any:
+        """With `action`, that is given what `build` made and the values, in place of a call."""
         keywords, values = tuple(kwargs), (*args, *kwargs.values())
         tried: list[Version] = []
         for is_joined in (True, False, False):
@@ -63,10 +64,9 @@ class Versions:
                 tried.append(version)
                 if not self._is_current(version):
                     continue
+                every = (*values, *(x.get() for x in lowered.passed)) if lowered.passed else values
                 try:
-                    result = getattr(version.run, method)(
-                        *values, *(x.get() for x in lowered.passed)
-                    )
+                    result = action(version.run, every) if action else version.run(*every)
                 except Misfit as misfit:
                     failure: Exception = misfit
                     continue

@@ -123,7 +123,7 @@ def _tail_calls(body: Expr) -> list[tuple[str | None, Call]]:
     return calls
 
 
-def _error(kind: type[Exception] | None, message: str) -> ExecutionError:
+def _error(kind: Any, message: str) -> ExecutionError:
     return (_both(kind) if kind else ExecutionError)(message)
 
 

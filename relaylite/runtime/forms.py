@@ -193,7 +193,7 @@ class TupleForm(RecordForm):
 class DataForm(RecordForm):
     def reader(self, cls: type) -> tuple[Case, Read] | None:
         case = self._by_name.get(cls.name) if issubclass(cls, Named) else None
-        return case and (case, attrgetter("_fields"))
+        return (case, attrgetter("_fields")) if case else None
 
     def split(self, value: Any) -> tuple[Case, Sequence[Any]]:
         if isinstance(value, Named):

@@ -106,6 +106,10 @@ def builder(cls: type, keys: Sequence[Any]) -> Build:
     return build
 
 
+class EitherFloat(np.float64):
+    """A float64 that suits a Python float's form as well as NumPy's, as a cotangent must."""
+
+
 class Array(TensorForm):
     """A NumPy array of one dtype and rank."""
 
@@ -115,7 +119,7 @@ class Array(TensorForm):
         self.number = None
 
     def take(self, value: Any) -> tensor.Array:
-        if type(value) not in self.classes:
+        if type(value) not in self.classes and type(value) is not EitherFloat:
             if isinstance(value, Snapshot):
                 return self.take(value._value)
             raise self.refusal(value)

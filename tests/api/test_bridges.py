@@ -1,12 +1,14 @@
 """`to_torch` and `to_jax`, against each framework's own checks and its own derivatives."""
 
 import gc
+import math
 import os
 import pickle
 import socket
 import subprocess
 import sys
 import weakref
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -41,6 +43,31 @@ def forest(x, y):
 def encode(tanh, w, x, y):
     shared = tanh((x @ w.T) * y)
     return tanh((shared @ w.T) * shared)
+
+
+@dataclass
+class Branch:
+    left: object
+    right: object
+
+
+def embed(w, tree):
+    if isinstance(tree, Branch):
+        return np.tanh(w["cell"] @ embed(w, tree.left)) * embed(w, tree.right)
+    return w["words"][tree]
+
+
+def model(w, trees, *, scale):
+    vectors = [embed(w, tree) for tree in trees]
+    return {"vectors": vectors, "size": math.tanh(scale * vectors[0].sum()), "count": len(trees)}
+
+
+PARSES = [Branch(Branch(0, 1), 1), 0]
+NOISE = np.random.default_rng(0)
+
+
+def noisy(x, rng):
+    return (x * x * rng.normal(size=2) * NOISE.normal(size=2)).sum()
 
 
 def counting():
@@ -80,6 +107,31 @@ def test_pytorch_s_checks_pass_on_a_recursive_model(torch, kind, monkeypatch):
     torch.testing.assert_close(flat(w, x, y)[0], encode(torch.tanh, w, x, y))
     assert torch.autograd.gradcheck(flat, inputs, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(flat, inputs, fast_mode=True)
+
+
+def test_pytorch_differentiates_a_python_function(torch):
+    bridged = to_torch(model)
+
+    def flat(cell, words, scale):
+        result = bridged({"cell": cell, "words": words}, PARSES, scale=scale)
+        assert result["count"] == 2
+        return *result["vectors"], result["size"]
+
+    inputs = [torch.tensor(a, requires_grad=True) for a in (W, W.T, np.float64(0.7))]
+    expected = model({"cell": W, "words": W.T}, PARSES, scale=0.7)
+    assert flat(*inputs)[-1].item() == pytest.approx(expected["size"])
+    assert torch.autograd.gradcheck(flat, inputs)
+    assert torch.autograd.gradgradcheck(flat, inputs, fast_mode=True)
+
+
+def test_every_backward_pass_sees_the_draws_of_its_value(torch):
+    bridged, rng = to_torch(noisy), np.random.default_rng(1)
+    x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+    first, second = bridged(x, rng), bridged(x, rng)
+    assert first != second
+    for _ in range(2):
+        (slope,) = torch.autograd.grad(first, x, retain_graph=True)
+        assert slope.sum().item() == pytest.approx(2 * first.item())
 
 
 def test_pytorch_s_backward_pass_does_not_repeat_the_forward_one(torch):
@@ -192,6 +244,16 @@ def test_jax_s_checks_pass_on_a_recursive_model(jax):
     check_grads(flat, (W, X, Y), order=1)
     total = to_jax(TREES, "total")
     check_grads(lambda w: total(w, forest(X, Y)[1]), (W,), order=2)
+
+
+def test_jax_differentiates_a_python_function_under_jit(jax):
+    from jax.test_util import check_grads
+
+    bridged = to_jax(model)
+    size = jax.jit(lambda w, scale: bridged(w, PARSES, scale=scale)["size"])
+    check_grads(size, ({"cell": W, "words": W.T}, 0.7), order=1)
+    with pytest.raises(relay.ArgumentError, match="would repeat its draws"):
+        jax.jit(lambda x: to_jax(noisy)(x, np.random.default_rng(0)))(X[0])
 
 
 def test_jit_vmap_and_scan_agree_with_jax_itself(jax):

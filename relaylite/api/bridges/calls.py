@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.api.bridges.derivatives import Differentiable, Typed, Wrt
+from relaylite.api.bridges.derivatives import Action, Differentiable, Typed, Wrt
 from relaylite.api.bridges.leaves import Nest
 from relaylite.api.data import Frozen
+from relaylite.runtime.objects import EitherFloat
 
 #: Takes a cotangent for each real output, and gives a gradient for each wanted input.
 Backward = Callable[[Sequence[Any]], list[Any]]
@@ -40,23 +41,34 @@ class Call:
         kwargs: Mapping[str, Any],
         tensor_class: type,
     ) -> None:
-        chosen = tensor_class, np.random.Generator
-        self._function = function
-        self._nests = [
-            Nest(arg, lambda value: isinstance(value, chosen))
-            for arg in function.positional(args, kwargs)
-        ]
-        holes = [(n, leaf) for n, nest in enumerate(self._nests) for leaf in nest.taken()]
-        self._is_input = [isinstance(leaf, tensor_class) for _, leaf in holes]
-        self._arguments_of = [n for n, leaf in holes if isinstance(leaf, tensor_class)]
-        self._inputs = [leaf for _, leaf in holes if isinstance(leaf, tensor_class)]
-        # The first run draws from the caller's generators, and any other repeats those draws.
-        self.generators = [leaf for _, leaf in holes if not isinstance(leaf, tensor_class)]
-        self._undrawn = self.generators and copy.deepcopy(self.generators)
+        self._function, self._tensor_class = function, tensor_class
+        self._is_started = False
+        self._nests: list[Nest] = []
+        self._is_input: list[bool] = []  # for each hole
+        self._arguments_of: list[int] = []  # for each input
+        #: In the state that they had before the first run, so that another repeats its draws.
+        self.generators: list[Any] = []
+        values, self._keywords = function.ordered(args, kwargs)
+        self._given = self._add_arguments(values)
+
+    def _add_arguments(self, values: Sequence[Any]) -> list[Any]:
+        """Gives the tensors and the generators that were in them."""
+        chosen, given = (self._tensor_class, np.random.Generator), []
+        for value in values:
+            nest = Nest(value, lambda part: isinstance(part, chosen))
+            for leaf in nest.taken():
+                given.append(leaf)
+                self._is_input.append(isinstance(leaf, self._tensor_class))
+                if self._is_input[-1]:
+                    self._arguments_of.append(len(self._nests))
+                else:
+                    self.generators.append(leaf)
+            self._nests.append(nest)
+        return given
 
     def taken_inputs(self) -> list[Any]:
-        inputs, self._inputs = self._inputs, []
-        return inputs
+        given, self._given = self._given, []
+        return [leaf for leaf in given if isinstance(leaf, self._tensor_class)]
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         return self.outputs_of(self.attempt(inputs, lambda typed, args: typed.run(*args)))
@@ -85,23 +97,30 @@ class Call:
         wrt, given = self._wrt(wanted), iter(tangents)
         zeros = (np.zeros(x.shape, x.dtype) for x in inputs)
         moves = [next(given) if want else zero for want, zero in zip(wanted, zeros, strict=True)]
-        leaves = self._leaves(moves)
+        leaves = self._leaves(moves, self.generators and copy.deepcopy(self.generators))
         directions = [nest.filled(leaves, _zeroed) for nest in self._nests]
         derivative = run(self.typed.jvp(wrt))
         _, tangent = derivative(*self._arguments(inputs), *(directions[n] for n in wrt))
         found = self.result.picked_from(tangent)
         return [found[position] for position in self.real]
 
-    def attempt(self, inputs: Sequence[Any], action: Callable[[Typed, list[Any]], Any]) -> Any:
+    def attempt(self, inputs: Sequence[Any], action: Action) -> Any:
         """`action` on the code that suits these inputs, and on the arguments that they make."""
-        args = self._arguments(inputs)
+        if self._is_started:
+            return action(self.typed, self._arguments(inputs))
+        leaves = self._leaves(inputs, self.generators)
+        args = [nest.filled(leaves) for nest in self._nests]
 
-        def noting(typed: Typed) -> Any:
-            outcome = action(typed, args)
-            self.typed = typed
+        def start(typed: Typed, values: Sequence[Any]) -> Any:
+            further = Nest(values[len(args) :], lambda x: isinstance(x, np.random.Generator))
+            drawing = [*self.generators, *further.taken()]
+            undrawn = drawing and copy.deepcopy(drawing)
+            outcome = action(typed, values)  # If this does not fit, another version is tried.
+            self._add_arguments(values[len(args) :])
+            self.typed, self.generators, self._is_started = typed, undrawn, True
             return outcome
 
-        return self._function.attempt(args, noting)
+        return self._function.attempt((args, self._keywords), start)
 
     def outputs_of(self, value: Any) -> list[Any]:
         result = Nest(value, _is_numeric)
@@ -115,15 +134,18 @@ class Call:
             leaves[position] = None
         return outputs
 
-    def _leaves(self, inputs: Sequence[Any]) -> Iterator[Any]:
-        # A tensor of rank 0 goes in as a NumPy scalar, as it would come out of NumPy.
-        tensors = (x[()] if type(x) is np.ndarray and not x.shape else x for x in inputs)
-        generators = iter(self.generators)
-        return (next(tensors if is_input else generators) for is_input in self._is_input)
+    def _leaves(self, inputs: Sequence[Any], generators: Sequence[Any]) -> Iterator[Any]:
+        tensors, others = map(self._as_argument, inputs), iter(generators)
+        return (next(tensors if is_input else others) for is_input in self._is_input)
+
+    def _as_argument(self, x: Any) -> Any:
+        """A tensor of rank 0 goes in as a NumPy scalar, as it would come out of NumPy."""
+        if type(x) is not np.ndarray or x.shape:
+            return x
+        return EitherFloat(x) if isinstance(self._function, Typed) and x.dtype == float else x[()]
 
     def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
-        leaves = self._leaves(inputs)
-        self.generators = self._undrawn and copy.deepcopy(self._undrawn)
+        leaves = self._leaves(inputs, self.generators and copy.deepcopy(self.generators))
         return [nest.filled(leaves) for nest in self._nests]
 
     def _wrt(self, wanted: Sequence[bool]) -> Wrt:

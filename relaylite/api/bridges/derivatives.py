@@ -7,8 +7,9 @@ of its call, and nothing is copied or computed twice.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
+from relaylite.api.callables import is_python
 from relaylite.api.plain import Plain
 from relaylite.api.sources import Entry, select
 from relaylite.infer import infer_module
@@ -21,6 +22,9 @@ from relaylite.ir.types import FuncType, IncompleteType, Type
 from relaylite.passes.autodiff import jvp, vjp
 from relaylite.passes.autodiff.closure_free import closure_free_pullback, specialized
 from relaylite.passes.autodiff.pipeline import simplify_gradient
+from relaylite.python.lowering import Lowered
+from relaylite.python.outside import unwrapped
+from relaylite.python.versions import Versions
 from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.arguments import bind_arguments
 from relaylite.runtime.calling import Resumption, places_of
@@ -29,22 +33,27 @@ from relaylite.runtime.forms import Form
 from relaylite.runtime.loading import snapshot
 from relaylite.runtime.objects import Record, bind
 
-T = TypeVar("T")
 #: The positions of the arguments to differentiate by.
 Wrt = tuple[int, ...]
+#: Values in the order of the parameters, and the keywords by which the last few were given.
+Arguments = tuple[Sequence[Any], tuple[str, ...]]
+#: Gets the code and its arguments. Those that the caller gave may be followed by globals.
+Action = Callable[["Typed", Sequence[Any]], Any]
 
 
 class Differentiable(Protocol):
     """Whatever `compile` takes."""
 
-    def positional(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]: ...
+    def ordered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments: ...
 
-    def attempt(self, args: Sequence[Any], action: Callable[["Typed"], T]) -> T:
+    def attempt(self, arguments: Arguments, action: Action) -> Any:
         """`action` on the version of the program that suits these arguments."""
         ...
 
 
 def differentiable(source: Any, entry: Entry, batching: bool) -> Differentiable:
+    if is_python(source):
+        return _Python(source, batching)
     return _Program(*select(source, entry), batching)
 
 
@@ -62,11 +71,11 @@ class Typed:
     def run(self) -> Callable[..., Any]:
         return bind(self._mod, self._name, self.params, self.result, batching=self._batching)
 
-    def positional(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
-        return args
+    def ordered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        return args, ()
 
-    def attempt(self, args: Sequence[Any], action: Callable[["Typed"], T]) -> T:
-        return action(self)
+    def attempt(self, arguments: Arguments, action: Action) -> Any:
+        return action(self, arguments[0])
 
     def _halves(self, wrt: Wrt) -> "Typed":
         """It gives the value, and a function from that value's cotangent to the gradients."""
@@ -123,18 +132,18 @@ class _Program:
         if self._signature.is_ground:
             self._instance(self._signature.arg_types)  # A type error should not wait for a call.
 
-    def positional(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+    def ordered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         try:
-            return bind_arguments(self._function, args, kwargs)
+            return bind_arguments(self._function, args, kwargs), ()
         except ArgumentError as error:
             raise ArgumentError(f"@{self._name}: {error}") from None
 
-    def attempt(self, args: Sequence[Any], action: Callable[[Typed], T]) -> T:
-        types = self._signature.arg_types
+    def attempt(self, arguments: Arguments, action: Action) -> Any:
+        (args, _), types = arguments, self._signature.arg_types
         if not self._signature.is_ground:
             places = places_of(self._function, self._name)
             types = argument_types(self._signature, args, places, Plain(self._mod))
-        return action(self._instance(types))
+        return action(self._instance(types), args)
 
     def _typed(self, types: tuple[Type, ...]) -> Typed:
         mod, name = self._mod, self._name
@@ -150,3 +159,27 @@ class _Program:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Program, (self._mod, self._name, self._batching)
+
+
+class _Python:
+    """A Python callable, which has a version for each kind of arguments."""
+
+    def __init__(self, root: Any, batching: bool) -> None:
+        self._root, self._batching = unwrapped(root), batching
+        self._versions = Versions(self._root, self._typed)
+
+    def ordered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        return (*args, *kwargs.values()), tuple(kwargs)
+
+    def attempt(self, arguments: Arguments, action: Action) -> Any:
+        values, keywords = arguments
+        first = len(values) - len(keywords)
+        named = dict(zip(keywords, values[first:], strict=True))
+        return self._versions.call(values[:first], named, action)
+
+    def _typed(self, lowered: Lowered) -> Typed:
+        mod = specialized(lowered.module, "main")
+        return Typed(mod, "main", lowered.params, lowered.result, self._batching)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Python, (self._root, self._batching)

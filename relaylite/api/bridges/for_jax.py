@@ -113,14 +113,14 @@ class _Step:
     def _staged(self, wanted: _Wanted, *inputs: Any) -> tuple[list[Any], Any]:
         if not _is_traced(inputs):
             return self.evaluate(wanted, *inputs)
+        if not self._is_outlined:
+            ones = [np.full(x.shape, x.dtype.kind == "f", x.dtype) for x in self.inputs]
+            self._note(self.call.outputs_of(self.call.attempt(ones, _likely_result)))
         if self.call.generators:
             raise ArgumentError(
                 "to_jax: under jax.jit or jax.vmap a NumPy generator would repeat its draws: "
                 "draw with jax.random, and pass the arrays"
             )
-        if not self._is_outlined:
-            ones = [np.full(x.shape, x.dtype.kind == "f", x.dtype) for x in self.inputs]
-            self._note(self.call.outputs_of(self.call.attempt(ones, _likely_result)))
         outlines = [*self.outputs, jax.ShapeDtypeStruct((), np.int32)]
         *outputs, ticket = _on_host(partial(self._forward, wanted), outlines, *inputs)
         return outputs, ticket
@@ -160,7 +160,7 @@ class _Step:
         return [jnp.asarray(x, like.dtype).reshape(like.shape) for x, like in pairs]
 
 
-def _likely_result(typed: Typed, args: list[Any]) -> Any:
+def _likely_result(typed: Typed, args: Sequence[Any]) -> Any:
     """A value with the result's form and sizes: from its type, or else from a trial run."""
     require_fit(typed.params, args)
 

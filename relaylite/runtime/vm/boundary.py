@@ -158,7 +158,9 @@ class Passage(Crossing):
     def read_tensor(self, value: int, form: TensorForm) -> Array:
         table = table_of(form)
         shape = table.shape
-        is_as_before = not value & 1 and WORDS[(value >> 3) + at.SHAPE] == shape.address
+        is_as_before = (
+            shape.dims == () if value & 1 else WORDS[(value >> 3) + at.SHAPE] == shape.address
+        )
         if is_as_before and shape.size <= at.SMALL_BYTES:
             return memory.view_of(value, shape).copy()
         array = self._machine.take_tensor(value)

@@ -22,7 +22,8 @@ class Stopped(Exception):
     def __init__(
         self, problem: _Problem, pc: int, frame: int, refused: tuple[Refusal, _Problem] | None
     ) -> None:
-        self.refusal, self.problem = refused or (None, problem)
+        self.refusal = refused[0] if refused else None
+        self.problem = refused[1] if refused else problem
         self._pc, self._frame = pc, frame
 
     def explained(
