@@ -147,7 +147,7 @@ def test_each_form_of_program(tmp_path):
     with pytest.raises(RelayError, match="no function @mian"):
         compile(mod, "mian")
     with pytest.raises(TypeError, match="expected a module, a function"):
-        compile(lambda x: x)
+        compile(3)
 
 
 def test_text_keeps_its_own_names_beside_the_preludes():
