@@ -39,7 +39,7 @@ def _where(args: Sequence[Expr], attributes: Mapping[str, Any]) -> Expr | None:
     if len(args) != 3 or attributes:
         return None
     condition, x, y = args
-    own, rank = _rank(condition), _rank(x)
+    own, rank = (t and len(t.shape) for t in map(_tensor_type, (condition, x)))
     if own is None or (own == 1 and rank is None):
         # With every axis reversed, broadcasting starts from the first, whatever the ranks.
         return ops.transpose(ops.where(*map(ops.transpose, args)))
@@ -48,12 +48,12 @@ def _where(args: Sequence[Expr], attributes: Mapping[str, Any]) -> Expr | None:
     return ops.where(ops.expand_dims(condition, 1, rank - 1), x, y)
 
 
-def _rank(operand: Expr) -> int | None:
+def _tensor_type(operand: Expr) -> TensorType | None:
     try:
         found = operand.checked_type
     except RelayError:  # It depends on what has not been read yet.
         return None
-    return len(found.shape) if isinstance(found, TensorType) else None
+    return found if isinstance(found, TensorType) else None
 
 
 def _conv2d_transpose(args: Sequence[Expr], attributes: Mapping[str, Any]) -> Expr | None:
@@ -83,8 +83,7 @@ def _over_no_axes(name: str, args: Sequence[Expr], attributes: Mapping[str, Any]
 
 def _exact(name: str, args: Sequence[Expr], attributes: Mapping[str, Any]) -> Expr | None:
     """On floats it followed NumPy, which does not round the quotient before taking its floor."""
-    known = args[0].known_type if args else None
-    on_integers = isinstance(known, TensorType) and "int" in known.dtype
+    on_integers = any((t := _tensor_type(x)) and "int" in t.dtype for x in args)
     return None if on_integers else Op.get(f"exact_{name}").call(*args, **attributes)
 
 
@@ -134,8 +133,10 @@ _NOT_REDUCED = re.compile(
 
 def marked(body: str, version: str) -> str:
     """A printed program, with a mark if its version alone would give a call another meaning."""
-    changed = _UPGRADES[UNMARKED[version]].keys() - _BY_FORM.keys()
-    return f"{_MARK}\n{body}" if any(f"{name}(" in body for name in changed) else body
+    changed = [f"{name}(" for name in _UPGRADES[UNMARKED[version]].keys() - _BY_FORM.keys()]
+    if version == OLD_VERSION:  # Its comments could pass for those of format 1.
+        changed += ["axis=[]", "floor_"]
+    return f"{_MARK}\n{body}" if any(spelling in body for spelling in changed) else body
 
 
 def dialect_of_text(source: str, version: str | None, of_metadata: Dialect | None) -> Dialect:

@@ -186,7 +186,7 @@ def windows(site, t):
 # float16
 
 
-@rule(1.5, lambda t: is_float(t) and math.prod(t.shape) <= 64)
+@rule(3, lambda t: is_float(t) and math.prod(t.shape) <= 64)
 def through_half(site, t):
     """Arithmetic on quarters of small integers, which float16 holds exactly."""
 
