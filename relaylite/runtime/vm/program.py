@@ -14,7 +14,7 @@ from relaylite.runtime.forms import ANY_FUNCTION
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.boundary import HeldClosure, Passage
 from relaylite.runtime.vm.compiler.assembler import Bytecode
-from relaylite.runtime.vm.compiler.fusion import fuse_chains
+from relaylite.runtime.vm.compiler.fusion import form_regions
 from relaylite.runtime.vm.compiler.lowering import Lowering
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.profile import Profile, collect_times
@@ -34,7 +34,7 @@ class Program(Callee):
     ) -> None:
         super().__init__(mod, function, name)
         lowered = Lowering(mod, function, name)
-        fuse_chains(lowered.routines)
+        form_regions(lowered.routines)
         self.code = Bytecode(lowered.routines)
         self._constants = lowered.constants
         self._batching = batching

@@ -12,6 +12,7 @@ from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.memory import load
 from relaylite.runtime.vm.plans.builder import Refusal
+from relaylite.runtime.vm.plans.sites import MemberError
 
 _Problem = Exception | str
 
@@ -30,8 +31,17 @@ class Stopped(Exception):
         self, codes: Sequence[Bytecode], entry: str | None, mod: IRModule
     ) -> ExecutionError:
         """The error for the caller. The machine must not have been released yet."""
-        frames = _frames(codes, self._pc, self._frame)
-        if self.refusal is not None:
+        if self._pc == codes[0].halt:  # the entry has returned, and only deferred work was left
+            frames = [Frame(entry or "?", None)]
+        else:
+            frames = _frames(codes, self._pc, self._frame)
+        if isinstance(self.problem, MemberError) and self.problem.step is not None:
+            frames[0] = frames[0]._replace(step=self.problem.step)
+        elif self.refusal is not None and (place := self.refusal.in_region):
+            if frames[0].step is not place.region:
+                return fault(self.problem, [Frame(self.refusal.function, place.step)], mod)
+            frames[0] = frames[0]._replace(step=place.step)
+        elif self.refusal is not None:
             function, operator = self.refusal.function, _operator_of(self.refusal)
             if (frames[0].function, getattr(frames[0].step, "op", None)) != (function, operator):
                 return fault(self.problem, [_only_call(codes, function, operator)], mod)

@@ -82,7 +82,7 @@ def test_polynomial_functions_are_within_a_few_units_in_the_last_place(name, exa
     np.testing.assert_allclose(got, wanted, rtol=4 * limits.eps, atol=limits.tiny)
 
 
-@pytest.mark.parametrize("size", [1, 15, 513, 5000])
+@pytest.mark.parametrize("size", [17, 513, 5000, 50_001])
 def test_a_chain_is_one_run_with_the_bits_of_its_parts(size):
     text = f"""def @main(%x: {tensor(size)}, %y: {tensor(size)}) {{
       let %t = %x * 2f;
@@ -90,7 +90,7 @@ def test_a_chain_is_one_run_with_the_bits_of_its_parts(size):
     }}"""
     x, y = normal(size), normal(size)[::-1].copy()
     assert_matches_reference(text, x, y, tolerance=0)
-    assert sorted(runs(load(text), x, y).values()) == [1, 1]
+    assert list(runs(load(text), x, y).values()) == [1]
 
 
 def test_a_chain_over_unknown_sizes_broadcasts_or_refuses():

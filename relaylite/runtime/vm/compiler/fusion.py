@@ -1,39 +1,54 @@
-"""Joins each chain of elementwise calls into one instruction.
+"""Gathers the tensor operators of a straight stretch of code into *regions*, one instruction each.
 
-A chain costs one deferred node instead of many, and runs block by block, so that large tensors
-make one trip through memory. Its steps are the ordinary kernels, so it needs no compile, and it
-rounds exactly as its parts would.
+    %i = sigmoid(%a)                %old = ref_read(%r)
+    %pair = (%i, %b)          ->    (%i, %c) = sigmoid+multiply+add(%a, %b, %old)
+    %old = ref_read(%r)             %pair = (%i, %b)
+    %c = %i * %b + %old
 
-A call joins its only reader. Sums that may accumulate a product or a scatter stay apart: alone,
-they add in place and batch.
+A region is looked up once and planned as a whole, where plans/fusing.py decides which of its calls
+share a node. Here a call only moves up to the first region that has its operands. Nothing crosses
+a function call, a branch or an operator with an effect, and cells and faults keep their order.
+Arithmetic on a few elements stays outside, where the interpreter and machine code are quickest.
 """
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
-from relaylite.ir.types import TensorType
-from relaylite.ops import terms
-from relaylite.ops.registry import attributes, result_type
+from relaylite.ir.dims import is_static
+from relaylite.ir.errors import OperandError
+from relaylite.ir.facts import Fails, Movement
+from relaylite.ir.traversal import run
+from relaylite.ir.types import TensorType, TupleType
+from relaylite.ops.registry import result_type
 from relaylite.runtime.vm import opcodes as op
-from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine
-from relaylite.runtime.vm.kernels.formulas import can_emit
+from relaylite.runtime.vm.compiler.assembler import find_uses
+from relaylite.runtime.vm.compiler.instructions import (
+    Arm,
+    Instruction,
+    Operand,
+    Routine,
+    Temporary,
+)
 from relaylite.runtime.vm.plans.sites import Member, OperatorSite, RegionSite
 
-MAX_CHAIN = 12
+#: A longer stretch is cut, so that no value is made much sooner than the program asks.
+_MAX_STRETCH = 200
+#: Machine code keeps a tensor of so few elements in registers.
+FEW_ELEMENTS = 16
+_MOVABLE = (op.RECORD, op.UNPACK, op.FIELD, op.WRITE)
 
 
-def fuse_chains(routines: Sequence[Routine]) -> None:
+def form_regions(routines: Sequence[Routine]) -> None:
+    for routine in routines:
+        run(find_uses(routine.body))
     arms = list(_arms(routines))
-    reads = Counter(x for arm in arms for step in arm.instructions for x in step.inputs)
-    sites: dict[tuple[Member, ...], RegionSite] = {}
+    regions = _Regions(Counter(x for arm in arms for step in arm.instructions for x in step.inputs))
     for arm in arms:
-        chains = _find_chains(arm, reads)
-        joined = {member for chain in chains.values() for member in chain[:-1]}
-        arm.instructions = [step for step in arm.instructions if step not in joined]
-        for last, chain in chains.items():
-            if len(chain) > 1:
-                _replace(last, chain, sites)
+        arm.needs.clear()
+        arm.instructions = [x for part in _stretches(arm) for x in regions.regrouped(part)]
 
 
 def _arms(routines: Sequence[Routine]) -> Iterator[Arm]:
@@ -46,66 +61,148 @@ def _arms(routines: Sequence[Routine]) -> Iterator[Arm]:
                 waiting.append(instruction.detail.body)
 
 
-def _find_chains(arm: Arm, reads: Counter[Operand]) -> dict[Instruction, list[Instruction]]:
-    """The members of each chain, in order, by its last one."""
-    chains: dict[Instruction, list[Instruction]] = {}
-    makers: dict[Operand, Instruction] = {}
+def _stretches(arm: Arm) -> Iterator[list[Instruction]]:
+    stretch: list[Instruction] = []
     for instruction in arm.instructions:
-        if instruction.arms or instruction.opcode == op.CALL:
-            makers.clear()  # waiting until after it would keep operands alive meanwhile
-        if instruction.opcode != op.APPLY:
-            continue
-        feeders = [makers[x] for x in instruction.inputs if x in makers]
-        makers[instruction.outputs[0]] = instruction
-        is_sum = instruction.detail.name == "add"
-        if not _is_flat(instruction.detail):
-            continue
-        if is_sum and any(feeder.detail.op.facts.accumulates for feeder in feeders):
-            continue
-        chain: list[Instruction] = []
-        for feeder in feeders:
-            members = chains.get(feeder, ())
-            if (
-                0 < len(members) < MAX_CHAIN - len(chain)
-                and reads[feeder.outputs[0]] == feeders.count(feeder)
-                and _shape(feeder.detail) == _shape(instruction.detail)
-                and not (is_sum and len(members) == 1 and feeder.detail.name == "add")
-            ):
-                chain += chains.pop(feeder)
-        chains[instruction] = [*chain, instruction]
-    return chains
+        site = instruction.detail
+        is_pure_call = isinstance(site, OperatorSite) and site.built_in and not site.op.is_stateful
+        if (is_pure_call or instruction.opcode in _MOVABLE) and len(stretch) < _MAX_STRETCH:
+            stretch.append(instruction)
+        else:
+            yield from (stretch, [instruction])
+            stretch = []
+    yield stretch
 
 
-def _shape(site: OperatorSite) -> Any:
-    return max((t.shape for t in site.types if isinstance(t, TensorType)), key=len)
+def _result_type(site: OperatorSite) -> TensorType | None:
+    """None for a call that has to keep a site of its own."""
+    if not all(isinstance(t, TensorType | TupleType) for t in site.types):
+        return None
+    try:
+        found = result_type(site.op, site.types, site.attrs)  # type: ignore[arg-type]
+    except OperandError:
+        return None
+    if site.field is not None and isinstance(found, TupleType):
+        found = found.fields[site.field]
+    return found if isinstance(found, TensorType) else None
 
 
-def _is_flat(site: OperatorSite) -> bool:
-    """Whether the call has a kernel, and each operand is a scalar or has the result's shape."""
-    types = [t for t in site.types if isinstance(t, TensorType)]
-    return (
-        0 < len(types) == len(site.types)
-        and site.op.facts.formula is not None
-        and _has_kernel(site, types)
-        and all(t.shape in ((), _shape(site)) for t in types)
-    )
+def _has_few(declared: Any) -> bool:
+    if isinstance(declared, TupleType):
+        return all(map(_has_few, declared.fields))
+    return is_static(declared.shape) and math.prod(declared.concrete_shape) <= FEW_ELEMENTS
 
 
-def _has_kernel(site: OperatorSite, types: list[TensorType]) -> bool:
-    result = result_type(site.op, types, site.attrs)
-    assert isinstance(result, TensorType)
-    operands = terms.operands_of([t.dtype for t in types])
-    return can_emit(terms.term_of(site.op, operands, result.dtype, attributes(site.op, site.attrs)))
+def _works_on_few(site: OperatorSite, result: TensorType) -> bool:
+    facts = site.op.facts
+    read = [t for position, t in enumerate(site.types) if position not in facts.shape_only]
+    if facts.updates or (facts.accumulates and read):
+        return all(map(_has_few, read[1:] if facts.updates else read))
+    return _has_few(result) and (_looks_up(site) or all(map(_has_few, read)))
 
 
-def _replace(
-    last: Instruction, chain: list[Instruction], sites: dict[tuple[Member, ...], RegionSite]
-) -> None:
-    sources: dict[Operand, int] = {member.outputs[0]: ~n for n, member in enumerate(chain)}
-    inputs = list(dict.fromkeys(x for member in chain for x in member.inputs if x not in sources))
-    sources.update({operand: n for n, operand in enumerate(inputs)})
-    steps = tuple(Member(step.detail, tuple(sources[x] for x in step.inputs)) for step in chain)
-    if steps not in sites:
-        sites[steps] = RegionSite(steps, [len(steps) - 1])
-    last.inputs, last.detail = inputs, sites[steps]
-    last.removable = all(member.removable for member in chain)
+def _looks_up(site: OperatorSite) -> bool:
+    return site.op.facts.fails == Fails.ON_VALUES or site.op.facts.movement > Movement.NONE
+
+
+class _Regions:
+    def __init__(self, reads: Counter[Operand]) -> None:
+        self._reads = reads
+        self._sites: dict[Any, RegionSite] = {}
+        self._result_type = cache(_result_type)
+
+    def regrouped(self, stretch: list[Instruction]) -> list[Instruction]:
+        """Each instruction takes the first *turn* that it can: odd in a region, else even."""
+        if len(stretch) < 2:
+            return stretch
+        turns: dict[int, list[Instruction]] = defaultdict(list)
+        made_in: dict[Operand | str, int] = {}
+        members = self._members(stretch)
+        for instruction in stretch:
+            orders, is_member = self._orders(instruction), instruction in members
+            turn = max((made_in.get(x, 0) for x in (*instruction.inputs, *orders)), default=0)
+            for position in instruction.detail.by_value if is_member else ():
+                turn = max(turn, made_in.get(instruction.inputs[position], 0) + 1)
+            turn += turn % 2 != is_member
+            turns[turn].append(instruction)
+            made_in.update(dict.fromkeys((*instruction.outputs, *orders), turn))
+        ordered = []
+        for turn in sorted(turns):
+            for calls in _connected(turns[turn]) if turn % 2 else ([x] for x in turns[turn]):
+                ordered += self._joined(calls) if len(calls) > 1 else calls
+        return ordered
+
+    def _members(self, stretch: list[Instruction]) -> set[Instruction]:
+        """Work on a few elements joins a region only to finish arithmetic on many."""
+        members = set()
+        computed: set[Operand] = set()
+        lone_terms: set[Operand] = set()  # the gradient of reading a few elements
+        for call in stretch:
+            site = call.detail
+            if not isinstance(site, OperatorSite) or (result := self._result_type(site)) is None:
+                continue
+            facts = site.op.facts
+            read = [x for position, x in enumerate(call.inputs) if position not in facts.shape_only]
+            follows = not computed.isdisjoint(read)
+            if not follows and (_works_on_few(site, result) or lone_terms.intersection(read)):
+                lone_terms.update(call.outputs if facts.accumulates else ())
+                continue
+            members.add(call)
+            computed.update(call.outputs if follows or (read and not _looks_up(site)) else ())
+        return members
+
+    @staticmethod
+    def _orders(instruction: Instruction) -> list[str]:
+        """The sequences in which an instruction keeps its place."""
+        if instruction.opcode in _MOVABLE:
+            return ["cells"] if instruction.opcode in (op.FIELD, op.WRITE) else []
+        return [] if instruction.removable else ["faults"]
+
+    def _joined(self, calls: list[Instruction]) -> list[Instruction]:
+        sources: dict[Operand, int] = {call.outputs[0]: ~n for n, call in enumerate(calls)}
+        inner_reads = Counter(x for call in calls for x in call.inputs)
+        inputs = [x for x in inner_reads if x not in sources]
+        sources.update({operand: n for n, operand in enumerate(inputs)})
+        members = tuple(
+            Member(
+                x.detail, tuple(map(sources.__getitem__, x.inputs)), None if x.removable else x.step
+            )
+            for x in calls
+        )
+        given = tuple(
+            n for n, x in enumerate(calls) if self._reads[x.outputs[0]] > inner_reads[x.outputs[0]]
+        )
+        removable = all(call.removable for call in calls)
+        key = members, given, None if removable else calls[-1].step
+        if key not in self._sites:
+            self._sites[key] = RegionSite(*key)
+        outputs = [calls[n].outputs[0] for n in given]
+        types = [self._result_type(calls[n].detail) for n in given]
+        for output, declared in zip(outputs, types, strict=True):
+            output.type = output.type or declared
+        whole = outputs[0] if len(outputs) == 1 else Temporary(TupleType(list(filter(None, types))))
+        region = Instruction(
+            op.APPLY, [whole], inputs, self._sites[key], removable, step=calls[-1].step
+        )
+        if len(outputs) == 1:
+            return [region]
+        return [region, Instruction(op.UNPACK, outputs, [whole], len(outputs), removable=True)]
+
+
+def _connected(calls: list[Instruction]) -> list[list[Instruction]]:
+    """The calls that values link, or that can fail. The others would multiply a region's plans."""
+    leaders: dict[Any, Any] = {}
+
+    def leader(item: Any) -> Any:
+        while leaders.get(item, item) is not item:
+            item = leaders[item]
+        return item
+
+    made = {call.outputs[0] for call in calls}
+    for call in calls:
+        for link in [x for x in call.inputs if x in made] + ([] if call.removable else [None]):
+            leaders[leader(call.outputs[0])] = leader(link)
+    groups = defaultdict(list)
+    for call in calls:
+        groups[leader(call.outputs[0])].append(call)
+    return list(groups.values())

@@ -22,6 +22,7 @@ from relaylite.ir.attrs import Attrs
 from relaylite.ir.dims import is_static
 from relaylite.ir.dtypes import RUNNABLE_DTYPES
 from relaylite.ir.errors import ExecutionError, OperandError
+from relaylite.ir.expr import Expr
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType, TupleType
@@ -87,6 +88,13 @@ class Call(NamedTuple):
     evaluate: Callable[[list[Any]], Any]
 
 
+class Place(NamedTuple):
+    """Of a call in a region: its step of the program, and that of the region's instruction."""
+
+    step: Expr | None
+    region: Expr | None
+
+
 class Refusal(NamedTuple):
     """Why a guard fails, in the words of the reference of the call that it is part of.
 
@@ -97,6 +105,7 @@ class Refusal(NamedTuple):
     function: str
     evaluate: Callable[[list[Any]], Any]
     places: list[tuple[Shape, int | Array | None]]
+    in_region: Place | None
 
     def explain(self, held: Sequence[int]) -> Exception | str:
         arrays = []
@@ -152,6 +161,7 @@ class Builder:
     """`current` is the program's call that the steps being added belong to."""
 
     current: Call
+    place: Place | None = None
 
     def __init__(self, planner: Planner, memory_limit: int) -> None:
         self.steps: list[Step] = []
@@ -240,7 +250,7 @@ class Builder:
                 places.append((value.shape, len(inputs)))
                 inputs.append(value)
         self._add(plan, [intern_shape((), "int32")], inputs)
-        self.steps[-1].refusal = Refusal(call.function or "main", call.evaluate, places)
+        self.steps[-1].refusal = Refusal(call.function or "main", call.evaluate, places, self.place)
 
     def _applied(self, plan: Plan, results: list[Shape], inputs: list[Value]) -> list[Value]:
         if plan.value is not None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from relaylite import ops
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.errors import ExecutionError, OperandError
+from relaylite.ir.expr import Expr
 from relaylite.ir.op import Op
 from relaylite.ir.types import TensorType, TupleType, Type
 from relaylite.ops.registry import BUILT_IN
@@ -21,6 +22,7 @@ from relaylite.runtime.vm.plans.assembly import Assembled, assemble, by_referenc
 from relaylite.runtime.vm.plans.builder import (
     Builder,
     Call,
+    Place,
     Source,
     Unplanned,
     Value,
@@ -136,29 +138,51 @@ class OperatorSite(Site):
 
 
 class Member(NamedTuple):
-    """A call in a region. A source from 0 up is an operand, and `~n` is the result of member n."""
+    """A call in a region. A source from 0 up is an operand, and `~n` is the result of member n.
+    One that can fail has the `step` of the program that a fault is to name."""
 
     site: OperatorSite
     sources: tuple[int, ...]
+    step: Expr | None
 
 
 class RegionSite(Site):
-    """Several calls, planned together. It gives the results of `outputs`: one, or a tuple."""
+    """Several calls, planned together. It gives the results of `outputs`: one, or a tuple.
+    `step` is that of its instruction."""
 
-    def __init__(self, members: Sequence[Member], outputs: Sequence[int]) -> None:
-        super().__init__("+".join(dict.fromkeys(site.name for site, _ in members)), built_in=True)
-        self.members, self.outputs = members, outputs
+    def __init__(
+        self, members: Sequence[Member], outputs: Sequence[int], step: Expr | None
+    ) -> None:
+        name = "+".join(dict.fromkeys(member.site.name for member in members))
+        by_value = {member.sources[n] for member in members for n in member.site.by_value}
+        super().__init__(name, built_in=True, by_value=sorted(by_value))
+        self.members, self.outputs, self.step = members, outputs, step
 
     def evaluate(self, operands: list[Any]) -> Any:
-        return self._each(OperatorSite.evaluate, operands)
+        return self._each(lambda member, given: member.site.evaluate(given), operands)
 
     def build(self, builder: Builder, operands: list[Value]) -> Values:
-        result: Values = self._each(lambda site, given: site.build(builder, given), operands)
+        def build_member(member: Member, given: list[Value]) -> Values:
+            builder.place = Place(member.step, self.step)
+            return member.site.build(builder, given)
+
+        result: Values = self._each(build_member, operands)
         return result
 
     def _each(self, call: Any, operands: list[Any]) -> Any:
         results: list[Any] = []
-        for site, sources in self.members:
-            results.append(call(site, [operands[n] if n >= 0 else results[~n] for n in sources]))
+        for member in self.members:
+            try:
+                results.append(
+                    call(member, [operands[n] if n >= 0 else results[~n] for n in member.sources])
+                )
+            except ExecutionError as error:
+                raise MemberError(str(error), member.step) from error.__cause__
         given = tuple(results[number] for number in self.outputs)
         return given[0] if len(given) == 1 else given
+
+
+class MemberError(ExecutionError):
+    def __init__(self, message: str, step: Expr | None) -> None:
+        super().__init__(message)
+        self.step = step
