@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from helpers import op_oracles as oracle
 from helpers.derivatives import runner
+from helpers.vm_checks import HEADER, normal, runs
 
 import relaylite as relay
 from relaylite import image, nn
@@ -76,10 +78,36 @@ def test_convolutions(seed):
     )
 
 
-def test_a_convolution_of_many_rows_and_panels():
-    rng = np.random.default_rng(0)
-    x, w = values(rng, (3, 40, 30, 31), "float32"), values(rng, (19, 40, 3, 3), "float32")
-    check(lambda x, w: nn.conv2d(x, w, padding=1), x, w, tolerance=1e-5)
+@pytest.mark.parametrize(
+    ("x", "w", "options"),
+    [
+        ((3, 40, 30, 31), (19, 40, 3, 3), {"padding": 1}),  # many pieces and panels
+        ((2, 9, 12, 13), (17, 9, 1, 1), {}),  # the places are the columns
+        ((2, 3, 30, 19), (6, 1, 3, 2), {"padding": 1, "groups": 3}),  # so is a row
+        ((1, 2, 9, 39), (9, 2, 3, 3), {"strides": 2}),  # in phases of two widths
+        ((1, 5, 11), (7, 5, 3), {"padding": (1, 2), "dilation": 2}),  # few places
+        (
+            (2, 7, 6, 3),
+            (2, 3, 3, 4),
+            {"strides": 2, "data_layout": "NHWC", "kernel_layout": "HWIO"},
+        ),
+    ],
+)
+def test_each_way_to_convolve(x, w, options):
+    rng, convolve = np.random.default_rng(0), getattr(nn, f"conv{len(x) - 2}d")
+    operands = values(rng, x, "float32"), values(rng, w, "float32")
+    check(lambda x, w: convolve(x, w, **options), *operands, tolerance=1e-5)
+
+
+def test_short_sequences_share_one_product():
+    function = relay.compile(f"""{HEADER}
+    def @main(%xs: List[Tensor[(1, 16, ?), float32]], %w: Tensor[(32, 16, 3), float32]) {{
+      @map(fn (%x) {{ nn.conv1d(%x, %w) }}, %xs)
+    }}""")
+    xs, w = [normal(1, 16, 3 + n % 5) for n in range(20)], normal(32, 16, 3)
+    for found, x in zip(function(xs, w), xs, strict=True):
+        np.testing.assert_allclose(found, oracle.conv(x, w), atol=1e-4)
+    assert runs(function, xs, w)["nn.conv1d"] <= 2 * len(xs) + 1  # two copies each, one product
 
 
 def test_a_weight_gradient_over_many_places_keeps_its_digits():

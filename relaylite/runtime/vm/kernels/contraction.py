@@ -10,8 +10,8 @@ the channels and the window. So `left` is the matrix of patches, read where it l
 and never copied. A strip of `right` is copied into a panel, as in `panels`, and its results gather
 in scratch memory until they are moved to `out`.
 
-If `left` also moves by one element with each column, the product is *lanewise*: the columns are
-then the groups of a depthwise convolution.
+If `left` also moves by one element with each column, the product is *lanewise*. That serves
+a convolution with too few filters to fill a vector: its columns are groups, or adjacent places.
 """
 
 from functools import reduce
@@ -41,7 +41,6 @@ class Contraction(NamedTuple):
     pieces: Array
     tables: Array
     strips: int
-    columns: int
     out_step: int
     right_step: int
 
@@ -56,6 +55,7 @@ class Piece(NamedTuple):
     out: int
     left: int
     right: int
+    columns: int
     rows_at: int
     rows: int
     rounds_at: int
@@ -121,7 +121,9 @@ class _Strip:
             start, last = matrix + column * step, self.columns - column - 1
             by_lines = step.compare("==", size) & (last >= lanes - 1)
             with kernel.when(by_lines), kernel.loop(lines.length) as line:
-                copy([held(line, column)], [start + lines.entry(line, 1)], lanes, list)
+                place = start + lines.entry(line, 1)
+                kernel.prefetch(place + self.width * size)  # for the next strip
+                copy([held(line, column)], [place], lanes, list)
             across = [start + last.at_most(lane) * step for lane in range(lanes)]
             with kernel.when(by_lines ^ 1), kernel.loop(lines.length, lanes) as first:
                 offset, remaining = lines.entry(first, 1), lines.length - first
@@ -136,6 +138,7 @@ class _Strip:
                 with kernel.when(by_squares ^ 1), kernel.loop(remaining.at_most(lanes)) as n:
                     row = [held(first + n, column + lane) for lane in range(lanes)]
                     offset = lines.entry(first + n, 1)
+                    kernel.prefetch(start + offset + self.width * step + (n & 7) * step)
                     copy(row, [at + offset for at in across], None, list)
 
     def multiply(
@@ -192,10 +195,11 @@ def contract(kernel: Kernel, dtype: str, sum_dtype: str, lanewise: bool) -> None
         number = part // whole.strips
         piece, column = kernel.record(Piece, whole.pieces, number), part - number * whole.strips
         column *= width
-        strip = _Strip(kernel, (whole.columns - column).at_most(width), dtype, sum_dtype)
+        strip = _Strip(kernel, (piece.columns - column).at_most(width), dtype, sum_dtype)
         left = kernel.operand(0) + piece.left + column * (strip.size if lanewise else 0)
         right = kernel.operand(1) + piece.right + column * whole.right_step
-        rows = _Table(whole.tables + piece.rows_at, piece.rows)
+        # A piece with fewer columns than the widest may have none in this strip.
+        rows = _Table(whole.tables + piece.rows_at, (strip.columns > 0).choose(piece.rows, 0))
         rounds = _Table(whole.tables + piece.rounds_at, piece.rounds)
         # A product of no depth still takes one panel, to set its sums to zero.
         stop = piece.depth.at_least(1)

@@ -16,12 +16,15 @@ import numpy as np
 
 from relaylite.ir.tensor import Array
 from relaylite.runtime.vm.kernels import contraction
+from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.plans.plan import Plan
 
 #: A table this long pays for its overheads, so further loops stay outside it and keep it small.
 _LONG_TABLE = 192
 #: In a deeper float32 product, the panels' sums are added in float64.
 _DEEP = 1 << 13
+#: Columns as many as this waste little in their last vector.
+_LONG_RUN = 128
 #: Tiles and squares of vectors both divide this many rows.
 _ROW_MULTIPLE = 48
 
@@ -36,9 +39,10 @@ class Loop(NamedTuple):
 
 
 class Nest(NamedTuple):
-    """Loops that start from some offsets in out, left and right."""
+    """Loops around that of the columns, starting from some offsets in out, left and right."""
 
     loops: Sequence[Loop]
+    columns: Loop
     start: Sequence[int] = (0, 0, 0)
 
 
@@ -88,28 +92,43 @@ def _pieces(nest: Nest, tables: _Tables) -> Array:
     firsts = np.arange(0, count, even * _ROW_MULTIPLE)
     pieces = np.empty((len(starts), len(firsts), len(contraction.Piece._fields)), np.int64)
     pieces[..., :3] = starts[:, None]
-    pieces[..., 3] = rows_at + firsts * contraction.ENTRY_BYTES
-    pieces[..., 4] = np.diff(firsts, append=count)
-    pieces[..., 5:] = (*tables.add(rounds, 2), *tables.add(depth, 2))
+    pieces[..., 3] = nest.columns.extent
+    pieces[..., 4] = rows_at + firsts * contraction.ENTRY_BYTES
+    pieces[..., 5] = np.diff(firsts, append=count)
+    pieces[..., 6:] = (*tables.add(rounds, 2), *tables.add(depth, 2))
     return pieces.reshape(-1, pieces.shape[-1])
 
 
-def contracted(nests: Sequence[Nest], columns: Loop, dtype: str) -> Plan:
-    """The plan that runs each nest for every column. Together they must write all of `out`."""
-    tables = _Tables()
+def contracted(nests: Sequence[Nest], dtype: str) -> Plan:
+    """The plan that runs some nests, whose columns have the same steps. They write all of `out`."""
+    tables, columns = _Tables(), nests[0].columns
     pieces = np.concatenate([_pieces(nest, tables) for nest in nests])
     each = contraction.Piece(*pieces.T)
     depths = np.multiply(each.rounds, each.depth)
     sum_dtype = "float64" if dtype == "float32" and depths.max() > _DEEP else dtype
-    strips = -(-columns.extent // contraction.strip_columns(dtype))
+    strips = math.ceil(np.max(each.columns) / contraction.strip_columns(dtype))
     entries = np.ascontiguousarray(np.concatenate(tables.parts))
     return Plan(
         contraction.contract(dtype, sum_dtype, bool(columns.left)),
-        contraction.Contraction(
-            pieces, entries, strips, columns.extent, columns.out, columns.right
-        ),
+        contraction.Contraction(pieces, entries, strips, columns.out, columns.right),
         len(pieces) * strips,
-        work=int(depths @ each.rows) * columns.extent,
+        work=int((depths * each.rows) @ each.columns),
         zero_if_any=(0, 1),
         scratch_bytes=contraction.scratch_bytes(int(np.max(each.rows)), dtype, sum_dtype),
     )
+
+
+def by_adjacent_rows(nest: Nest, dtype: str) -> Nest | None:
+    """The same product with its operands exchanged, if many of its rows lie side by side in both
+    `left` and `out`. Those become the columns, and nothing is transposed."""
+    size, run, others = item_bytes(dtype), 1, []
+    for loop in sorted(nest.loops, key=lambda x: x.out):
+        if loop[1:] == (run * size, run * size, 0):
+            run *= loop.extent
+        else:
+            others.append(loop)
+    if run < _LONG_RUN or nest.columns.left:
+        return None
+    loops = [Loop(x.extent, x.out, x.right, x.left) for x in (*others, nest.columns)]
+    out, left, right = nest.start
+    return Nest(loops, Loop(run, size, 0, size), (out, right, left))

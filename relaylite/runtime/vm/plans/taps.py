@@ -54,7 +54,7 @@ def _changing(tables: TapsByAxis) -> dict[int, Taps]:
     return {axis: table for axis, table in tables.items() if not table.is_identity}
 
 
-def _sums(builder: Builder, x: Value, tables: TapsByAxis) -> Value:
+def weighted_sums(builder: Builder, x: Value, tables: TapsByAxis) -> Value:
     for axis in taps.cheapest_order(_changing(tables)):
         table = tables[axis]
         plan = _pass(x, axis, table, kernels.sums, bool((table.weights != 1).any()))
@@ -128,15 +128,17 @@ def _avg_pool(call: Request) -> Value:
     is_even = (divisors == divisors.flat[0]).all()
     counts = builder.constant(np.array(divisors.flat[0] if is_even else divisors, x.dtype))
     if is_grad:
-        return _cast(builder, _sums(builder, builder.call("divide", x, counts), tables), dtype)
-    return _cast(builder, builder.call("divide", _sums(builder, x, tables), counts), dtype)
+        return _cast(
+            builder, weighted_sums(builder, builder.call("divide", x, counts), tables), dtype
+        )
+    return _cast(builder, builder.call("divide", weighted_sums(builder, x, tables), counts), dtype)
 
 
 def _resize(call: Request) -> Value:
     builder, (x,), result = call.builder, call.inputs, call.result
     tables, outside = image.sampling(x.dims, result.dims, **call.attributes)
     dtype = image.working_dtype(x.dtype, result.dtype, call.attributes["method"])
-    y = _sums(builder, _cast(builder, x, _held_in(dtype)), tables)
+    y = weighted_sums(builder, _cast(builder, x, _held_in(dtype)), tables)
 
     def number(value: float) -> Value:
         return builder.constant(np.array(value).astype(dtype).astype(y.dtype))
@@ -158,7 +160,7 @@ def _resize_grad(call: Request) -> Value | None:
     sampling = image.sampling(x.dims, dy.dims, region.known.tolist(), **call.attributes)
     tables = taps.transposed(sampling.taps)
     wide = _cast(builder, dy, _summed_in(dy.dtype, tables))
-    return _cast(builder, _sums(builder, wide, tables), dy.dtype)
+    return _cast(builder, weighted_sums(builder, wide, tables), dy.dtype)
 
 
 def _pooling_planner(name: str) -> Planner:
