@@ -116,12 +116,9 @@ class _Shared(Differentiation):
         return self.joiner.joint(routine)
 
     def is_recomputed(self, call: Step) -> Task[bool]:
-        """A checkpoint is, and so is a branching recursion that can do without records: they
-        would take memory in proportion to its time, and cost as much to write as it does to run."""
         callee = call.action
         assert isinstance(callee, Routine)
-        members = self.joiner.branching_recursion(call)
-        if members and not callee.is_recomputed:
+        if members := self.joiner.spared_by_repeating(call):
             yield self.joint(callee)
             return not any(member in self._halves for member in members)
         return callee.is_recomputed

@@ -15,9 +15,11 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from relaylite.ir.traversal import Task
+from relaylite.ir.types import TensorType
 from relaylite.ops.registry import OpPattern
 from relaylite.passes.autodiff.records.adjoints import paired
 from relaylite.passes.autodiff.records.paths import Piece
+from relaylite.passes.autodiff.records.saving import is_light_work
 from relaylite.passes.autodiff.records.shapes import has_open_shape
 from relaylite.passes.autodiff.records.sweep import Differentiation, Joint, Sweep
 from relaylite.passes.flat.code import (
@@ -46,12 +48,15 @@ class Joiner:
         self._products = containing(routines, _is_product)
         self._joints: dict[Routine, Joint] = {}
         self._cycles = cycles(routines)
+        self._updated: set[Hashable] = set()
         #: The calls that enter a cycle from outside, and how many others each routine makes.
         self._entering: set[Step] = set()
         self._recursive_calls: Counter[Routine] = Counter()
         for routine in routines:
             for step in steps_in(routine.body):
-                if isinstance(step.action, Routine):
+                if isinstance(step.action, Operator) and step.action.op.facts.updates:
+                    self._updated.add(_kind(step.outputs[0]))
+                elif isinstance(step.action, Routine):
                     if self._cycles[step.action] is self._cycles[routine]:
                         self._recursive_calls[routine] += 1
                     else:
@@ -59,15 +64,27 @@ class Joiner:
 
     # Routines
 
-    def branching_recursion(self, call: Step) -> Sequence[Routine]:
-        """The cycle that a call enters, if it recurs in several places and could be joint."""
+    def spared_by_repeating(self, call: Step) -> Sequence[Routine]:
+        """The routines that might keep no record, if the way back made this call again, jointly.
+
+        That pays for a recursion that branches, whose records would take memory in proportion to
+        its time, and for a sum of cheap terms. The arguments are then kept, so none may be of the
+        kind that is updated in place.
+        """
         callee = call.action
         if call not in self._entering or call in self._effects or not self._can_join(call):
             return ()
+        if not self._updated.isdisjoint(map(_kind, call.inputs)):
+            return ()
         assert isinstance(callee, Routine)
         members, paths = self._cycles[callee], self._shared.paths
-        counts = ((self._recursive_calls[r], len(paths[r].turns)) for r in members)
-        return members if any(calls > max(1, turns) for calls, turns in counts) else ()
+        if any(self._recursive_calls[r] > max(1, len(paths[r].turns)) for r in members):
+            return members
+        steps = (step for step in steps_in(callee.body) if step not in self._shared.witnesses.made)
+        is_light = all(
+            step.action is callee or step.is_branch or is_light_work(step) for step in steps
+        )
+        return members if paths[callee].turns and is_light else ()
 
     def joint(self, routine: Routine) -> Task[Joint]:
         if routine in self._joints:
@@ -262,6 +279,11 @@ class Joiner:
             changes.append(adjoints.leave_arm(outer))
         branch = Step(step.action, step.inputs, list(step.outputs), arms, step.place)
         self._shared.budget.spend(adjoints.merge(branch, changes))
+
+
+def _kind(atom: Atom) -> Hashable:
+    of = type_of(atom)
+    return (len(of.shape), of.dtype) if isinstance(of, TensorType) else None
 
 
 def _is_product(step: Step) -> bool:

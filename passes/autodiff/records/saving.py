@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from relaylite.ir.dims import is_static
 from relaylite.ir.expr import Var, typed_var
-from relaylite.ir.facts import Movement
+from relaylite.ir.facts import Fails, Movement
 from relaylite.ir.op import Op
 from relaylite.ir.types import TensorType
 from relaylite.passes.autodiff.forms import is_float_tensor
@@ -111,6 +111,17 @@ class Scope:
         return _is_cheap(step) and all(map(is_available, variables))
 
 
+def is_light_work(step: Step) -> bool:
+    """Whether a step is cheap, or reads one number of a tensor or of its shape."""
+    if not _is_repeatable(step):
+        return False
+    assert isinstance(step.action, Operator)
+    facts, of = step.action.op.facts, step.action.result_type
+    is_read = facts.fails == Fails.ON_VALUES and bool(facts.linear)
+    gives_scalar = isinstance(of, TensorType) and not of.shape
+    return _is_cheap(step) or (gives_scalar and (is_read or bool(facts.shape_only)))
+
+
 def _is_repeatable(step: Step) -> bool:
     action = step.action
     return isinstance(action, Operator) and len(step.outputs) == 1 and not action.op.is_stateful
@@ -132,7 +143,7 @@ def _is_cheap(step: Step) -> bool:
         return False
     if facts.movement >= Movement.RESHAPE or op is _TRANSPOSE:
         return True
-    is_plain = bool(facts.linear) or not is_float_tensor(type_of(step.outputs[0]))
+    is_plain = bool(facts.linear or facts.neutral) or not is_float_tensor(type_of(step.outputs[0]))
     is_moved = bool(facts.movement) or facts.converts
     return _is_small(step) and (is_moved or (facts.formula is not None and is_plain))
 
