@@ -76,8 +76,6 @@ async def run_share(
     replica: str, step: bytes, shares: Mapping[str, Mapping[int, list[int]]], dask_worker: Any
 ) -> bytes:
     """What `Client.run` calls on the worker's event loop, which must stay free."""
-    answer = dask_worker.plugins[replica].answer
+    answer, share = dask_worker.plugins[replica].answer, shares[dask_worker.address]
     loop = asyncio.get_running_loop()
-    return await loop.run_in_executor(
-        dask_worker.executor, answer, step, shares[dask_worker.address]
-    )
+    return bytes(await loop.run_in_executor(dask_worker.executor, answer, step, share))

@@ -5,6 +5,7 @@ NumPy's dozen. Nothing is contracted or reordered, and the bits are the same on 
 """
 
 import ctypes
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -134,7 +135,7 @@ def mark_rows(kernel: Kernel, dtype: str) -> None:
                 for index, mask in kernel.strips(position.get() - first, lanes):
                     values = kernel.load(start + index * item, dtype, lanes, mask)
                     seen.set(seen.get() | values.astype("bool"))
-                found.set(seen.get().folded(Value.__or__))
+                found.set(seen.get().folded(operator.or_))
             with kernel.when(found.get()):
                 kernel.store(marks + row, found.get())
 
