@@ -41,7 +41,7 @@ class Data(Named):
         if cls is Data:
             if not fields or not isinstance(fields[0], str):
                 raise TypeError("Data: expected a constructor's name, then its fields")
-            cls, fields = data_class(fields[0]), fields[1:]
+            cls, fields = _classes.get(fields[0]) or data_class(fields[0]), fields[1:]
         value = object.__new__(cls)
         value._fields = fields
         return value

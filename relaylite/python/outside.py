@@ -22,6 +22,7 @@ from relaylite.runtime.objects import members
 #: Comparing more than this before each call would cost more than passing it.
 _MOST_BYTES, _MOST_PARTS = 1 << 16, 1000
 _MOST_ITEMS = 100_000
+_UNCHANGING = (tuple, slice, range, MethodType, Derivative)
 
 
 class Source(NamedTuple):
@@ -119,8 +120,10 @@ def _is_better_passed(root: Any) -> bool:
 class Guard:
     def __init__(self, source: Source, value: Any) -> None:
         self.source, self._value = source, value
-        is_simple = _constant_parts(unwrapped(value)) is None
-        is_fixed = is_simple and not isinstance(value, np.ndarray | set)
+        is_fixed = all(  # Then the same object is the same value, and a call need not look inside.
+            parts[0] in _UNCHANGING if parts else not isinstance(part, np.ndarray | set)
+            for part, parts in _walk(value)
+        )
         self._fingerprint, self._is_fixed = _fingerprint(value), is_fixed
 
     def holds(self) -> bool:

@@ -174,19 +174,17 @@ class Crossing(ABC):
 
     def keep(self, value: Immutable, form: Form, record: Any, owners: list[Any]) -> None:
         value._kept = (form.key, record, owners), *value._kept[: _KEPT_FORMS - 1]
-        self._own(owners)
+        if owners is not self.owners:
+            self.owners.append(owners)
 
     def recall(self, value: Immutable, form: Form) -> Any:
         """What `value` became in an earlier call, or None."""
         for key, record, owners in value._kept:
             if key is form.key:
-                self._own(owners)
+                if owners is not self.owners:
+                    self.owners.append(owners)
                 return record
         return None
-
-    def _own(self, owners: list[Any]) -> None:
-        if owners is not self.owners:
-            self.owners.append(owners)
 
     def _make_chain(self, cons: Case, nil: Case, items: list[Any]) -> Any:
         chain = self.make_record(nil, ())

@@ -22,6 +22,7 @@ from relaylite.ir.dtypes import FLOAT_DTYPES, INT_DTYPES
 from relaylite.runtime.forms import Case, Form, Items, RecordForm, TensorForm
 from relaylite.runtime.values import Snapshot
 from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm.layout import IMMORTAL
 from relaylite.runtime.vm.memory import NUMBER_WORDS, address_of, shape_of, tensor_words
 
 #: (a value, the `Passage`, how many more levels may recurse) -> the value's word
@@ -58,6 +59,12 @@ _WORDS = {
 @cache
 def packer(count: int) -> Callable[..., bytes]:
     return struct.Struct(f"{count}q").pack
+
+
+@cache
+def _without_fields(tag: int) -> bytes:
+    """It is never freed."""
+    return packer(at.FIELDS)(IMMORTAL, 0, tag)
 
 
 class Table(dict[type, Converter]):
@@ -122,7 +129,7 @@ def _array(form: TensorForm) -> Converter:
 
 def _record(form: Form, case: Case, read: Any) -> Converter:
     names = {"form": form, "salt": form.salt, "read": read, "tag": case.tag}
-    names.update(IMMORTAL=at.IMMORTAL, BYTES_HEADER=BYTES_HEADER)
+    names.update(IMMORTAL=IMMORTAL, BYTES_HEADER=BYTES_HEADER)
     names["pack"], kinds = packer(at.FIELDS + len(case.forms)), []
     for n, part in enumerate(case.forms):
         names[f"form{n}"], names[f"table{n}"] = part, table_of(part)
@@ -154,16 +161,18 @@ def _record_code(kinds: tuple[str, ...]) -> Any:
 
 
 def _list(form: Form, item: Form, cons: Case, nil: Case) -> Converter:
-    table, pack, tag = table_of(item), packer(at.FIELDS + 2), cons.tag
+    table, pack, tag, salt = table_of(item), packer(at.FIELDS + 2), cons.tag, form.salt
+    end = id(_without_fields(nil.tag)) + BYTES_HEADER
 
     def convert(items: list[Any], passage: Any, depth: int) -> int:
-        word: int = passage.seen.get(key := id(items) + form.salt)
+        word: int = passage.seen.get(key := id(items) + salt)
         if word or not depth:
             return word or passage.walk(items, form)
-        words = [table[type(each)](each, passage, depth - 1) for each in items]
-        word, keep = passage.make_record(nil, ()), passage.owners.append
-        for first in reversed(words):
-            keep(cell := pack(at.IMMORTAL, 2, tag, first, word))
+        word, words = end, []
+        for each in items:  # A comprehension would cost a call, and most lists are short.
+            words.append(table[type(each)](each, passage, depth - 1))
+        while words:
+            passage.owners.append(cell := pack(IMMORTAL, 2, tag, words.pop(), word))
             word = id(cell) + BYTES_HEADER
         passage.seen[key] = word
         return word
