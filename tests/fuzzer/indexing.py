@@ -186,9 +186,11 @@ def windows(site, t):
 # float16
 
 
-@rule(3, lambda t: is_float(t) and math.prod(t.shape) <= 64)
+@rule(25, lambda t: is_float(t) and math.prod(t.shape) <= 64)
 def through_half(site, t):
     """Arithmetic on quarters of small integers, which float16 holds exactly."""
+    if not site.world.has_half:
+        return None
 
     def quarters():
         return positions(site, t.shape, 4).astype("float16") * const(np.float16(0.25), "float16")

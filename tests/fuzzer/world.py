@@ -96,6 +96,7 @@ class World:
         #: A stateful program does little but read and write references of the type `cell`.
         self.is_stateful = random.random() < 0.45
         self.cell = RefType(random.choice([*self.floats[:2], INT]))
+        self.has_half = random.random() < 0.25
         self.may_fail = random.random() < 0.1
         #: The VM takes a product with known zeros as zero, even beside NaN or infinity.
         self.has_zeros = random.random() < 0.75
