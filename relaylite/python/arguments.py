@@ -9,7 +9,7 @@ from relaylite.ir.errors import ArgumentError
 from relaylite.ir.traversal import Task, collector_paused, run
 from relaylite.ir.types import TensorType
 from relaylite.python import kinds
-from relaylite.python.errors import Refusal
+from relaylite.python.errors import NeedsConstant, Refusal
 from relaylite.python.kinds import NEVER, RECURSIVE, WEAK_DTYPES, Kind, Lattice, number_kind, plain
 from relaylite.python.outside import parts_of
 from relaylite.python.program import Program
@@ -144,6 +144,9 @@ class Forms:
                 raise Refusal(
                     f"a {name} cannot be returned", "return numbers, arrays and containers"
                 )
+            if kind.cls.__module__.startswith("relaylite.python.library.containers"):
+                cause = "a set, a deque, or a dict whose keys vary, cannot be returned"
+                raise NeedsConstant(cause, "return a list of its items")
             return objects.Record(kind.cls, kind.keys, map(self.of, kind.parts))
         if kind is NEVER:
             return objects.Never()

@@ -14,7 +14,7 @@ from relaylite.python.errors import Raises, Refusal
 from relaylite.python.flow import deciding
 from relaylite.python.library import sequences
 from relaylite.python.operators import entries, special
-from relaylite.python.values import Box, Fields, Static, Tensor, Value, is_dict
+from relaylite.python.values import Box, Fields, KnownSet, Static, Tensor, Value, is_dict
 
 _BOUNDS = ("start", "stop", "step")
 #: Python writes these methods in a way that we cannot follow.
@@ -43,6 +43,10 @@ def get_attribute(cx: Context, value: Any, name: str) -> Value:
 
 def find_attribute(cx: Context, value: Value, name: str) -> Value | None:
     cls = class_of(value)
+    if cls is frozenset and hasattr(set, name) and not hasattr(frozenset, name):
+        if isinstance(value, KnownSet):
+            cx.generalize(value.site)
+        raise Refusal("this changes a set that may be seen elsewhere", "change `set(it)`")
     if isinstance(value, Static) and isinstance(value.value, str) and hasattr(str, name):
         return bound(getattr(str, name), value)
     if isinstance(value, Static) and not isinstance(value.value, np.generic):

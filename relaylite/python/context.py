@@ -19,7 +19,7 @@ from relaylite.ir.span import CallSpan, SourceName, Span
 from relaylite.ir.types import TensorType, TupleType, Type
 from relaylite.ops.debugging import check
 from relaylite.python.blocks import Block, Exit, Path
-from relaylite.python.errors import Raises, Refusal, place
+from relaylite.python.errors import Raises, Refusal, StartAgain, place
 from relaylite.python.kinds import Cell, Form
 from relaylite.python.program import Program
 from relaylite.python.source import Definition
@@ -64,7 +64,7 @@ class Frame:
 
 
 class Context(ABC):
-    def __init__(self, program: Program, by_index: set[Hashable], *, unrolls: bool) -> None:
+    def __init__(self, program: Program, general: set[Hashable], *, unrolls: bool) -> None:
         self.program, self.lattice = program, program.lattice
         self.path = Path(Block())
         self.exits: list[Exit] = []
@@ -76,8 +76,8 @@ class Context(ABC):
         self.could_unroll = False
         #: How many copies of the current code unrolling makes.
         self.copies = 1
-        #: The loops that change the list that they go through. It is kept between attempts.
-        self.by_index = by_index
+        #: The sites at which the cheap way has failed an earlier attempt: see `generalize`.
+        self.general = general
         #: The lists that had to be put in another form, so that loops can do that beforehand.
         self.demands: list[tuple[Box, Form]] = []
         self.writes_to_shared = 0
@@ -106,6 +106,17 @@ class Context(ABC):
             text = Span(SourceName(frame.definition.file), *lines, *columns)
             frame.spans[node] = CallSpan(text, frame.definition.name, frame.called_at)
         return frame.spans[node]
+
+    @property
+    def site(self) -> Hashable:
+        """The current node, in the current chain of calls."""
+        return self.node, self.span
+
+    def generalize(self, site: Hashable) -> NoReturn:
+        """Start again, knowing that a loop changes the list that it goes through, or that a dict
+        or a set gets keys that only the run knows."""
+        self.general.add(site)
+        raise StartAgain
 
     # Code
 

@@ -30,7 +30,6 @@ from relaylite.python.values import (
     as_value,
     is_dict,
     is_tuple,
-    new_dict,
     new_list,
     variable,
 )
@@ -108,10 +107,10 @@ def _evaluate(cx: Context, node: ast.expr) -> Any:
         case ast.Set(items):
             return cx.call(set, tuple(_spread(cx, items)))
         case ast.Dict(keys, values):
-            made = new_dict({})
+            made = operators.empty_dict(cx)
             for key, value in zip(keys, values, strict=True):
                 if key is None:
-                    cx.call(dict.update, made, evaluate(cx, value))
+                    cx.call(sequences.update, made, evaluate(cx, value))
                 else:
                     operators.set_item(cx, made, evaluate(cx, key), evaluate(cx, value))
             return made
@@ -195,8 +194,9 @@ def _list(cx: Context, nodes: Sequence[ast.expr]) -> Value:
 def _call(cx: Context, node: ast.Call) -> Value:
     function = evaluate(cx, node.func)
     match function, node.args:
-        case Static(value=builtins.zip), [ast.Starred(rows)] if not node.keywords:
-            return cx.call(sequences.transposed, evaluate(cx, rows))
+        case Static(value=builtins.zip), [ast.Starred(rows)]:
+            options = {str(keyword.arg): evaluate(cx, keyword.value) for keyword in node.keywords}
+            return cx.call(sequences.transposed, evaluate(cx, rows), **options)
         case Static(value=builtins.super), []:
             receiver = parameters_of(current(cx).definition.node)[0]
             held = current(cx).variables[receiver].initial

@@ -121,25 +121,21 @@ class ByCells(Cursor):
 
     def __init__(self, cx: Context, xs: Box, cells: Chain) -> None:
         super().__init__()
-        self._list, self._content, self._loop = xs, original(cx.read(xs)), _this_loop(cx)
+        self._list, self._content, self._loop = xs, original(cx.read(xs)), cx.site
         self.state = [Place(list, cells)]
 
     def advance(self, cx: Context, done: object) -> Value:
         if original(cx.read(self._list)) is not self._content:
-            lists.go_by_index(cx, self._loop)
+            cx.generalize(self._loop)
         chain = lists.chain_in(cx, self.state[0])
         atom, cx.path.contents[self.state[0]] = lists.behead(cx, chain, lambda: cx.leave(done))
         item = lists.item_of(cx, chain, atom)
 
         def changed() -> None:
-            lists.go_by_index(cx, self._loop)
+            cx.generalize(self._loop)
 
         lists.lend(cx, item, Home(self._list, Node(), changed, changed))
         return item
-
-
-def _this_loop(cx: Context) -> tuple[object, ...]:
-    return cx.node, str(cx.span)
 
 
 class Combined(Cursor):
@@ -206,7 +202,7 @@ def cursor_over(cx: Context, given: Value, *, backwards: bool = False) -> Cursor
         return Counter(last, count(cx, "subtract", start, step), count(cx, "subtract", 0, step))
     if isinstance(source, Box) and cls is list and lists.known_items(cx, source) is None:
         chain = lists.chain_in(cx, source)
-        if _this_loop(cx) not in cx.by_index:
+        if cx.site not in cx.general:
             cells = lists.backwards(cx, chain) if backwards else chain
             return ByCells(cx, source, chain_of(cx, cells, chain.item, Form.FORWARD))
     if isinstance(source, Static) and isinstance(source.value, str | frozenset | type):

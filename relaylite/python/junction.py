@@ -67,8 +67,8 @@ class Junction:
         for arrival in arrivals:
             cx.path = arrival.path
             self.kind = cx.lattice.join(self.kind, kind_of(cx, arrival.value, self.since))
-            for box, known in self.carried.items():
-                self.carried[box] = self._merge(known, content_kind(cx, cx.peek(box), self.since))
+            for box in self.carried:
+                self.carried[box] = self._merge(box, content_kind(cx, cx.peek(box), self.since))
         for arrival in arrivals:
             cx.path = arrival.path
             self._take_in_identities(arrival.value)
@@ -79,10 +79,13 @@ class Junction:
         sizes = map(len, (self._links, self._owners, self.spoilt))
         return self.kind, *self.carried.values(), *sizes
 
-    def _merge(self, known: Kind, found: Kind) -> Kind:
+    def _merge(self, box: Box, found: Kind) -> Kind:
+        known = self.carried[box]
         if known is NEVER:
             return found
         if known.key != found.key:
+            if box.site is not None and not self.cx.could_unroll:
+                self.cx.generalize(box.site)
             raise NeedsConstant(
                 "a dict or an object gains or loses an entry under a branch or in a loop",
                 "give it all of its entries beforehand",

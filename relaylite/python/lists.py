@@ -4,12 +4,12 @@ A list whose length is known keeps its items as values, and costs nothing at run
 a `Chain`, in the `Form` that its uses have asked for.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from relaylite.ir.expr import Expr, PatternWildcard
 from relaylite.python.context import Context, type_of
-from relaylite.python.errors import Raises, StartAgain
+from relaylite.python.errors import Raises
 from relaylite.python.flow import fork
 from relaylite.python.kinds import NEVER, Form
 from relaylite.python.library import sequences
@@ -157,12 +157,6 @@ def lend(cx: Context, item: Value, home: Home) -> None:
         box.home = home
     if boxes:
         home.container.leases.append(home.lease)
-
-
-def go_by_index(cx: Context, loop: Hashable) -> NoReturn:
-    """A loop changes its list, so it cannot just follow the cells that the list had."""
-    cx.by_index.add(loop)
-    raise StartAgain
 
 
 def _room_for(

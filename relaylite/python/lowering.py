@@ -52,8 +52,8 @@ class Lowered:
 
 
 class Interpreter(Context):
-    def __init__(self, lattice: Lattice, outside: Outside, by_index: set[Hashable], unrolls: bool):
-        super().__init__(Program(lattice), by_index, unrolls=unrolls)
+    def __init__(self, lattice: Lattice, outside: Outside, general: set[Hashable], unrolls: bool):
+        super().__init__(Program(lattice), general, unrolls=unrolls)
         self._outside = outside
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Value:
@@ -82,7 +82,7 @@ def lower(
     is_thorough: bool = False,
 ) -> Lowered:
     """A thorough attempt unrolls all that it can, and never takes an integer for a float."""
-    by_index: set[Hashable] = set()
+    general: set[Hashable] = set()
     family = signature.family
     for _ in range(_MOST_ATTEMPTS):
         lattice, outside = Lattice(family, kept_apart=True), Outside(passed)
@@ -92,7 +92,7 @@ def lower(
             known = kind if is_thorough else passed_kinds.get(source.key, kind)
             passed_kinds[source.key] = plain(lattice.join(known, kind))
         lattice.kept_apart = is_thorough
-        cx = Interpreter(lattice, outside, by_index, is_thorough)
+        cx = Interpreter(lattice, outside, general, is_thorough)
         every = [*signature.kinds, *(passed_kinds[source.key] for source in sources)]
         try:
             with collector_paused():

@@ -14,13 +14,14 @@ from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.flow import branch, deciding
 from relaylite.python.iteration import MOST_COPIES
 from relaylite.python.kinds import Number
-from relaylite.python.library import sequences
+from relaylite.python.library import arrays, containers, sequences
 from relaylite.python.packing import kind_of
 from relaylite.python.tensors import integer, is_numeric, tensor, weak
 from relaylite.python.text import Text, shown, text
 from relaylite.python.values import (
     Box,
     Fields,
+    KnownSet,
     Static,
     Tensor,
     Value,
@@ -29,6 +30,7 @@ from relaylite.python.values import (
     is_dict,
     is_none,
     is_tuple,
+    new_dict,
     new_list,
 )
 
@@ -158,6 +160,8 @@ def in_place(cx: Context, method: str, left: Value, right: Value) -> Value:
 
     def update() -> Any:
         a = cx.decided(left)
+        if isinstance(a, KnownSet):
+            cx.generalize(a.site)
         if isinstance(a, Box) and a.cls is np.ndarray:
             old, new = tensor(cx, a), arithmetic.arithmetic(cx, method, a, cx.decided(right))
             if not np.can_cast(new.dtype, old.dtype, "same_kind"):
@@ -259,6 +263,14 @@ def entries(cx: Context, table: Value) -> Fields:
     return content
 
 
+def empty_dict(cx: Context) -> Value:
+    if cx.site in cx.general:
+        return cx.call(containers.HashTable)
+    made = new_dict({})
+    made.site = cx.site
+    return made
+
+
 def key_given(cx: Context, key: Value) -> Any:
     found = constant(cx, key, "the key of a dict")
     computed(hash, found)
@@ -278,6 +290,9 @@ def _get_item(cx: Context, whole: Value, key: Value) -> Any:
         return _entry(cx, whole, key)
     if isinstance(whole, Static) and isinstance(whole.value, str) and isinstance(key, Tensor):
         whole = as_value(tuple(whole.value))
+    if isinstance(whole, Static) and (whole.value is np.r_ or whole.value is np.c_):
+        parts = key if is_tuple(key) else (key,)
+        return cx.call(np.column_stack if whole.value is np.c_ else arrays.along_first_axis, parts)
     if isinstance(whole, Static):
         return cx.imported(computed(operator.getitem, whole.value, constant(cx, key, "the index")))
     if isinstance(key, Fields) and key.cls is slice:
@@ -323,6 +338,9 @@ def set_item(cx: Context, container: Value, key: Value, item: Value) -> None:
         elif whole.cls is np.ndarray:
             indexing.set_part(cx, whole, key, item)
         elif is_dict(whole):
+            is_known = is_constant(cx, cx.decided(key)) or isinstance(key, Text)
+            if not is_known and whole.site is not None and not cx.could_unroll:
+                cx.generalize(whole.site)
             cx.write(whole, entries(cx, whole).with_entry(key_given(cx, key), item))
         elif isinstance(part := cx.decided(key), Fields) and part.cls is slice:
             made = cx.call(sequences.spliced, whole, *part.items, item)

@@ -7,7 +7,7 @@ been seen to change, is large, or draws random numbers is passed as a further ar
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from types import MethodType, ModuleType, SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from relaylite.python.context import scalar
 from relaylite.python.errors import Refusal, StartAgain
 from relaylite.python.kinds import is_mutable
+from relaylite.python.table import is_foreign
 from relaylite.python.values import Box, Fields, Static, Value
 from relaylite.python.wrappers import Derivative, unwrapped
 from relaylite.runtime.objects import members
@@ -47,7 +48,8 @@ def parts_of(value: Any) -> tuple[Any, Sequence[Any], Sequence[Any]] | None:
         return cls, (), value
     if cls is SimpleNamespace:
         return cls, tuple(vars(value)), tuple(vars(value).values())
-    found = None if isinstance(value, ModuleType) else members(value)
+    is_opaque = is_foreign(cls) and not issubclass(cls, dict | tuple)
+    found = None if is_opaque else members(value)
     return found and (cls, *found)
 
 
@@ -55,7 +57,7 @@ def _constant_parts(value: Any) -> tuple[Any, Sequence[Any], Sequence[Any]] | No
     """The same, also for what cannot be passed at run time."""
     if isinstance(value, slice | range):
         return type(value), (), (value.start, value.stop, value.step)
-    if isinstance(value, MethodType) and not isinstance(value.__self__, np.random.RandomState):
+    if isinstance(value, MethodType) and not is_foreign(value):
         return MethodType, (), (value.__func__, value.__self__)
     if isinstance(value, Derivative):
         return Derivative, (), (value.mode, value.function, value.wrt)

@@ -25,9 +25,13 @@ _PREFIXES = {
     "ndarray": ("numpy", "ndarray"),
     "Generator": ("numpy.random", "Generator"),
     "special": ("scipy.special", ""),
+    "stats": ("scipy.stats", ""),
     "linalg": ("scipy.linalg", ""),
     **{name: (name, "") for name in ("math", "operator", "functools", "itertools", "copy")},
-    **{name: (name, "") for name in ("dataclasses", "collections", "heapq", "types", "relaylite")},
+    **{
+        name: (name, "")
+        for name in ("dataclasses", "collections", "heapq", "bisect", "types", "relaylite")
+    },
 }
 _PURE_MODULES = {"math", "numpy", "scipy", "operator", "_operator", "itertools", "string"}
 _PURE_BUILTINS = (
@@ -111,7 +115,9 @@ def _module_of(thing: Any) -> str:
         return thing.__name__
     owner = getattr(thing, "__objclass__", None) or getattr(thing, "__self__", None)
     found = getattr(thing, "__module__", None) or (owner is not None and _module_of(type(owner)))
-    return "numpy" if isinstance(thing, np.ufunc) else found or ""
+    if isinstance(thing, np.ufunc):
+        return "numpy" if hasattr(np, thing.__name__) else "scipy"
+    return found or ""
 
 
 def is_foreign(thing: Any) -> bool:
@@ -147,7 +153,11 @@ def unsupported(function: Any) -> Refusal:
             f"{name} draws from a generator that the compiled function is not given",
             "pass in `np.random.default_rng(seed)`, and use its methods",
         )
-    full = name if module == "builtins" or "." in name else f"{module.partition('.')[0]}.{name}"
+    full = (
+        name
+        if module == "builtins" or "." in name
+        else f"{module.partition('.')[0].lstrip('_')}.{name}"
+    )
     kind = NeedsConstant if is_pure(function) else Refusal
     return kind(
         f"{full} is not supported{' on values that vary' if kind is NeedsConstant else ''}",

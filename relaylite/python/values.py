@@ -12,7 +12,7 @@ So a program is refused only if it could tell the copy from the original. What i
 choice has one `Node` for all of it, the `inside`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -37,6 +37,14 @@ class Static(Value):
 
     def __init__(self, value: Any) -> None:
         self.born, self.value = 0, value
+
+
+class KnownSet(Static):
+    """A set that was made at `site`, and serves as a frozen one until something changes it."""
+
+    def __init__(self, value: frozenset[Any], site: Hashable) -> None:
+        super().__init__(value)
+        self.site = site
 
 
 class Marker:
@@ -178,6 +186,8 @@ class Box(Value, Node):
         self.cls, self.initial, self.view = cls, initial, view
         self.home: Home | None = None
         self.leases: list[Node] = []
+        #: Where a dict was made.
+        self.site: Hashable = None
 
     @property
     def root(self) -> "Box":

@@ -217,14 +217,17 @@ def repeated(xs: Any, times: Any) -> Any:
     return [item for _ in range(times) for item in xs]
 
 
-def transposed(rows: Any) -> Any:
+def transposed(rows: Any, strict: bool = False) -> Any:
     """`zip(*rows)`."""
     rows = list(rows)
     if not rows:
-        return []
-    if isinstance(rows[0], tuple):
-        return [tuple([row[n] for row in rows]) for n, _ in enumerate(rows[0])]
-    return [tuple([row[n] for row in rows]) for n in range(min(len(row) for row in rows))]
+        return ()
+    width = min(len(row) for row in rows)
+    if strict and any(len(row) != width for row in rows):
+        raise ValueError("zip() arguments differ in length")
+    # A tuple's length is known, so that each column can have a kind of its own.
+    places = tuple(range(width)) if isinstance(rows[0], tuple) else range(width)
+    return tuple([tuple([row[n] for row in rows]) for n in places])
 
 
 def equal(a: Any, b: Any) -> bool:
@@ -293,7 +296,7 @@ def update(table: Any, other: Any = (), /, **named: Any) -> None:
         table[key] = value
 
 
-@means("dict dict.copy")
+@means("dict dict.copy collections.OrderedDict")
 def new_table(other: Any = (), /, **named: Any) -> Any:
     table: Any = {}
     table.update(other, **named)

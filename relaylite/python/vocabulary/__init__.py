@@ -1,6 +1,6 @@
 """The part of the vocabulary that emits code. Importing this fills the table."""
 
-from relaylite.python.library import arrays, derivatives, linear_algebra, sequences
+from relaylite.python.library import linear_algebra
 from relaylite.python.table import (
     check_arguments,
     entries,
@@ -12,9 +12,7 @@ from relaylite.python.table import (
 from relaylite.python.vocabulary import elementwise, language, randomness, reductions, shapes
 
 __all__ = [
-    "arrays",
     "check_arguments",
-    "derivatives",
     "elementwise",
     "entries",
     "entry_for",
@@ -24,7 +22,6 @@ __all__ = [
     "linear_algebra",
     "randomness",
     "reductions",
-    "sequences",
     "shapes",
     "unsupported",
 ]

@@ -11,9 +11,9 @@ from relaylite.python import arithmetic, indexing
 from relaylite.python.constants import class_name, constant
 from relaylite.python.context import Context, scalar
 from relaylite.python.errors import Raises
-from relaylite.python.library import arrays
+from relaylite.python.library import formulas, statistics
 from relaylite.python.operators import special
-from relaylite.python.table import means
+from relaylite.python.table import enter_intrinsic, means
 from relaylite.python.tensors import (
     as_bool,
     cast,
@@ -102,6 +102,7 @@ for _name in ("isnan", "isinf", "isfinite"):
     _ufunc(f"np.{_name}", _operator(_name, real=True))
 _ufunc("special.expit", _operator("sigmoid", real=True))
 _ufunc("special.erf", _operator("erf", real=True))
+enter_intrinsic(formulas.error_function, _operator("erf", real=True))
 
 
 def _define_methods(name: str, mode: str | None) -> None:
@@ -109,13 +110,13 @@ def _define_methods(name: str, mode: str | None) -> None:
 
     @means(f"np.{name}.outer")
     def outer(cx: Context, a: Value, b: Value, /) -> Value:
-        return cx.call(arrays.outer_of, combine, a, b)
+        return cx.call(statistics.outer_of, combine, a, b)
 
     if name in ("maximum", "minimum", "logaddexp"):
 
         @means(f"np.{name}.accumulate")
         def accumulate(cx: Context, array: Value, axis: Any = 0) -> Value:
-            return cx.call(arrays.accumulate, combine, array, axis)
+            return cx.call(statistics.accumulate, combine, array, axis)
 
     if mode is not None:
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 import string
+import zlib
 from collections.abc import ItemsView, KeysView, ValuesView
 from functools import partial
 from types import SimpleNamespace
@@ -17,15 +18,16 @@ from relaylite.python.constants import class_name, class_of, computed, constant,
 from relaylite.python.context import Context
 from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.iteration import Combined, Counter, cursor_over, listed
-from relaylite.python.library import sequences
+from relaylite.python.library import containers, sequences
 from relaylite.python.operators import entries, key_given, special, truth
 from relaylite.python.source import Definition
-from relaylite.python.table import means
+from relaylite.python.table import enter_intrinsic, means
 from relaylite.python.tensors import count, int64, integer, is_numeric, size_at, tensor
 from relaylite.python.text import Piece, Text, emit_print, shown, text
 from relaylite.python.values import (
     Box,
     Fields,
+    KnownSet,
     Static,
     Tensor,
     Value,
@@ -166,8 +168,17 @@ def _pop(cx: Context, xs: Box, index: Any = -1, /) -> Value:
 
 
 @means("set")
-def _set(cx: Context, iterable: Any = (), /) -> Any:
-    return frozenset(constant(cx, listed(cx, iterable), "what is in a set"))
+def _set(cx: Context, iterable: Any = (), /) -> Value:
+    site, items = cx.site, listed(cx, iterable)
+    if site in cx.general or not is_constant(cx, items):
+        return cx.call(containers.HashSet, items)
+    return KnownSet(computed(frozenset, constant(cx, items)), site)
+
+
+enter_intrinsic(
+    containers.code_of,
+    lambda cx, key: zlib.crc32(repr(constant(cx, key, "this kind of key")).encode()),
+)
 
 
 for _name, _view in (("keys", KeysView), ("values", ValuesView), ("items", ItemsView)):
@@ -194,6 +205,7 @@ def _isinstance(cx: Context, obj: Value, classes: Value, /) -> bool:
     is_doubtful = cls is float and isinstance(value, Tensor) and cx.lattice.has_promoted
     if is_doubtful and computed(issubclass, int, wanted) != issubclass(float, wanted):
         raise NeedsConstant("this float may have been an integer", "write 0.0 for 0")
+    cls = set if isinstance(value, KnownSet) else getattr(cls, "stands_for", cls)
     cls = str if cls is Text else type(_isinstance) if isinstance(cls, Definition) else cls
     return bool(computed(issubclass, cls, wanted))
 

@@ -10,7 +10,7 @@ from relaylite.python.constants import constant
 from relaylite.python.context import Context
 from relaylite.python.errors import Refusal
 from relaylite.python.iteration import Generator
-from relaylite.python.library import arrays
+from relaylite.python.library import statistics
 from relaylite.python.table import means
 from relaylite.python.tensors import (
     as_bool,
@@ -102,7 +102,7 @@ def _logsumexp(
     cx: Context, a: Value, axis: Any = None, b: Any = None, keepdims: Any = False
 ) -> Any:
     if not is_none(b):
-        return cx.call(arrays.weighted_logsumexp, a, axis, b, keepdims)
+        return cx.call(statistics.weighted_logsumexp, a, axis, b, keepdims)
     return _reduced(cx, "logsumexp", _operand(cx, "logsumexp", a), axis, keepdims)
 
 
