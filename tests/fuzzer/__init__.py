@@ -8,7 +8,7 @@ The tests run a few of each. For a long run, from the root of the repository:
 |----------------------------------|--------------------------------------------------------|
 | sites, world, programs           | The generator's frame, and its Hypothesis strategy     |
 | terms, effects, tensors, library | Its rules: each makes an expression of a given type    |
-| indexing, failures               | More rules: the VM's primitives, and what can fail     |
+| indexing, failures, loops        | More rules: the primitives, what can fail, and sums    |
 | properties, slopes, pipelines    | What is checked, with the help of trials and values    |
 | readers, mutations               | The readers of files, and the damage done to samples   |
 | campaign                         | Runs of either kind, with a limit on each one's time   |

@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 from hypothesis import strategies
 
-from fuzzer import effects, failures, indexing, library, terms  # noqa: F401  (they declare rules)
+from fuzzer import effects, failures, indexing, library, loops, terms  # noqa: F401  (rules)
 from fuzzer.sites import SEED_BYTES, TAPE_BYTES, Site
 from fuzzer.world import INT, PRELUDE, World, cases, is_float, is_plain, is_tensor, random_array
 from relaylite import ops
