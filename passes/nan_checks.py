@@ -27,10 +27,25 @@ def with_nan_checks(mod: IRModule) -> IRModule:
     typed = infer_module(mod)
     checked = IRModule(None, typed.type_definitions)
     for var, function in typed.functions_items():
-        body = rewrite(normalize_function(function), _checked)
-        assert isinstance(body, Function)
-        checked.define(var.name_hint, body)
+        checked.define(var.name_hint, _checked_function(normalize_function(function)))
     return checked
+
+
+def _checked_function(function: Function) -> Function:
+    block = LetBuilder()
+    aliases: dict[Expr, Expr] = {
+        param: block.bind(_summed(param, f"%{param.name_hint}"), param.name_hint)
+        for param in function.params
+        if _is_real(param.known_type)
+    }
+    body = rewrite(function.body, lambda old, new: aliases.get(old) or _checked(old, new))
+    rest = function.ret_type, function.type_params, function.attrs
+    return Function(function.params, block.finish(body), *rest)
+
+
+def _summed(value: Expr, name: str) -> Expr:
+    """Infinite gradients from two uses of a value can make a NaN that neither use has."""
+    return CHECK_GRADIENT.call(value, culprit=f"adding up the gradients of {name}")
 
 
 def _is_real(known: Type | None) -> bool:
@@ -38,8 +53,13 @@ def _is_real(known: Type | None) -> bool:
 
 
 def _checked(old: Expr, new: Expr) -> Expr:
-    if not isinstance(new, Call) or not isinstance(op := new.op, Op) or op.is_stateful:
+    if isinstance(old, TupleGetItem) and _is_real(old.known_type):
+        place, block = place_of(old), LetBuilder()
+        name = f"a field at {place}" if place else "a field"
+        return block.finish(_summed(block.bind(new), name))
+    if not isinstance(old, Call) or not isinstance(op := old.op, Op) or op.is_stateful:
         return new
+    assert isinstance(new, Call)
     known = old.known_type
     parts = known.fields if isinstance(known, TupleType) else [known]
     if op.facts.movement or op.facts.fill is not None or not any(map(_is_real, parts)):
@@ -48,9 +68,9 @@ def _checked(old: Expr, new: Expr) -> Expr:
     culprit, block = f"{op.name} at {place}" if place else op.name, LetBuilder()
     operands = [
         block.bind(CHECK_GRADIENT.call(x, culprit=f"the gradient of {culprit}"))
-        if isinstance(x, Var) and _is_real(x.known_type) and n not in op.facts.shape_only
+        if isinstance(x, Var) and _is_real(given.known_type) and n not in op.facts.shape_only
         else x
-        for n, x in enumerate(new.args)
+        for n, (x, given) in enumerate(zip(new.args, old.args, strict=True))
     ]
     result = block.bind(Call(op, operands, new.attrs, None, place))
     for position, part in enumerate(parts):

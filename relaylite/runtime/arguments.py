@@ -77,6 +77,8 @@ def as_array(value: Any, expected: Type | str) -> Array:
     """A NumPy view of any kind of tensor that has a dtype of its own."""
     if isinstance(value, Constant):
         value = value.data
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise ArgumentError("got a masked array, whose mask would be ignored: fill it first")
     if isinstance(value, NDArray | np.ndarray | np.generic):
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):

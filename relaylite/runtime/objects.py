@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from functools import lru_cache
 from operator import attrgetter, itemgetter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -62,16 +63,19 @@ def members(value: Any) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
     names = _declared_attributes(cls)
     if names is None:
         return None
-    if not dataclasses.is_dataclass(value):
-        names = (*(name for name in names if hasattr(value, name)), *getattr(value, "__dict__", ()))
-    elif vars_ := getattr(value, "__dict__", None):  # such as those that `__post_init__` adds
-        names = (*names, *(name for name in vars_ if name not in names))
+    own = getattr(value, "__dict__", {})
+    if tuple(own) == names:
+        return names, tuple(own.values())
+    # A slot may be empty, and `__post_init__` may have added attributes.
+    names = tuple(dict.fromkeys([*(name for name in names if hasattr(value, name)), *own]))
     return names, [getattr(value, name) for name in names]
 
 
 @lru_cache(maxsize=1024)
 def _declared_attributes(cls: type) -> tuple[str, ...] | None:
     """A dataclass's fields or another class's slots. None if instances are more than attributes."""
+    if cls is SimpleNamespace:
+        return ()
     is_written_in_python = all(
         base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE for base in cls.__mro__[:-1]
     )
@@ -87,7 +91,8 @@ def _declared_attributes(cls: type) -> tuple[str, ...] | None:
     return tuple(slot.__name__ for slot in slots if type(slot).__name__ == "member_descriptor")
 
 
-def builder(cls: type, keys: Sequence[Any]) -> Build:
+@lru_cache(maxsize=1024)
+def builder(cls: Any, keys: tuple[Any, ...]) -> Build:
     """The opposite of `members`. No `__init__` runs: the fields are already what it made."""
     if cls in (tuple, list):
         return cls
@@ -95,7 +100,8 @@ def builder(cls: type, keys: Sequence[Any]) -> Build:
         return lambda fields: dict(zip(keys, fields, strict=True))
     if issubclass(cls, tuple):
         return lambda fields: tuple.__new__(cls, fields)
-    make, assign = (cls, cls.__setitem__) if issubclass(cls, dict) else (None, object.__setattr__)
+    make = cls if issubclass(cls, dict | SimpleNamespace) else None
+    assign = cls.__setitem__ if issubclass(cls, dict) else object.__setattr__
 
     def build(fields: list[Any]) -> Any:
         made: Any = make() if make else object.__new__(cls)

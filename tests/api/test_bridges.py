@@ -1,6 +1,5 @@
 """`to_torch` and `to_jax`, against each framework's own checks and its own derivatives."""
 
-import gc
 import math
 import os
 import pickle
@@ -15,6 +14,7 @@ import pytest
 
 import relaylite as relay
 from relaylite import Data, to_jax, to_torch
+from relaylite.ir.traversal import collector_paused
 
 HEADER = '#[version = "0.0.5"]\n'
 ROW, CELL = "Tensor[(1, 2), float64]", "Tensor[(2, 2), float64]"
@@ -162,11 +162,13 @@ def test_a_tensor_goes_in_uncopied_and_is_not_kept(torch):
     x = relay.var("x", shape=(2,))
     first = relay.Let(relay.var("first"), relay.debug(raising(relay.const(0.0)), debug_func=id), x)
     assert to_torch(first)(flag).tolist() == [1, 1]
-    watch = weakref.ref(other := torch.ones(2, requires_grad=True))
-    to_torch(x * x)(other)
-    del other
-    gc.collect(0)
-    assert watch() is None
+    square, values = to_torch(x * x), np.ones(2, "float32")
+    square(flag)
+    watch = weakref.ref(values)
+    with collector_paused():  # A graph that is dropped must free its call's memory at once.
+        square(torch.from_numpy(values).requires_grad_())
+        del values
+        assert watch() is None
 
 
 def test_odd_tensors_are_read_rightly(torch):

@@ -108,6 +108,14 @@ def test_check_nan_watches_the_backward_pass_and_changes_no_number():
     assert "the gradient of sqrt at f.rly:1:60 gave NaN" in str(failure(function, [[0]], 0.0))
 
 
+@pytest.mark.parametrize("param", ["%x: float32", "%w: (float32,)"])
+def test_check_nan_sees_infinite_gradients_cancel(param):
+    first = "let %x = %w.0;" * ("%w" in param)
+    text = f"def @main({param}) {{ {first} sqrt(%x) - sqrt(2f * %x) }}"
+    function = relay.value_and_grad(program(text), check_nan=True)
+    assert "adding up the gradients of" in str(failure(function, (0.0,) if first else 0.0))
+
+
 STACK = """def @first(%xs: List[float32]) -> float32 { @hd(%xs) }
 def @down(%n: int32, %xs: List[float32]) -> float32 {
   if (%n == 0) { 1f + @first(%xs) }

@@ -53,10 +53,18 @@ def test_a_dtype_that_nothing_runs_is_refused_by_name(either_executor, dtype):
     for use in (
         lambda: relay.compile(through(relay.var("x", shape=(3,)))),
         lambda: relay.compile(through(relay.var("x")))(ONES),
+        lambda: relay.const(1, dtype),
         lambda: empty((2,), dtype),
     ):
         with pytest.raises(relay.RelayError, match=f"cannot run on dtype {dtype}"):
             use()
+
+
+def test_a_mask_is_not_ignored():
+    total = relay.compile(relay.sum(relay.var("x", shape=(3,))))
+    assert total(np.ma.array(ONES)) == 3
+    with pytest.raises(relay.ArgumentError, match="masked array"):
+        total(np.ma.array(ONES, mask=[0, 1, 0]))
 
 
 def test_a_tensor_from_a_capsule_shares_its_memory_and_can_be_written():

@@ -4,6 +4,7 @@ import enum
 import pickle
 from collections import OrderedDict
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -144,6 +145,12 @@ def test_a_frozen_object_is_a_private_copy_of_any_depth():
     layer.w = layer
     with pytest.raises(relay.ArgumentError, match="contains itself"):
         relay.freeze(layer)
+
+
+def test_a_namespace_is_frozen_too():
+    given = SimpleNamespace(rate=0.5)
+    frozen, given.rate = relay.freeze(given), 2.0
+    assert identity(Record(SimpleNamespace, ["rate"], [FLOAT]))(frozen)[0].rate == 0.5
 
 
 def test_what_is_more_than_its_attributes_has_no_members():

@@ -144,6 +144,7 @@ class Passage(Crossing):
             read = [(fill, self.outward(words, held)) for words, held, fill in self.later]
             for fill, fields in read:
                 fill(fields)
+        self._read.clear()  # A `HeldClosure` and this must not keep each other alive.
         return result
 
     def form_of(self, value: int) -> Form:
