@@ -23,6 +23,9 @@ defaults. `...` marks an attribute that has to be given. In Python, the builder 
 - A builder picks the `dyn.` form when it is given an expression in place of a shape, an axis or a
   bound. The result's dimensions are then `Any`.
 - `std` builds `sqrt` of `variance`, and `reverse_reshape` builds `contrib_reverse_reshape`.
+  `mean_variance` and `mean_std` build pairs, and global pooling in one or three dimensions builds
+  adaptive pooling.
+- [Images and random numbers](images.md) has the rules of convolution, pooling, resizing and keys.
 - Where **Gradient** says yes, the operator can be differentiated in both directions and to any
   order. The others count as constant. [Differentiation](autodiff.md) gives the conventions at
   kinks, and shows how to add an operator of your own.
@@ -32,7 +35,9 @@ defaults. `...` marks an attribute that has to be given. In Python, the builder 
 def group_of(name):
     if name.startswith("dyn."):
         return "Computed shapes"
-    return "Neural networks" if name.startswith("nn.") else "Tensors"
+    if name.startswith("random."):
+        return "Random numbers"
+    return "Neural networks" if name.startswith(("nn.", "image.")) else "Tensors"
 
 
 def shown(default):
@@ -55,7 +60,7 @@ def row(op):
 
 def page():
     lines = [INTRODUCTION]
-    for group in ("Tensors", "Neural networks", "Computed shapes"):
+    for group in ("Tensors", "Neural networks", "Random numbers", "Computed shapes"):
         lines += [f"## {group}", "", "| Operator | Result | Gradient |", "|---|---|---|"]
         lines += [row(op) for name, op in sorted(BUILT_IN.items()) if group_of(name) == group]
         lines.append("")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import relaylite.ops as ops
-from relaylite.ir.attrs import Schema
+from relaylite.ir.attrs import Field, Schema
 from relaylite.ir.dims import ANY, Dim
 from relaylite.ir.dtypes import is_float, is_integer
 from relaylite.ir.errors import OperandError
-from relaylite.ir.expr import Call, Constant, Expr, const
+from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
@@ -138,7 +138,8 @@ def _dyn_resize_type(
 ) -> TensorType:
     shapes.same_shape((rank,), sizes.shape, "size")
     shapes.same_shape((2 * rank,), region.shape, "roi")
-    return _resize_type(rank, data, **attributes | {"size": (ANY,) * rank, "roi": (0, 0) * rank})
+    attributes.update(size=(ANY,) * rank, roi=(0, 0) * rank)
+    return _resize_type(rank, data, **attributes)
 
 
 def _resize(rank: int, x: Array, **attributes: Any) -> Any:
@@ -190,7 +191,7 @@ def _grad_gradient(dz: Expr, z: Expr, dy: Expr, x: Expr, region: Expr, **rest: A
     return [Op.get(f"dyn.image.resize{rank}d").call(dz, sizes, region, **rest), None, None]
 
 
-COORDINATE_MODE = fields.choice(*_COORDINATES, _CROPPING)
+COORDINATE_MODE: Field = fields.choice(*_COORDINATES, _CROPPING)
 _SAMPLING_FIELDS = {
     "layout": fields.text("NCHW"),
     "method": fields.choice("linear", "nearest_neighbor", "cubic"),
@@ -290,7 +291,7 @@ def _define(rank: int) -> Callable[..., Call]:
     return build
 
 
-def as_operand(value: Any, dtype: str = "float64") -> Expr | Constant:
+def as_operand(value: Any, dtype: str = "float64") -> Expr:
     return value if isinstance(value, Expr) else const(value, dtype)
 
 

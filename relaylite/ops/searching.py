@@ -29,6 +29,15 @@ def _marks(x: Expr) -> Expr:
     return ops.cast(ops.cast(x, "bool"), "int64")
 
 
+def _count_marked(x: Expr) -> Expr:
+    return ops.sum(_marks(x))
+
+
+def _argwhere_type(condition: TensorType) -> TensorType:
+    shapes.check_holds("int32", [dim - 1 for dim in condition.shape], "coordinate")
+    return TensorType((ANY, len(condition.shape)), "int32")
+
+
 def _argwhere_expansion(x: Expr, measured: Array) -> Expr:
     dims, count = dims_of(x), measured.item()
     if not count or not dims:
@@ -51,10 +60,10 @@ _ARGWHERE = defop(
     operands="condition",
     level=10,
     pattern=OpPattern.OPAQUE,
-    type_rule=lambda condition: TensorType((ANY, len(condition.shape)), "int32"),
+    type_rule=_argwhere_type,
     reference=np.argwhere,
     gradient=None,
-    measure=lambda x: ops.sum(_marks(x)),
+    measure=_count_marked,
     expansion=_argwhere_expansion,
 )
 
@@ -114,6 +123,7 @@ def unique(data: Expr, is_sorted: bool = True, return_counts: bool = False) -> T
 
 def _unique_type(data: TensorType, sorted: bool, return_counts: bool) -> TupleType:
     shapes.check_rank(data, 1, "data")
+    shapes.check_holds("int32", data.shape, "length")
     numbers, count = TensorType(data.shape, "int32"), TensorType((1,), "int32")
     return TupleType([data, numbers, numbers, count, *([numbers] if return_counts else [])])
 
@@ -184,6 +194,9 @@ def invert_permutation(data: Expr) -> Call:
 def _permutation_type(data: TensorType) -> TensorType:
     shapes.check_integer(data, "data")
     shapes.check_rank(data, 1, "data")
+    shapes.check_holds(
+        data.dtype, [max(dim, 1) - 1 for dim in data.shape if isinstance(dim, int)], "position"
+    )
     return data
 
 
@@ -192,6 +205,10 @@ def _inverted(x: Array) -> Array:
     inverse = np.zeros_like(x)
     inverse[x] = np.arange(len(x))
     return inverse
+
+
+def _inversion(x: Expr) -> Expr:
+    return ops.scatter(ops.zeros_like(x), x, ops.cast_like(counting(x, 0), x), 0)
 
 
 _INVERT_PERMUTATION = defop(
@@ -204,5 +221,5 @@ _INVERT_PERMUTATION = defop(
     reference=_inverted,
     gradient=None,
     fails=Fails.ON_VALUES,
-    expansion=lambda x: ops.scatter(ops.zeros_like(x), x, ops.cast_like(counting(x, 0), x), 0),
+    expansion=_inversion,
 )

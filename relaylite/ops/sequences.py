@@ -206,10 +206,11 @@ def _band(
     shape: Ints, k1: int, k2: int, super_diag_right_align: bool, sub_diag_right_align: bool
 ) -> tuple[Array, Array]:
     """Which elements of a matrix are replaced, and by which of the diagonals' elements."""
-    row, column = np.indices(shape[-2:])
-    k, longest = column - row, _longest_diagonal(*shape[-2:], k1, k2)
+    *_, rows, columns = shape
+    row, column = np.indices((rows, columns))
+    k, longest = column - row, _longest_diagonal(rows, columns, k1, k2)
     at_right = np.where(k >= 0, super_diag_right_align, sub_diag_right_align)
-    skipped = at_right * (longest - _longest_diagonal(*shape[-2:], k, k))
+    skipped = at_right * (longest - _longest_diagonal(rows, columns, k, k))
     is_replaced = (k1 <= k) & (k <= k2)
     return is_replaced, is_replaced * ((k2 - k) * longest + skipped + np.minimum(row, column))
 

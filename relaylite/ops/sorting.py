@@ -174,7 +174,7 @@ _DYN_TOPK = defop(
     pattern=OpPattern.OPAQUE,
     schema=_TOPK_ATTRS,
     type_rule=_dyn_topk_type,
-    reference=lambda x, count, k, **rest: _topk(x, *shapes.integers_in(count), **rest),
+    reference=lambda x, count, k, **rest: _topk(x, shapes.integers_in(count)[0], **rest),
     gradient=_topk_gradient,
     sizing="k",
 )

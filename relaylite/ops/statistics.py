@@ -84,5 +84,5 @@ def mean_std(
     data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False
 ) -> TupleWrapper:
     """The pair of `mean` and `std`."""
-    centre, spread = mean_variance(data, axis, keepdims, exclude).astuple().fields
-    return TupleWrapper(Tuple([centre, ops.sqrt(spread)]), 2)
+    both = mean_variance(data, axis, keepdims, exclude)
+    return TupleWrapper(Tuple([both[0], ops.sqrt(both[1])]), 2)

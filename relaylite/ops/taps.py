@@ -95,7 +95,7 @@ def empty_maximum(dtype: Any) -> Any:
 
 def largest(x: Array, taps: TapsByAxis) -> tuple[Array, Array]:
     """Each place's first NaN, or else its first maximum; and its position in `x`, or -1."""
-    found = np.arange(x.size).reshape(x.shape)
+    found: Array = np.arange(x.size).reshape(x.shape)
     for axis in sorted(taps, reverse=True):  # which makes "first" mean first in row order
         table, rows, numbers = taps[axis], np.moveaxis(x, axis, -1), np.moveaxis(found, axis, -1)
         best = np.full((*rows.shape[:-1], table.places), empty_maximum(x.dtype), x.dtype)

@@ -168,7 +168,7 @@ def matrix_set_diag(
     result, band = input_np.copy(), np.atleast_1d(k)
     given = diagonal.reshape(*result.shape[:-2], -1, diagonal.shape[-1])
     for number, offset in enumerate(range(band[-1], band[0] - 1, -1)):
-        rows, columns = np.nonzero(np.eye(*result.shape[-2:], k=offset))
+        rows, columns = np.nonzero(np.eye(result.shape[-2], result.shape[-1], offset))
         at_right = align.split("_")[0 if offset >= 0 else 1] == "RIGHT"
         part = slice(-len(rows), None) if at_right else slice(len(rows))
         result[..., rows, columns] = given[..., number, part]

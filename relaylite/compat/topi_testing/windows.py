@@ -84,9 +84,9 @@ def _conv_transpose(
     features = _wide(x).reshape(len(x), groups, -1, math.prod(counts))
     for tap, met in _taps(size, counts, strides, [1] * rank):
         y[met] += (filters[tap] @ features).reshape(len(x), -1, *counts)
-    return y[..., *(slice(sides[i], dims[i] - sides[rank + i]) for i in range(rank))].astype(
-        x.dtype
-    )
+    kept: Any = (..., *(slice(sides[i], dims[i] - sides[rank + i]) for i in range(rank)))
+    cropped: Array = y[kept]
+    return cropped.astype(x.dtype)
 
 
 def group_conv1d_ncw_python(
@@ -177,7 +177,7 @@ def poolnd_python(
     ceil_mode: bool = False,
     dtype: str = "float32",
     layout: str = "NCDHW",
-) -> Array:
+) -> Any:
     _check_pool_type(pool_type)
     axes, last = _spatial(layout, np_data.ndim), range(-len(kernel), 0)
     x, sides = np.moveaxis(np_data, axes, last), [*zip(padding_before, padding_after, strict=True)]

@@ -19,6 +19,7 @@ from relaylite.ir.dims import Dim, Shape
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.facts import Movement
+from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
 from relaylite.ops import fields, shapes
@@ -90,7 +91,7 @@ def _pixel_shuffle(to_space: bool, shape: Shape, block_size: int, layout: str, m
     return _Shuffle(wide, deep, sizes)
 
 
-def _define_pixel_shuffle(name: str, description: str, gradient: Callable[..., Any]) -> Any:
+def _define_pixel_shuffle(name: str, description: str, gradient: Callable[..., Any]) -> Op:
     def shuffle(shape: Shape, **attributes: Any) -> Any:
         return _pixel_shuffle(name == "depth_to_space", shape, **attributes)
 
@@ -119,7 +120,7 @@ _DEPTH_TO_SPACE = _define_pixel_shuffle(
     "Spread the channels over square blocks of pixels.",
     lambda dy, y, x, **rest: [_SPACE_TO_DEPTH.call(dy, **rest)],
 )
-_SPACE_TO_DEPTH = _define_pixel_shuffle(
+_SPACE_TO_DEPTH: Op = _define_pixel_shuffle(
     "space_to_depth",
     "Gather square blocks of pixels into the channels.",
     lambda dy, y, x, **rest: [_DEPTH_TO_SPACE.call(dy, **rest)],
@@ -170,7 +171,9 @@ def _to_batch(shape: Shape, block_shape: Ints, paddings: Any) -> tuple[list[Ints
 
 
 def _to_space(shape: Shape, block_shape: Ints, crops: Any) -> tuple[_Shuffle, list[Ints]]:
-    widths = [(-low, -high) for low, high in _widths(len(shape), block_shape, crops, "crops")]
+    widths: list[Ints] = [
+        (-low, -high) for low, high in _widths(len(shape), block_shape, crops, "crops")
+    ]
     return _batch_shuffle(True, shape, block_shape), widths
 
 

@@ -308,7 +308,7 @@ def _lrn_type(data: TensorType, size: int, axis: int, **_: float) -> TensorType:
 def _lrn(x: Array, size: int, axis: int, bias: float, alpha: float, beta: float) -> Any:
     squares = np.moveaxis(np.square(x, dtype=np.float64), axis, 0)
     padded = np.pad(squares, [(size // 2, size // 2), *[(0, 0)] * (x.ndim - 1)])
-    sums = sum(padded[start : start + len(squares)] for start in range(size))
+    sums: Any = sum(padded[start : start + len(squares)] for start in range(size))
     return x / (bias + alpha * (np.moveaxis(sums, 0, axis) / size)) ** beta
 
 

@@ -72,8 +72,10 @@ def _sliding_sizes(
     return dict(zip(axes, window.counts([shape[axis] for axis in axes], ceil_mode), strict=True))
 
 
-def _sliding_windows(rank: int, shape: Ints, count_include_pad: bool = False, **rest: Any) -> Any:
-    sizes = _sliding_sizes(rank, shape, **rest)
+def _sliding_windows(
+    rank: int, shape: Ints, count_include_pad: bool = False, **rest: Any
+) -> Windows:
+    sizes: dict[int, Any] = _sliding_sizes(rank, shape, **rest)
     window = Window.of(per_axis(rest["pool_size"], rank, "pool_size"), **rest)
     tables, members = [], []
     for index, (axis, count) in enumerate(sizes.items()):
