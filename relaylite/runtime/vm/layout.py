@@ -197,7 +197,8 @@ OUT_OF_MEMORY = next(_statuses)
 OUT_OF_STACK = next(_statuses)
 REFUSED = next(_statuses)  # by the guard at FAILED
 SAMPLED = next(_statuses)  # the function at PC is one in every CALLS_PER_SAMPLE
-BAD_INDEX = next(_statuses)  # VALUE is out of range for an axis of AXIS_SIZE
+BAD_INDEX = next(_statuses)  # VALUE is out of range for an axis of the size EXPECTED
+BAD_SHAPE = next(_statuses)  # VALUE is not the shape EXPECTED
 RAISED = next(_statuses)  # see Note [Calling back] in native/services.py
 CALLS_PER_SAMPLE = 8191  # a prime, so that it keeps in step with no loop
 
@@ -253,7 +254,7 @@ STACK = MACHINE.field()
 STACK_END = MACHINE.field()
 SCALAR_SHAPES = MACHINE.field(MARK_MASK + 1)  # the shape of an immediate, by its low bits
 UNSAMPLED_CALLS = MACHINE.field()
-AXIS_SIZE = MACHINE.field()
+EXPECTED = MACHINE.field()
 
 CALLBACK = MACHINE.field()  # a Python object
 EXCEPTION = MACHINE.field(3)

@@ -17,6 +17,7 @@ import numpy as np
 
 from relaylite.ir.errors import ExecutionError, OperandError, Raised
 from relaylite.ir.tensor import Array
+from relaylite.ir.types import TensorType
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import memory, opcodes, threads
 from relaylite.runtime.vm.code_cache import function_address, interpreter_source
@@ -203,8 +204,11 @@ class Machine(Borrower, _Freeing):
             code.on_sample(self[at.PC], self[at.FRAME], self[at.PENDING_PRODUCTS] > 0)
         if status == at.BAD_INDEX:
             name = code.sites[load(self[at.PC], _APPLY.site)].name
-            index, size = self[at.VALUE], self[at.AXIS_SIZE]
+            index, size = self[at.VALUE], self[at.EXPECTED]
             return f"{name}: index {index} is out of range for an axis of size {size}"
+        if status == at.BAD_SHAPE:
+            shapes = (memory.shape_of(self[field]) for field in (at.EXPECTED, at.VALUE))
+            return "expected {}, got {}".format(*(TensorType(x.dims, x.dtype) for x in shapes))
         if status == at.REFUSED:
             return "an operator refused its operands"
         if status == at.NO_MATCH:

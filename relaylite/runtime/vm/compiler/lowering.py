@@ -48,6 +48,7 @@ from relaylite.runtime.vm.compiler.dynamic_types import dynamic_types, may_pass_
 from relaylite.runtime.vm.compiler.hoisting import shrinking_first
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine, Temporary
 from relaylite.runtime.vm.compiler.measures import measure_of
+from relaylite.runtime.vm.compiler.short import is_short, short_product
 from relaylite.runtime.vm.memory import (
     Block,
     Shape,
@@ -64,8 +65,8 @@ _MAX_STATIC_ELEMENTS = 1 << 28
 _MAX_UNPACKED = 8
 
 
-class _ScalarZero(int):
-    """The immediate that `zeros` gives. Unlike a literal 0.0, it can be left out of a sum."""
+class _PlainZero(int):
+    """A scalar or short `zeros`: not a known zero, but unlike a literal, left out of a sum."""
 
 
 class Lowering:
@@ -282,7 +283,11 @@ class Lowering:
         facts, types = operator.facts, [_type_of(atom) for atom in call.args]
         if facts.fill == 0 and (zero := self._static_zero(result)):
             shape = shape_of(zero)
-            return _ScalarZero(as_immediate(shape.zeros, shape.dtype)) or shape.zero_value()
+            if shape.dims and not is_short(result):
+                return shape.zero_value()
+            return _PlainZero(self._constant(Constant(shape.zeros), as_tensor=False))
+        if product := short_product(call):
+            return self._inlined(product, [self._atom(x) for x in call.args], arm)
         if facts.movement == Movement.IDENTITY or (
             facts.idle_on_same_type and result is types[0] and self._static_zero(result)
         ):
@@ -299,17 +304,14 @@ class Lowering:
                 ]
             elif position in facts.shape_only:
                 inputs.append(self._static_zero(declared) or operand)
-            elif (
-                isinstance(operand, _ScalarZero) and isinstance(result, TensorType) and result.shape
-            ):
+            elif isinstance(operand, _PlainZero) and _is_long(result):
                 inputs.append(self._static_zero(declared))  # which may save the work on a tensor
             else:
                 inputs.append(operand)
         if facts.neutral and facts.neutral[0] == 0 and types[0] is types[1]:
             for position in facts.neutral[1]:
-                if isinstance(inputs[position], _ScalarZero) or inputs[
-                    position
-                ] == self._static_zero(result):
+                operand = inputs[position]
+                if isinstance(operand, _PlainZero) or operand == self._static_zero(result):
                     return inputs[1 - position]
         if measure := measure_of(call):
             inputs.append(self._inlined(measure, [self._atom(x) for x in call.args], arm))
@@ -400,6 +402,10 @@ def _without_final_aliases(
 
 def _type_of(atom: Expr) -> Type | None:
     return atom.checked_type if isinstance(atom, Constant) else atom.known_type
+
+
+def _is_long(declared: Type | None) -> bool:
+    return isinstance(declared, TensorType) and bool(declared.shape) and not is_short(declared)
 
 
 def _swaps_two_axes(call: Call, operand: Type | None) -> bool:

@@ -15,6 +15,8 @@ from relaylite.runtime.vm.plans.plan import Plan, view
 _MANY_VECTORS, _AT_ONCE = 8, 4
 #: A part covers between this many columns and twice as many.
 _SECTION = 256
+#: So few elements are reduced in order, as machine code does. See compiler/short.py.
+SHORT = 16
 
 
 class _Layout(NamedTuple):
@@ -77,6 +79,8 @@ def reduction(call: Request) -> Plan | None:
 
 def _reduced(name: str, source: Value, axes: Sequence[int], dtype: str, *options: bool) -> Plan:
     layout = _layout(source, axes)
+    if source.dtype == "float64" and source.shape.elements <= SHORT:
+        layout = layout._replace(lanes=1)
     kernel = reductions.reduce(name, source.dtype, dtype, layout.lanes, layout.by_columns, *options)
     keeps_zeros = name == "sum" or (name in ("mean", "max", "min") and source.shape.size > 0)
     return Plan(kernel, layout.axes, layout.parts, zero_if_any=(0,) if keeps_zeros else ())

@@ -12,11 +12,13 @@ from relaylite.ops import terms
 from relaylite.ops.registry import attributes
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.compiler.instructions import Instruction
+from relaylite.runtime.vm.compiler.short import is_short
 from relaylite.runtime.vm.kernels import formulas
 from relaylite.runtime.vm.memory import intern_shape
+from relaylite.runtime.vm.plans.reductions import SHORT
 from relaylite.runtime.vm.plans.sites import OperatorSite
 from relaylite.runtime.vm.tier.steps import Emit, Steps
-from relaylite.runtime.vm.tier.values import MAX_ELEMENTS, Leaf, Small, Sparse, Value
+from relaylite.runtime.vm.tier.values import Leaf, Small, Sparse, Value
 
 #: Adds a call's steps, and gives its result.
 Make = Callable[[], Value]
@@ -24,6 +26,12 @@ Make = Callable[[], Value]
 
 def static_dims(declared: TensorType) -> tuple[int, ...] | None:
     return declared.concrete_shape if is_static(declared.shape) else None
+
+
+def few_dims(declared: TensorType) -> tuple[int, ...] | None:
+    """Those of a tensor that could be a `Small`."""
+    dims = static_dims(declared)
+    return dims if dims is not None and 0 < math.prod(dims) <= SHORT else None
 
 
 def shape_of(steps: Steps, tensor: Value) -> Leaf:
@@ -83,34 +91,34 @@ class OperatorCall:
     def shape(self, position: int) -> Leaf:
         return shape_of(self.steps, self.operands[position])
 
-    def small_result(self) -> tuple[int, ...] | None:
-        dims = static_dims(self.result)
-        return dims if dims is not None and 0 < math.prod(dims) <= MAX_ELEMENTS else None
+    def count(self, position: int) -> int:
+        return math.prod(self.types[position].concrete_shape)
 
     def few_elements(self, position: int) -> bool:
-        """Whether `elements` can give an operand's without reading a tensor."""
-        value, dims = self.operands[position], static_dims(self.types[position])
-        if dims is None or isinstance(value, Small):
-            return isinstance(value, Small) and value.dims == dims
-        known = value.known if isinstance(value, Leaf) else None
-        return not dims or (known is not None and known.shape == dims)
+        """Whether an operand is a scalar, is short, or is at hand as a few elements."""
+        value, declared = self.operands[position], self.types[position]
+        if few_dims(declared) is None:
+            return False
+        is_constant = isinstance(value, Leaf) and value.known is not None
+        is_at_hand = not declared.shape or is_constant or isinstance(value, Small)
+        return is_at_hand or (is_short(declared) and not self.steps.patient)
 
     def all_have_few_elements(self) -> bool:
-        """Constants alone do not count: the result would be built anew each time."""
+        """Constants alone do not count, unless they are short: the result might be built anew."""
         given = [self.instruction.inputs[n] for n in self.read]
-        is_worth = self.small_result() in ((), (1,)) or any(not isinstance(x, int) for x in given)
+        is_worth = few_dims(self.result) in ((), (1,)) or is_short(self.result)
+        is_worth = is_worth or any(not isinstance(x, int) for x in given)
         return is_worth and all(map(self.few_elements, self.read))
 
     def elements(self, position: int) -> Any:
         """An array of the leaves of an operand that has few elements."""
         value, declared = self.operands[position], self.types[position]
-        if isinstance(value, Small):
-            leaves = value.elements
-        elif not declared.shape:
-            leaves = [self.steps.scalar(value, declared.dtype)]
+        if declared.shape:
+            leaves = self.steps.elements(
+                value, intern_shape(declared.concrete_shape, declared.dtype)
+            )
         else:
-            assert isinstance(value, Leaf)
-            leaves = [self.steps.literal(x, declared.dtype) for x in value.known.ravel()]
+            leaves = [self.steps.scalar(value, declared.dtype)]
         return np.array(leaves, object).reshape(declared.concrete_shape)
 
     def result_of(self, elements: Sequence[Leaf]) -> Value:

@@ -381,6 +381,15 @@ class Emitter(Kernel):
             self.request(at.FLUSH)
         return self.word(tensor, at.DATA)
 
+    def data_in_shape(self, tensor: Value, shape: Shape) -> Value:
+        """The same, for a tensor whose type promises a shape. See compiler/dynamic_types.py."""
+        found, wanted = self.word(tensor, at.SHAPE), self.shape(shape)
+        with self.rarely(found.compare("!=", wanted)):
+            self.set_word(self.machine, at.VALUE, found)
+            self.set_word(self.machine, at.EXPECTED, wanted)
+            self.stop(at.BAD_SHAPE)
+        return self.data(tensor)
+
     @_inlined
     def unshared(self, tensor: Value) -> Value:
         """The same elements, ready, in a tensor that may be written. Consumes `tensor`."""
@@ -410,7 +419,7 @@ class Emitter(Kernel):
                 with self.when((index < 0) & (index >= -size)):
                     self.give(index + size)
         self.set_word(self.machine, at.VALUE, index)
-        self.set_word(self.machine, at.AXIS_SIZE, size)
+        self.set_word(self.machine, at.EXPECTED, size)
         self.set_word(self.machine, at.STATUS, at.BAD_INDEX)
         self.fail_if(self.constant(True, "bool"))
         return index

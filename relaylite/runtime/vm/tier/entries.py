@@ -16,7 +16,7 @@ from relaylite.runtime.vm.code_cache import PrivateCode, function_address, inter
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.compiler.instructions import Routine
 from relaylite.runtime.vm.kernels.simd import Value
-from relaylite.runtime.vm.memory import Block, in_order, intern_shape
+from relaylite.runtime.vm.memory import Block, Shape, in_order, intern_shape
 from relaylite.runtime.vm.tier.emitter import DOOR, WORD, Assembly, Emitter
 from relaylite.runtime.vm.tier.flattening import Region, Unit
 from relaylite.runtime.vm.tier.functions import emit_region
@@ -75,6 +75,10 @@ def _require_layout(e: Emitter, value: Value, layout: Layout, patient: bool) -> 
                 _require(e, e.word(value, at.PLAN).compare("==", 0))
         return
     tag, fields = layout
+    if isinstance(tag, Shape):
+        _require_tag(e, value, e.constant(at.TENSOR_TAG))
+        _require(e, e.word(value, at.SHAPE).compare("==", e.shape(tag)))
+        return
     _require_tag(e, value, -e.in_bytecode(tag.start) if type(tag) is Routine else e.constant(tag))
     _require(e, e.word(value, at.FIELD_COUNT).compare("==", len(fields)))
     for n, field in enumerate(fields):

@@ -47,6 +47,7 @@ from relaylite.runtime.vm.tier.values import (
     assembled,
     leaf_dtypes,
     sole_constructor,
+    without_sizes,
 )
 
 _MAX_STEPS = 40_000
@@ -144,7 +145,7 @@ class Region:
         """What a call says of a routine's type variables, and so of its result."""
         layouts = Layouts(self.patient)
         for param, layout in zip(routine.params, arguments, strict=False):
-            layouts.learn(param.type, layout)
+            layouts.learn(param.type, without_sizes(layout))
         layouts.learn(routine.result_type, wanted)
         return layouts, layouts.combined(layouts.of_type(routine.result_type), wanted)
 
@@ -300,9 +301,10 @@ class Region:
         for arm in arms:
             with steps.within(Arm(), dict(steps.known)):
                 outcomes.append(steps.outcome((yield self._block(arm, call, tail))))
-        return steps.join(
-            inputs, Choice(tests, arms[-1].instructions[0].opcode == op.FAIL), outcomes
-        )
+        choice = Choice(tests, arms[-1].instructions[0].opcode == op.FAIL)
+        outputs = instruction.outputs
+        by_type = call.layouts.of_type(outputs[0].type) if outputs else call.result
+        return steps.join(inputs, choice, outcomes, by_type)
 
     # Straight-line instructions
 

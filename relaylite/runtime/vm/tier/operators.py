@@ -7,7 +7,7 @@ Whatever is unusual at run time, such as a division by zero, is left to `issue`.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,26 @@ from relaylite.ir.errors import OperandError
 from relaylite.ir.facts import Movement
 from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import terms
+from relaylite.ops.reductions import reduced_axes
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.compiler.instructions import Instruction
+from relaylite.runtime.vm.compiler.short import is_short
 from relaylite.runtime.vm.kernels import formulas
-from relaylite.runtime.vm.memory import intern_shape
+from relaylite.runtime.vm.memory import intern_shape, shape_of
 from relaylite.runtime.vm.plans.sites import OperatorSite
 from relaylite.runtime.vm.tier import indexing
-from relaylite.runtime.vm.tier.calls import Make, OperatorCall, static_dims
+from relaylite.runtime.vm.tier.calls import Make, OperatorCall, few_dims, static_dims
 from relaylite.runtime.vm.tier.emitter import Emitter
 from relaylite.runtime.vm.tier.steps import Steps, Unsuitable
 from relaylite.runtime.vm.tier.values import DTYPES, Leaf, Value
+
+#: A reduction -> the primitive that takes in one more element, and the result for none
+_REDUCTIONS = {
+    **dict.fromkeys(("sum", "collapse_sum_like", "mean"), ("+", 0.0)),
+    "prod": ("*", 1.0),
+    "max": ("maximum", -math.inf),
+    "min": ("minimum", math.inf),
+}
 
 
 class NeedsPatience(Unsuitable):
@@ -42,7 +52,7 @@ def applied(steps: Steps, instruction: Instruction, operands: Sequence[Value]) -
         return steps.issue(instruction.position, operands, removable=instruction.removable)
     if make := _measured(call) or _unchanged(call):
         return make()
-    make = _elementwise(call) or _moved(call) or indexing.indexed(call)
+    make = indexing.indexed(call) or _elementwise(call) or _moved(call) or _reduced(call)
     if make is None:
         return call.issue()
     read = [x for n, x in enumerate(operands) if n not in site.op.facts.shape_only]
@@ -136,12 +146,14 @@ def _unchanged(call: OperatorCall) -> Make | None:
 
 
 def _elementwise(call: OperatorCall) -> Make | None:
-    dims, facts, dtype = call.small_result(), call.facts, call.result.dtype
+    dims, facts, dtype = few_dims(call.result), call.facts, call.result.dtype
     if dims is None or facts.sizing or not call.all_have_few_elements():
         return None
+    if any(_is_known_zero(call.instruction.inputs[n]) for n in call.read):
+        return None
     operands = terms.operands_of([call.types[n].dtype for n in call.read])
-    if facts.fill is not None and math.prod(dims) == 1:
-        return lambda: call.result_of([call.steps.literal(facts.fill, dtype)])
+    if facts.fill is not None:
+        return lambda: call.result_of([call.steps.literal(facts.fill, dtype)] * math.prod(dims))
     if facts.converts and len(operands) == 1:
         term = operands[0].astype(dtype)
     elif facts.formula is not None and operands:
@@ -167,19 +179,21 @@ def _elementwise(call: OperatorCall) -> Make | None:
     return make
 
 
+def _is_known_zero(operand: Any) -> bool:
+    return isinstance(operand, int) and operand == shape_of(operand).address
+
+
 def _moved(call: OperatorCall) -> Make | None:
     """An operator that only moves elements: its reference, run on their numbers, says where to."""
-    if call.small_result() is None or call.facts.sizing:
+    if few_dims(call.result) is None or call.facts.sizing:
         return None
     all_dims = [static_dims(declared) for declared in call.types]
     if any(dims is None or not 0 < math.prod(dims) <= 1 << 16 for dims in all_dims):
         return None
-    is_sum = call.name in ("sum", "collapse_sum_like", "collapse_sum_to")
-    adds_nothing = is_sum and math.prod(all_dims[0] or ()) == math.prod(call.result.concrete_shape)
-    if call.facts.movement == Movement.NONE and not adds_nothing:
+    if call.facts.movement == Movement.NONE:
         return None
-    picks_one = len(call.read) == 1 and call.small_result() in ((), (1,))
-    if not picks_one and not call.all_have_few_elements():
+    picks_few = len(call.read) == 1 and (is_short(call.result) or call.result.shape in ((), (1,)))
+    if not picks_few and not call.all_have_few_elements():
         return None
     if call.result.dtype != call.types[call.read[0]].dtype:
         return None
@@ -190,3 +204,31 @@ def _moved(call: OperatorCall) -> Make | None:
         sources += [(n, offset) for offset in range(count)]
     picked = [sources[n] for n in np.ravel(call.site.evaluate(numbers))]
     return lambda: call.result_of([indexing.element(call, n, offset) for n, offset in picked])
+
+
+def _reduced(call: OperatorCall) -> Make | None:
+    """A reduction of a few floats, in the order and the precision of its kernel."""
+    dims, dtype = few_dims(call.result), call.result.dtype
+    if call.name not in _REDUCTIONS or dims is None or not call.few_elements(0):
+        return None
+    source, count = call.types[0].concrete_shape, math.prod(dims)
+    if call.count(0) == count:
+        return lambda: call.result_of(list(call.elements(0).flat))
+    if dtype != "float64":
+        return None
+    if call.name == "collapse_sum_like":
+        axes = [n for n, dim in enumerate((1,) * (len(source) - len(dims)) + dims) if dim == 1]
+    else:
+        axes = sorted(
+            reduced_axes(len(source), call.attributes["axis"], call.attributes["exclude"])
+        )
+    (primitive, start), length = _REDUCTIONS[call.name], call.count(0) // count
+    operands = terms.operands_of([dtype] * length)
+    total = reduce(partial(terms.apply, primitive), operands, operands[0].like(start))
+    total = total / length if call.name == "mean" else total
+
+    def make() -> Value:
+        groups = np.moveaxis(call.elements(0), axes, range(-len(axes), 0)).reshape(count, length)
+        return call.result_of([call.term(total, *group) for group in groups])
+
+    return make

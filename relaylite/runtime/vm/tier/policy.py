@@ -18,6 +18,7 @@ from collections import Counter
 from typing import Any
 
 from relaylite.ir.errors import RelayError
+from relaylite.ir.facts import Fails
 from relaylite.ir.traversal import collector_paused
 from relaylite.ir.types import TensorType
 from relaylite.runtime.vm import layout as at
@@ -25,6 +26,7 @@ from relaylite.runtime.vm import memory
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.compiler.instructions import Instruction, Routine
+from relaylite.runtime.vm.compiler.short import is_short
 from relaylite.runtime.vm.tier.entries import install
 from relaylite.runtime.vm.tier.flattening import Region, recursive_routines
 from relaylite.runtime.vm.tier.steps import Unsuitable
@@ -170,6 +172,8 @@ class Tier:
         tag = at.TENSOR_TAG if value & 1 else memory.load(value, at.TAG)
         if tag == at.TENSOR_TAG:
             shape = memory.shape_of(value)
+            if isinstance(declared, Grouped):  # a short tensor
+                return declared
             may_wait = patient and not value & 1
             return BOXED if shape.dims or shape.dtype not in DTYPES or may_wait else shape.dtype
         fields = memory.load_all(value, at.FIELDS, memory.load(value, at.FIELD_COUNT))
@@ -202,6 +206,6 @@ def _saved_by(instruction: Instruction) -> int:
     if instruction.opcode != op.APPLY:
         return _SAVED_BY_INSTRUCTION
     types = getattr(instruction.detail, "types", ())
-    few = [isinstance(t, TensorType) and t.shape in ((), (1,)) for t in types]
-    is_lookup = any(few[1:]) and instruction.detail.op.facts.formula is None
+    few = [isinstance(t, TensorType) and (t.shape in ((), (1,)) or is_short(t)) for t in types]
+    is_lookup = any(few[1:]) and instruction.detail.op.facts.fails == Fails.ON_VALUES
     return _SAVED_BY_OPERATOR if few and (all(few) or is_lookup) else 0

@@ -10,6 +10,7 @@ it in another form, and a conversion is remembered for the rest of its arm.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum, auto
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,11 @@ from relaylite.runtime.vm import memory
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Routine
 from relaylite.runtime.vm.kernels.simd import item_bytes
+from relaylite.runtime.vm.plans.reductions import SHORT
 from relaylite.runtime.vm.tier.emitter import Emitter
 from relaylite.runtime.vm.tier.values import (
     BOXED,
     DTYPES,
-    MAX_ELEMENTS,
     MAX_GROUP,
     Group,
     Layout,
@@ -120,7 +121,7 @@ class Steps:
         if not word & 1 and (tag := memory.load(word, at.TAG)) != at.TENSOR_TAG:
             return Group(tag, (), sole=tag == at.TUPLE_TAG)
         shape = memory.shape_of(word)
-        if shape.elements > MAX_ELEMENTS:
+        if shape.elements > SHORT:
             return self.word(word)
         array = memory.view_of(word, shape)
         if shape.dims or shape.dtype not in DTYPES:
@@ -150,6 +151,8 @@ class Steps:
         if isinstance(value, Leaf):
             always_immediate = value.dtype in ("int32", "float32", "bool")
             return self.compute(Leaf(BOXED, counted=not always_immediate), Emitter.box, value)
+        if isinstance(value, Sparse) and value.dense:
+            return self.boxed(value.dense)
         if isinstance(value, Sparse):
             return self.issue(value.position, value.operands, removable=True)
         if isinstance(value, Small):
@@ -190,6 +193,27 @@ class Steps:
         found: Leaf = self.known[dtype, value]
         return found
 
+    def elements(self, value: Value, shape: memory.Shape) -> Sequence[Leaf]:
+        """Those of a tensor whose type gives it this shape."""
+        value = value.dense or value if isinstance(value, Sparse) else value
+        if isinstance(value, Small) and value.dims == shape.dims:
+            return value.elements
+        if isinstance(value, Leaf) and value.known is not None and value.known.shape == shape.dims:
+            return [self.literal(number, shape.dtype) for number in value.known.ravel()]
+
+        def load(n: int, e: Emitter, tensor: Any, data: Any) -> Any:
+            return e.load(data + n * item_bytes(shape.dtype), shape.dtype)
+
+        if (shape, value) not in self.known:
+            tensor = self.boxed(value)
+            data = self.compute("int64", lambda e, x: e.data_in_shape(x, shape), tensor)
+            self.known[shape, value] = [
+                self.compute(shape.dtype, partial(load, n), tensor, data)
+                for n in range(shape.elements)
+            ]
+        found: Sequence[Leaf] = self.known[shape, value]
+        return found
+
     def fields(self, value: Value, count: int) -> Sequence[Value]:
         if isinstance(value, Group):
             return value.fields
@@ -203,6 +227,8 @@ class Steps:
     def leaves(self, value: Value, layout: Layout) -> list[Leaf]:
         if isinstance(layout, str):
             return [self.boxed(value) if layout == BOXED else self.scalar(value, layout)]
+        if isinstance(layout.tag, memory.Shape):
+            return list(self.elements(value, layout.tag))
         parts = zip(self.fields(value, len(layout.fields)), layout.fields, strict=True)
         return [leaf for field, part in parts for leaf in self.leaves(field, part)]
 
@@ -223,6 +249,7 @@ class Steps:
         inputs: Sequence[Leaf],
         choice: Choice,
         outcomes: Sequence["Outcome"],
+        by_type: Layout,
         removable: bool = False,
     ) -> Value | None:
         """Add a branch over finished arms. Gives its value, unless no arm comes to an end."""
@@ -232,9 +259,9 @@ class Steps:
             self.add(Kind.BRANCH, [], inputs, choice, arms=arms)
             return None
         layouts = Layouts(self.patient)
-        layout = layouts.of_value(ending[0][2])
+        layout = layouts.of_value(ending[0][2], by_type)
         for _, _, value in ending[1:]:
-            layout = layouts.joined(layout, layouts.of_value(value))
+            layout = layouts.joined(layout, layouts.of_value(value, by_type))
         rows = []
         for arm, known, value in ending:
             with self.within(arm, known):
@@ -267,7 +294,7 @@ class Steps:
         for make in (fast, slow):
             with self.within(Arm(), dict(self.known)):
                 outcomes.append(self.outcome(make()))
-        value = self.join(inputs, Choice([test], rare=True), outcomes, removable)
+        value = self.join(inputs, Choice([test], rare=True), outcomes, BOXED, removable)
         assert value is not None
         return value
 

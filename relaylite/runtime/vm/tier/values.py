@@ -8,6 +8,7 @@ only as its fields. A *layout* says which leaves stand for a value:
 A group has at most `MAX_GROUP` parts, so the functions here may recurse.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -24,10 +25,12 @@ from relaylite.ir.types import (
 )
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.compiler.instructions import Routine, Temporary
+from relaylite.runtime.vm.compiler.short import is_short
+from relaylite.runtime.vm.memory import Shape, intern_shape
 
 MAX_GROUP = 96
-#: The most elements in a `Small`
-MAX_ELEMENTS = 16
+#: A tensor of up to this many elements crosses a call or a branch as those.
+_MAX_PASSED = 4
 #: The dtype of a leaf that holds a value as the interpreter would.
 BOXED = "boxed"
 DTYPES = frozenset(RUNNABLE_DTYPES) - {"float16"}
@@ -60,16 +63,21 @@ class Small:
 
 
 class Sparse:
-    """Zeros of some `shape`, but for one `element`: the gradient of a lookup.
+    """Zeros of some `shape`, but for an element at each of a few offsets: a lookup's gradient.
 
-    Adding it to a tensor takes one store. For any other use, it is the result of the operator call
-    at `position` on `operands`.
+    Adding it to a tensor takes a few stores. For any other use it is `dense`, if it is short, or
+    else the result of the operator call at `position` on `operands`.
     """
 
     def __init__(
-        self, shape: Leaf, offset: Leaf, element: Leaf, position: int, operands: Sequence["Value"]
+        self,
+        shape: Leaf,
+        writes: Sequence[tuple[Leaf, Leaf]],
+        position: int,
+        operands: Sequence["Value"],
+        dense: Small | None,
     ) -> None:
-        self.shape, self.offset, self.element = shape, offset, element
+        self.shape, self.writes, self.dense = shape, writes, dense
         self.position, self.operands = position, operands
 
 
@@ -77,7 +85,9 @@ Value = Leaf | Group | Small | Sparse
 
 
 class Grouped(NamedTuple):
-    tag: int | Routine
+    """If the tag is a shape, the fields are a tensor's elements."""
+
+    tag: int | Routine | Shape
     fields: tuple["Layout", ...]
 
 
@@ -97,6 +107,8 @@ def assembled(layout: Layout, leaves: Iterator[Leaf]) -> Value:
     """The value that the next few of `leaves` stand for."""
     if isinstance(layout, str):
         return next(leaves)
+    if isinstance(layout.tag, Shape):
+        return Small(layout.tag.dims, layout.tag.dtype, [next(leaves) for _ in layout.fields])
     fields = [assembled(field, leaves) for field in layout.fields]
     return Group(layout.tag, fields, sole=isinstance(layout.tag, int))
 
@@ -114,7 +126,19 @@ def _size(layout: Layout) -> int:
     return 1 if isinstance(layout, str) else 1 + sum(map(_size, layout.fields))
 
 
-def _bounded(tag: int | Routine, fields: Sequence[Layout]) -> Layout:
+def _elements(dims: tuple[int, ...], dtype: str) -> Layout:
+    count = math.prod(dims)
+    return Grouped(intern_shape(dims, dtype), (dtype,) * count) if count <= _MAX_PASSED else BOXED
+
+
+def without_sizes(layout: Layout) -> Layout:
+    """One tensor's sizes say nothing of the others of its type, which may have `Any` dimensions."""
+    if isinstance(layout, str) or isinstance(layout.tag, Shape):
+        return layout if isinstance(layout, str) else BOXED
+    return Grouped(layout.tag, tuple(map(without_sizes, layout.fields)))
+
+
+def _bounded(tag: int | Routine | Shape, fields: Sequence[Layout]) -> Layout:
     layout = Grouped(tag, tuple(fields))
     return layout if _size(layout) <= MAX_GROUP else BOXED
 
@@ -132,8 +156,13 @@ class Layouts:
     def of_type(self, declared: Type | None, levels: int = 6) -> Layout:
         """A layout that suits every value of a type."""
         if isinstance(declared, TensorType):
-            is_scalar = declared.shape == () and declared.dtype in DTYPES
-            return declared.dtype if is_scalar and not self.patient else BOXED
+            if self.patient or declared.dtype not in DTYPES:
+                return BOXED
+            if declared.shape == ():
+                return declared.dtype
+            return (
+                _elements(declared.concrete_shape, declared.dtype) if is_short(declared) else BOXED
+            )
         if isinstance(declared, TypeVar):
             return self._variables.get(declared, BOXED)
         if isinstance(declared, TupleType):
@@ -159,8 +188,10 @@ class Layouts:
         """A layout for one value, which keeps what is known of the closures in it."""
         if isinstance(value, Leaf):
             return by_type if value.dtype == BOXED else value.dtype
-        if not isinstance(value, Group):
-            return BOXED
+        if isinstance(value, Small):
+            return BOXED if self.patient else _elements(value.dims, value.dtype)
+        if isinstance(value, Sparse):
+            return by_type
         if isinstance(value.tag, Routine):
             typed = [self.of_type(capture.type) for capture in value.tag.captures]
         elif isinstance(by_type, Grouped):
@@ -176,7 +207,7 @@ class Layouts:
         groups = [layout for layout in (one, other) if isinstance(layout, Grouped)]
         if not groups:
             return BOXED if self.patient else one if other == BOXED else other
-        if isinstance(groups[0].tag, Routine):
+        if isinstance(groups[0].tag, Routine) or groups[0].tag != groups[-1].tag:
             return BOXED
         return _bounded(groups[0].tag, list(map(self.combined, groups[0][1], groups[-1][1])))
 
@@ -184,4 +215,4 @@ class Layouts:
         """A layout that suits both of two values."""
         if isinstance(one, Grouped) and isinstance(other, Grouped) and one.tag == other.tag:
             return _bounded(one.tag, list(map(self.joined, one.fields, other.fields)))
-        return one if one == other else self.combined(one, other)
+        return one if one == other else without_sizes(self.combined(one, other))
