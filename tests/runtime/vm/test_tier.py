@@ -170,6 +170,39 @@ def test_elements_are_read_and_written_in_line_and_aliases_keep_their_values(upd
     assert runs(assert_tiers_agree(source, args), *args) == {}
 
 
+SHORT = {
+    "lengths": "sqrt(sum(%gap * %gap)) + mean(%gap) * max(%gap) - prod(%gap) * min(%s.1)",
+    "products": "sum(nn.dense(nn.matmul(%r, %r, transpose_a=True), expand_dims(%gap, axis=0)))",
+    "columns": "sum(sum(%r * %gap, axis=[0]) * sum(%r / %s.1, axis=[1]))",
+    "pieces": "take(%gap, %i) * sum(strided_slice(%gap, begin=[1], end=[3])) + take(%s.1, 1)",
+}
+
+
+@pytest.mark.parametrize("term", SHORT.values(), ids=SHORT)
+def test_short_tensors_and_their_gradients_stay_in_registers(term):
+    point = tensor(3, dtype="float64")
+    source = f"""{FOR} def @loss(%p: Tensor[(?, 3), float64], %r: Tensor[(3, 3), float64]) {{
+      @for(1, 5, (0f64, take(%p, 0, axis=0)), fn (%i, %s: (float64, {point})) {{
+        let %gap = take(%p, %i, axis=0) - %s.1;
+        (%s.0 + {term}, if (%i == 2) {{ %s.1 }} else {{ %gap * 0.5f64 }})
+      }}).0
+    }}
+    def @main(%p: Tensor[(?, 3), float64], %r: Tensor[(3, 3), float64]) {{ grad(@loss)(%p, %r) }}"""
+    args = normal(5, 3, dtype="float64"), normal(3, 3, dtype="float64")
+    assert set(runs(assert_tiers_agree(source, args), *args)) <= {"add"}
+
+
+def test_a_short_tensor_of_another_size_is_refused():
+    source = f"""def @norm(%x: {tensor(3, dtype="float64")}, %n: int32) -> float64 {{
+      if (%n == 0) {{ sum(%x * %x) }} else {{ @norm(%x + %x, %n - 1) }}
+    }}
+    def @main(%x: {VECTOR}) {{ @norm(%x, 1) }}"""
+    function = call_on("compiled", source)
+    assert float(function(np.ones(3))) == 12
+    with pytest.raises(relay.ExecutionError, match=r"expected Tensor\[\(3.*got Tensor\[\(2"):
+        function(np.ones(2))
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

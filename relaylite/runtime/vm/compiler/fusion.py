@@ -32,12 +32,11 @@ from relaylite.runtime.vm.compiler.instructions import (
     Routine,
     Temporary,
 )
+from relaylite.runtime.vm.plans.reductions import SHORT
 from relaylite.runtime.vm.plans.sites import Member, OperatorSite, RegionSite
 
 #: A longer stretch is cut, so that no value is made much sooner than the program asks.
 _MAX_STRETCH = 200
-#: Machine code keeps a tensor of so few elements in registers.
-FEW_ELEMENTS = 16
 _MOVABLE = (op.RECORD, op.UNPACK, op.FIELD, op.WRITE)
 
 
@@ -90,7 +89,7 @@ def _result_type(site: OperatorSite) -> TensorType | None:
 def _has_few(declared: Any) -> bool:
     if isinstance(declared, TupleType):
         return all(map(_has_few, declared.fields))
-    return is_static(declared.shape) and math.prod(declared.concrete_shape) <= FEW_ELEMENTS
+    return is_static(declared.shape) and math.prod(declared.concrete_shape) <= SHORT
 
 
 def _works_on_few(site: OperatorSite, result: TensorType) -> bool:

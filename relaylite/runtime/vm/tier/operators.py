@@ -23,7 +23,7 @@ from relaylite.runtime.vm.compiler.instructions import Instruction
 from relaylite.runtime.vm.compiler.short import is_short
 from relaylite.runtime.vm.kernels import formulas
 from relaylite.runtime.vm.memory import intern_shape, shape_of
-from relaylite.runtime.vm.plans.sites import OperatorSite
+from relaylite.runtime.vm.plans.sites import OperatorSite, RegionSite
 from relaylite.runtime.vm.tier import indexing
 from relaylite.runtime.vm.tier.calls import Make, OperatorCall, few_dims, static_dims
 from relaylite.runtime.vm.tier.emitter import Emitter
@@ -63,6 +63,8 @@ def applied(steps: Steps, instruction: Instruction, operands: Sequence[Value]) -
 
 
 def is_product(site: Any) -> bool:
+    if isinstance(site, RegionSite):
+        return any(is_product(member.site) for member in site.members)
     if not isinstance(site, OperatorSite):
         return False
     return len(site.op.facts.linear) > 1 and site.op.facts.formula is None
@@ -207,14 +209,17 @@ def _moved(call: OperatorCall) -> Make | None:
 
 
 def _reduced(call: OperatorCall) -> Make | None:
-    """A reduction of a few floats, in the order and the precision of its kernel."""
+    """A reduction of a short tensor, in the order of its kernel."""
     dims, dtype = few_dims(call.result), call.result.dtype
     if call.name not in _REDUCTIONS or dims is None or not call.few_elements(0):
         return None
     source, count = call.types[0].concrete_shape, math.prod(dims)
+    if call.types[0].dtype != dtype:
+        return None
     if call.count(0) == count:
         return lambda: call.result_of(list(call.elements(0).flat))
-    if dtype != "float64":
+    is_exact = call.name == "sum" and "int" in dtype
+    if dtype != "float64" and not is_exact:
         return None
     if call.name == "collapse_sum_like":
         axes = [n for n, dim in enumerate((1,) * (len(source) - len(dims)) + dims) if dim == 1]
