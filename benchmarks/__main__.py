@@ -11,6 +11,7 @@ NAMES = (
     "indexed_updates",
     "cluster_step",
     "after_passes",
+    "scalar_gradients",
     "startup",
     "growth",
     "checkpoint_memory",
