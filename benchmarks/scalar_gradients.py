@@ -15,7 +15,7 @@ def flat(value):
 
 
 def main(names):
-    print(f"{'program':<18}{'first call ms':>14}{'ours ms':>10}{'Numba ms':>10}{'Numba / ours':>14}")
+    print(f"{'program':<18}{'first call ms':>14}{'ours ms':>10}{'Numba ms':>10}{'ratio':>8}")
     for program in PROGRAMS:
         if names and program.__name__ not in names:
             continue
@@ -24,7 +24,7 @@ def main(names):
         np.testing.assert_allclose(flat(ours()), flat(peer()), rtol=1e-7)
         own, theirs, ratio = race(lambda f=ours: [f()[0]], lambda f=peer: [f()[0]])
         times = f"{first * 1e3:>14.0f}{own * 1e3:>10.2f}{theirs * 1e3:>10.2f}"
-        print(f"{program.__name__:<18}{times}{ratio:>14.2f}", flush=True)
+        print(f"{program.__name__:<18}{times}{ratio:>8.2f}", flush=True)
 
 
 if __name__ == "__main__":

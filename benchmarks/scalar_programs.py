@@ -63,7 +63,8 @@ def @expand(%row: List[float64], %k: int32, %below: List[List[float64]]) -> floa
   match (%row) {
     Nil => 0f64,
     Cons(%x, %rest) => {
-      %x * @main(@map(fn (%other) { @without(%other, %k) }, %below)) - @expand(%rest, %k + 1, %below)
+      let %minor = @map(fn (%other) { @without(%other, %k) }, %below);
+      %x * @main(%minor) - @expand(%rest, %k + 1, %below)
     }
   }
 }
@@ -191,15 +192,15 @@ def springs():
                     dp[j, axis] -= 2 * (length - 1) / length * part
         return total, dp
 
-    text = f"""def @main(%p: Tensor[(?, 3), float64]) {{
-      @repeat(0, take(shape_of(%p, dtype="int32"), 0), 0f64, fn (%i, %outer) {{
-        @repeat(0, %i, %outer, fn (%j, %total) {{
+    text = """def @main(%p: Tensor[(?, 3), float64]) {
+      @repeat(0, take(shape_of(%p, dtype="int32"), 0), 0f64, fn (%i, %outer) {
+        @repeat(0, %i, %outer, fn (%j, %total) {
           let %gap = take(%p, %i, axis=0) - take(%p, %j, axis=0);
           let %stretch = sqrt(sum(%gap * %gap)) - 1f64;
           %total + %stretch * %stretch
-        }})
-      }})
-    }}"""
+        })
+      })
+    }"""
     return _beside(text, 0, (RNG.normal(size=(300, 3)),), by_hand)
 
 
