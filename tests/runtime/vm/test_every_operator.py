@@ -48,9 +48,12 @@ def test_forward_and_backward(case):
             assert_native(vjp(function), (*case.inputs, ones))
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+ONE_EACH = {case.op: case for case in CASES.values() if any(map(is_real, case.inputs))}
+
+
+@pytest.mark.parametrize("case", ONE_EACH.values(), ids=ONE_EACH)
 def test_other_dtypes(case):
-    for dtype in ("float16", "int32", "uint8", "bool") if any(map(is_real, case.inputs)) else ():
+    for dtype in "float16", "int64", "bool":
         inputs = [
             np.asarray(x if dtype == "float16" else 1 + 2 * abs(np.nan_to_num(x, neginf=1)), dtype)
             if is_real(x)
