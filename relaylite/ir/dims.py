@@ -89,7 +89,8 @@ def as_shape(shape: ShapeLike) -> Shape:
 def _as_dim(dim: SupportsIndex | SymbolicDim, shape: ShapeLike) -> Dim:
     if isinstance(dim, SymbolicDim):
         return dim
-    if not isinstance(dim, SupportsIndex) or operator.index(dim) < 0:
+    # Asking a protocol takes a hundred times as long as asking for its method.
+    if not hasattr(dim, "__index__") or operator.index(dim) < 0:
         raise RelayError(f"shape {shape!r}: expected sizes of 0 or more or Any(), got {dim!r}")
     return IntImm(operator.index(dim))
 

@@ -3,7 +3,7 @@ on NaN and infinity, and to a few units in the last place elsewhere."""
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from relaylite.ir.dtypes import RUNNABLE_DTYPES
@@ -115,6 +115,7 @@ def emit(root: Term, operands: Sequence[Value]) -> Value:
     return terms.interpret(root, operands, primitive)
 
 
+@lru_cache(maxsize=1024)
 def calls_library(root: Term) -> bool:
     """Whether a part of the term is computed one element at a time, as by the C library."""
     return any(term.primitive not in _INLINE for term in terms.parts_of(root))

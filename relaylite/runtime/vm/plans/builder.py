@@ -13,6 +13,7 @@ known zero allows.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -280,7 +281,10 @@ class Builder:
         return [Value(source.shape, source) for source in step.results]
 
 
+_tensor_type = lru_cache(maxsize=256)(TensorType)
+
+
 def _type_of(operand: Any) -> TensorType | TupleType:
     if isinstance(operand, Value):
-        return TensorType(operand.dims, operand.dtype)
+        return _tensor_type(operand.dims, operand.dtype)
     return TupleType([_type_of(value) for value in operand])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -69,7 +68,8 @@ def _broadcast(term: Term, facts: Facts, operands: Sequence[Shape], result: Shap
     if facts.neutral and facts.neutral[0] == 0:
         plan.neutral = [n for n in facts.neutral[1] if 1 - n in whole]
         plan.neutral = plan.neutral if len(whole) == 2 else plan.neutral[:1]
-    plan.work = _LIBM_WORK * result.size if formulas.calls_library(term) else None
+    plan.work = max(x.size for x in (*operands, result))
+    plan.work *= _LIBM_WORK if formulas.calls_library(term) else 1
     return plan
 
 
@@ -148,8 +148,8 @@ def _copy_or_view(part: Any, whole: Any) -> Plan:
         kernel = _row_kernel(terms.operand(0, bits), (bits,), length)
     else:
         kernel = loops.strided_copy(part.itemsize)
-    plan = Plan(kernel, *_rows(outer, 1, length, offset, stride))
-    return replace(plan, zero_if_any=(0,), work=part.nbytes)
+    rows, count = _rows(outer, 1, length, offset, stride)
+    return Plan(kernel, rows, count, work=part.nbytes, zero_if_any=(0,))
 
 
 def arange(call: Request) -> Values | None:
