@@ -195,6 +195,12 @@ variant("nn.prelu", [real(2, 3, 2), real(3)], lambda x, a: np.where(x > 0, x, a[
 variant("nn.fast_softmax", [real(2, 3)], partial(oracle.softmax, axis=0), 0)
 variant("nn.mirror_pad", [real(2, 3)], lambda x: x[:, [1, 0, 0, 1, 2, 2]], [(0, 0), (2, 1)])
 variant("nn.mirror_pad", [real(3)], lambda x: x[[2, 1, 0, 1, 2, 1]], [(2, 1)], "REFLECT")
+called(
+    "nn.pad_grad",
+    [real(3, 5), real(2, 3)],
+    lambda dy, x: oracle.adjoint(lambda x: np.pad(x, [(0, 1), (2, 0)], "edge"), x.shape, dy),
+    pad_width=[(0, 1), (2, 0)],
+)
 variant(
     "nn.depth_to_space",
     [real(1, 8, 1, 2)],

@@ -138,3 +138,35 @@ def test_an_expression_picks_the_dynamic_form_until_it_is_known(build, name, sha
 def test_refusals(build, message):
     with pytest.raises(relay.RelayError, match=message):
         run_infer_type(build(relay.var("x", shape=(1, 6, 3, 4))))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: nn.conv2d(x, relay.ones((4, 3, 3, 3), "float64"), padding=2),
+        lambda x: nn.conv2d_transpose(x, relay.ones((3, 2, 3, 3), "float64"), output_padding=1),
+        lambda x: nn.max_pool2d(x, 2, padding=2),
+        lambda x: nn.avg_pool2d(x, 2, padding=2),
+        lambda x: nn.pad(x, [(0, 0), (0, 0), (1, 1), (0, 2)], 5),
+        lambda x: nn.mirror_pad(x, [(0, 0), (1, 1), (0, 0), (0, 0)]),
+        lambda x: nn.space_to_depth(x, 2),
+        lambda x: nn.lrn(x),
+        lambda x: nn.instance_norm(x, *[relay.ones((3,), "float64")] * 2),
+        lambda x: nn.group_norm(x, *[relay.ones((3,), "float64")] * 2, 3),
+        lambda x: nn.global_max_pool2d(x),
+        lambda x: nn.upsampling(x, 2, 2),
+        lambda x: relay.reverse_sequence(x, relay.const([1, 2, 3]), 2, 1),
+        lambda x: relay.cumprod(x, 2),
+    ],
+)
+@pytest.mark.parametrize("shape", [(0, 3, 4, 4), (2, 3, 0, 4)])
+def test_both_executors_treat_an_empty_image_alike(build, shape):
+    x = relay.var("x", shape=(relay.Any(), 3, relay.Any(), 4), dtype="float64")
+    function, outcomes = relay.transform.gradient(relay.Function([x], build(x))), []
+    for executor in "reference", "vm":
+        try:
+            outcomes.append(runner(relay.IRModule(), function, executor)(np.zeros(shape)))
+        except relay.ExecutionError as error:
+            assert shape[0], error  # an empty batch is always welcome
+            outcomes.append(str(error))
+    np.testing.assert_equal(*outcomes)

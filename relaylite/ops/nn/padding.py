@@ -11,15 +11,17 @@ from relaylite.ir.dims import ANY, Dim
 from relaylite.ir.errors import OperandError
 from relaylite.ir.expr import Call, Expr, const
 from relaylite.ir.facts import Movement
+from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
-from relaylite.ops import fields, shapes
+from relaylite.ops import fields, shapes, taps
 from relaylite.ops.creation import total_for
 from relaylite.ops.fields import Ints
 from relaylite.ops.limiting import with_room
 from relaylite.ops.lookup import positions
 from relaylite.ops.registry import Contributions, defop
 from relaylite.ops.shapes import dims_of
+from relaylite.ops.taps import Taps
 
 
 def pad(data: Expr, pad_width: Any, pad_value: Any = 0, pad_mode: str = "constant") -> Call:
@@ -84,12 +86,52 @@ def _pad(x: Array, fill: Array, pad_width: Sequence[Ints], pad_mode: Any) -> Any
     return _extended(x, pad_width, pad_mode, constant_values=fill.astype(x.dtype).reshape(()))
 
 
-def _extended_expansion(x: Expr, pad_width: Sequence[Ints], pad_mode: str) -> Expr:
-    """Padding the indices of an axis says where to take each element from."""
-    for axis, (dim, pair) in reversed(list(enumerate(zip(dims_of(x), pad_width, strict=True)))):
+def copies(shape: Ints, pad_width: Sequence[Ints], pad_mode: str) -> dict[int, Taps]:
+    """The element that each place repeats, along each padded axis: pad that axis's indices."""
+    tables = {}
+    for axis, (dim, pair) in enumerate(zip(shape, pad_width, strict=True)):
         if any(pair):
-            x = ops.take(x, const(_extended(np.arange(dim), [pair], pad_mode), "int64"), axis)
+            sources = _extended(np.arange(dim), [pair], pad_mode)[:, None]
+            tables[axis] = Taps.of(dim, sources, np.ones(sources.shape))
+    return tables
+
+
+def _extended_expansion(x: Expr, pad_width: Sequence[Ints], pad_mode: str) -> Expr:
+    for axis, table in reversed(copies(dims_of(x), pad_width, pad_mode).items()):
+        x = ops.take(x, const(table.sources, "int64"), axis)
     return x
+
+
+def _pad_grad_type(dy: TensorType, data: TensorType, **attributes: Any) -> TensorType:
+    shapes.same_shape(_extended_type(data, **attributes).shape, dy.shape, "out_grad")
+    return TensorType(data.shape, shapes.same_dtype(data, dy))
+
+
+def _pad_grad_gradient(
+    dz: Expr, z: Expr, dy: Expr, x: Expr, pad_width: Sequence[Ints], pad_mode: str
+) -> Contributions:
+    is_mirror = pad_mode == "symmetric"
+    return [mirror_pad(dz, pad_width) if is_mirror else pad(dz, pad_width, 0, pad_mode), None]
+
+
+_PAD_GRAD: Op = defop(
+    "nn.pad_grad",
+    "The gradient of padding that repeats elements.",
+    operands="out_grad data",
+    level=10,
+    schema=Schema(
+        "relay.attrs.PadGradAttrs",
+        pad_width=fields.integer_rows(),
+        pad_mode=fields.choice("edge", "reflect", "symmetric"),
+    ),
+    type_rule=_pad_grad_type,
+    reference=lambda dy, x, **rest: taps.weighted_sums(
+        dy.astype(np.float64), taps.transposed(copies(x.shape, **rest))
+    ),
+    gradient=_pad_grad_gradient,
+    linear="out_grad",
+    shape_only="data",
+)
 
 
 def _pad_expansion(x: Expr, fill: Expr, pad_width: Sequence[Ints], pad_mode: str) -> Expr:
@@ -107,6 +149,8 @@ def _pad_expansion(x: Expr, fill: Expr, pad_width: Sequence[Ints], pad_mode: str
 
 
 def _pad_gradient(dy: Expr, x: Expr, fill: Expr, widths: Any, pad_mode: str) -> Contributions:
+    if pad_mode != "constant" and not isinstance(widths, Expr):
+        return [_PAD_GRAD.call(dy, x, pad_width=widths, pad_mode=pad_mode), None]
     if pad_mode != "constant":
         return [ops.take_backward(dy, x, pad(positions(x), widths, 0, pad_mode)), None]
     opposite = -ops.cast(widths, "int64") if isinstance(widths, Expr) else np.negative(widths)
@@ -183,7 +227,9 @@ _MIRROR_PAD = defop(
     ),
     type_rule=lambda data, mode, pad_width: _extended_type(data, pad_width, mode),
     reference=lambda x, mode, pad_width: _extended(x, pad_width, mode.lower()),
-    gradient=lambda dy, y, x, **rest: [ops.take_backward(dy, x, mirror_pad(positions(x), **rest))],
+    gradient=lambda dy, y, x, mode, pad_width: [
+        _PAD_GRAD.call(dy, x, pad_width=pad_width, pad_mode=mode.lower())
+    ],
     movement=Movement.COPY,
     expansion=lambda x, mode, pad_width: _extended_expansion(x, pad_width, mode.lower()),
 )

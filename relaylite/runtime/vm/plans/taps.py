@@ -1,4 +1,4 @@
-"""Plans for pooling and resizing: one pass of a taps kernel along each axis that changes."""
+"""Plans for pooling, resizing and their kin: a pass of a taps kernel along each changed axis."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from relaylite.ir.dtypes import is_float
 from relaylite.ops import image, taps
+from relaylite.ops.nn import padding
 from relaylite.ops.nn.pooling import WINDOWS, Windows
 from relaylite.ops.nn.windows import RANKS
 from relaylite.ops.taps import Taps, TapsByAxis
@@ -153,14 +154,23 @@ def _resize(call: Request) -> Value:
     return _cast(builder, y, result.dtype)
 
 
+def _summed_back(builder: Builder, dy: Value, forward: TapsByAxis) -> Value:
+    tables = taps.transposed(forward)
+    wide = _cast(builder, dy, _summed_in(dy.dtype, tables))
+    return _cast(builder, weighted_sums(builder, wide, tables), dy.dtype)
+
+
 def _resize_grad(call: Request) -> Value | None:
-    builder, (dy, x, region) = call.builder, call.inputs
+    dy, x, region = call.inputs
     if region.known is None:
         return None
     sampling = image.sampling(x.dims, dy.dims, region.known.tolist(), **call.attributes)
-    tables = taps.transposed(sampling.taps)
-    wide = _cast(builder, dy, _summed_in(dy.dtype, tables))
-    return _cast(builder, weighted_sums(builder, wide, tables), dy.dtype)
+    return _summed_back(call.builder, dy, sampling.taps)
+
+
+def _pad_grad(call: Request) -> Value:
+    dy, x = call.inputs
+    return _summed_back(call.builder, dy, padding.copies(x.dims, **call.attributes))
 
 
 def _pooling_planner(name: str) -> Planner:
@@ -175,4 +185,5 @@ PLANNERS: dict[str, Planner] = {
     **{name: _pooling_planner(name) for name in WINDOWS},
     **{f"image.resize{rank}d": _resize for rank in RANKS},
     "image.resize_grad": _resize_grad,
+    "nn.pad_grad": _pad_grad,
 }
