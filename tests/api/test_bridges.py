@@ -70,6 +70,10 @@ def noisy(x, rng):
     return (x * x * rng.normal(size=2) * NOISE.normal(size=2)).sum()
 
 
+def with_extras(x):
+    return {"roots": [np.sqrt(x)], "norm": np.sqrt(x @ x), "loss": (2 * x).sum()}
+
+
 def counting():
     """A function of one large vector, and a list that grows with each forward run."""
     runs = []
@@ -169,6 +173,14 @@ def test_a_tensor_goes_in_uncopied_and_is_not_kept(torch):
         square(torch.from_numpy(values).requires_grad_())
         del values
         assert watch() is None
+
+
+def test_an_output_that_pytorch_does_not_use_cannot_spoil_the_gradient(torch):
+    bridged, x = to_torch(with_extras), torch.zeros(2, requires_grad=True)
+    for again in False, True:
+        assert torch.autograd.grad(bridged(x)["loss"], x, create_graph=again)[0].tolist() == [2, 2]
+    with torch.inference_mode():
+        assert bridged(torch.ones(10_000))["roots"][0].sum() == 10_000
 
 
 def test_odd_tensors_are_read_rightly(torch):
@@ -284,6 +296,11 @@ def test_jax_s_backward_pass_does_not_repeat_the_forward_one(jax, staged):
     found = (jax.jit(gradient) if staged else gradient)(x)
     np.testing.assert_allclose(found, 2 * np.exp(2 * x), rtol=1e-5)
     assert len(runs) == 1
+
+
+def test_an_output_that_jax_does_not_use_cannot_spoil_the_gradient(jax):
+    bridged = to_jax(with_extras)
+    assert jax.grad(lambda x: bridged(x)["loss"])(np.zeros(2)).tolist() == [2, 2]
 
 
 def test_under_jit_a_result_may_not_change_its_form(jax):

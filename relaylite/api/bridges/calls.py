@@ -1,4 +1,11 @@
-"""One call of a bridged function, seen as a function from flat tensors to flat arrays."""
+"""One call of a bridged function, seen as a function from flat tensors to flat arrays.
+
+Note [Outputs that nothing used]
+An output that the loss never used has no cotangent, given here as None. Zeros can stand for it,
+unless its own derivative is infinite: `0 * inf` would then spoil the gradients. The forward half
+ran before anyone knew, so the backward half tries zeros. Only if that gives a NaN does it start
+again, on a program that leaves those outputs out.
+"""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,12 +16,14 @@ import numpy as np
 from relaylite.api.bridges.derivatives import Action, Differentiable, Typed, Wrt
 from relaylite.api.bridges.leaves import Nest
 from relaylite.api.data import Frozen
+from relaylite.ir.types import TupleType
 from relaylite.runtime.objects import EitherFloat
 
-#: Takes a cotangent for each real output, and gives a gradient for each wanted input.
+#: Takes a cotangent or None for each real output, and gives a gradient for each wanted input.
 Backward = Callable[[Sequence[Any]], list[Any]]
 #: Makes a derivative callable: on arrays, or on a framework's tensors to differentiate it again.
 Runner = Callable[[Typed], Callable[..., Any]]
+_USED = object()
 
 
 def _is_numeric(value: Any) -> bool:
@@ -79,7 +88,10 @@ class Call:
         value, rest = self.attempt(inputs, lambda typed, args: typed.halves(wrt).run(*args))
 
         def backward(cotangents: Sequence[Any]) -> list[Any]:
-            return self._picked(rest(self._seed(cotangents)), wanted)
+            gradients = self._picked(rest(self._seed(cotangents)), wanted)
+            if any(dy is None for dy in cotangents) and any(np.isnan(dx).any() for dx in gradients):
+                return self.pulled(lambda typed: typed.run, inputs, wanted, cotangents)
+            return gradients
 
         return self.outputs_of(value), backward
 
@@ -87,8 +99,28 @@ class Call:
         self, run: Runner, inputs: Sequence[Any], wanted: Sequence[bool], cotangents: Sequence[Any]
     ) -> list[Any]:
         """What the backward half gives, from a run of its own."""
-        derivative = run(self.typed.vjp(self._wrt(wanted)))
-        return self._picked(derivative(*self._arguments(inputs), self._seed(cotangents))[1], wanted)
+        typed, seed = self.typed, self._seed(cotangents)
+        if any(dy is None for dy in cotangents):
+            paths, seed = self._used_parts(seed, cotangents)
+            typed = typed.parts(paths)
+        _, gradients = run(typed.vjp(self._wrt(wanted)))(*self._arguments(inputs), seed)
+        return self._picked(gradients, wanted)
+
+    def _used_parts(self, seed: Any, cotangents: Sequence[Any]) -> tuple[Any, tuple[Any, ...]]:
+        """The paths through the result's tuples that lead to a used output, and `seed` at each."""
+        used = {n for n, dy in zip(self.real, cotangents, strict=True) if dy is not None}
+        marks = self.result.filled(_USED if n in used else None for n in range(self.result.holes))
+        found = {}
+        waiting: list[tuple[Any, ...]] = [((), self.typed.result, seed, marks)]
+        while waiting:
+            path, form, part, marked = waiting.pop()
+            if isinstance(form.type, TupleType) and form.type.fields:
+                case, fields = form.split(part)
+                inside = zip(case.forms, fields, form.split(marked)[1], strict=True)
+                waiting += [((*path, n), *each) for n, each in enumerate(inside)]
+            elif Nest(marked, lambda leaf: leaf is _USED).holes:
+                found[path] = part
+        return tuple(found), tuple(found.values())
 
     def pushed(
         self, run: Runner, inputs: Sequence[Any], wanted: Sequence[bool], tangents: Sequence[Any]
@@ -131,7 +163,7 @@ class Call:
         # The cotangent has the result's type, so it holds the integers too.
         self._classes, self._whole = [*map(type, leaves)], leaves
         for position in self.real:
-            leaves[position] = None
+            leaves[position] = outputs[position].shape, outputs[position].dtype
         return outputs
 
     def _leaves(self, inputs: Sequence[Any], generators: Sequence[Any]) -> Iterator[Any]:
@@ -154,7 +186,7 @@ class Call:
     def _seed(self, cotangents: Sequence[Any]) -> Any:
         leaves = list(self._whole)
         for position, x in zip(self.real, cotangents, strict=True):
-            cls = self._classes[position]
+            cls, x = self._classes[position], np.zeros(*leaves[position]) if x is None else x
             leaves[position] = cls(x) if type(x) is np.ndarray and cls is not np.ndarray else x
         return self.result.filled(leaves)
 

@@ -6,15 +6,15 @@ of its call, and nothing is copied or computed twice.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache
-from typing import Any, Protocol
+from functools import cache, cached_property, lru_cache, reduce
+from typing import Any, Protocol, cast
 
 from relaylite.api.callables import is_python
 from relaylite.api.plain import Plain
 from relaylite.api.sources import Entry, select
 from relaylite.infer import infer_module
 from relaylite.ir.errors import ArgumentError
-from relaylite.ir.expr import Call, Function, Tuple, Var
+from relaylite.ir.expr import Call, Expr, Function, Tuple, TupleGetItem, Var
 from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import let_chain, post_order
@@ -66,6 +66,7 @@ class Typed:
         self._mod, self._name, self._batching = mod, name, batching
         self.params, self.result = params, result
         self.halves, self.vjp, self.jvp = map(cache, (self._halves, self._vjp, self._jvp))
+        self.parts = cache(self._parts)
 
     @cached_property
     def run(self) -> Callable[..., Any]:
@@ -92,6 +93,19 @@ class Typed:
         return self._derived(
             self._transformed(jvp, wrt), [self.params[n] for n in wrt], self.result
         )
+
+    def _parts(self, paths: tuple[tuple[int, ...], ...]) -> "Typed":
+        """It gives a tuple of only some parts of the value, each at a path through tuples."""
+        params = [param.fresh() for param in self._mod[self._name].params]
+        block, parts, forms = LetBuilder(), [], []
+        value = block.bind(Call(self._mod.get_global_var(self._name), params))
+        for path in paths:
+            parts.append(reduce(TupleGetItem, path, cast(Expr, value)))
+            forms.append(
+                reduce(lambda form, n: form.case(0).forms[n], path, cast(Any, self.result))
+            )
+        mod, name = select(self._mod, Function(params, block.finish(Tuple(parts))))
+        return Typed(mod, name, self.params, Record(tuple, None, forms), self._batching)
 
     def _gradients(self, wrt: Wrt) -> Form:
         return Record(tuple, None, [self.params[n] for n in wrt])

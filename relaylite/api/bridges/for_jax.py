@@ -8,10 +8,10 @@ forward half leaves its closure in a table and hands out a *ticket*. JAX may dro
 a step, so the table is small, and a ticket that is not found costs another forward run.
 """
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from itertools import compress, count
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from relaylite.api.bridges.calls import Backward, Call
+from relaylite.api.bridges.calls import Backward, Call, Runner
 from relaylite.api.bridges.derivatives import Differentiable, Typed
 from relaylite.ir.dims import is_static
 from relaylite.ir.errors import ArgumentError, ExecutionError
@@ -29,6 +29,49 @@ from relaylite.runtime.objects import require_fit
 
 _MAX_WAITING = 16
 _Wanted = tuple[bool, ...]
+
+
+class _Map(NamedTuple):
+    """A linear map between the `wanted` inputs of a step and its `used` real outputs. Its operands
+    are a ticket, all the inputs, and the tangents or, if it goes `backward`, the cotangents."""
+
+    step: "_Step"
+    wanted: _Wanted
+    used: _Wanted
+    backward: bool
+
+    def outlines(self) -> list[Any]:
+        step = self.step
+        if self.backward:
+            return [*compress(step.inputs, self.wanted)]
+        return [step.outputs[position] for position in compress(step.call.real, self.used)]
+
+    def on_arrays(self, ticket: Any, *operands: Any) -> list[Any]:
+        step, rest = self.step, self.step.waiting.pop(int(ticket), None)
+        if not self.backward:
+            return self._through(lambda typed: typed.run, operands)
+        # Without 64-bit mode, JAX has narrowed what the program gave as float64.
+        pairs = zip(self._cotangents(operands), step.call.real, strict=True)
+        cotangents = [dy if dy is None else np.asarray(dy, step.dtypes[n]) for dy, n in pairs]
+        rest = rest or step.call.forward(operands[: len(self.wanted)], self.wanted)[1]
+        return rest(cotangents)
+
+    def differentiably(self, *operands: Any) -> list[Any]:
+        """The same with no ticket, through a bridge of its own."""
+        pairs = zip(self._through(Bridged, operands), self.outlines(), strict=True)
+        return [jnp.asarray(x, like.dtype).reshape(like.shape) for x, like in pairs]
+
+    def _through(self, runner: Runner, operands: Sequence[Any]) -> list[Any]:
+        call, inputs = self.step.call, operands[: len(self.wanted)]
+        if self.backward:
+            return call.pulled(runner, inputs, self.wanted, self._cotangents(operands))
+        return [
+            *compress(call.pushed(runner, inputs, self.wanted, operands[len(inputs) :]), self.used)
+        ]
+
+    def _cotangents(self, operands: Sequence[Any]) -> list[Any]:
+        given = iter(operands[len(self.wanted) :])
+        return [next(given) if is_used else None for is_used in self.used]
 
 
 class Bridged:
@@ -76,8 +119,8 @@ class _Step:
 
     def __init__(self, call: Call, inputs: Sequence[Any]) -> None:
         self.call, self.inputs = call, [_outline(x) for x in inputs]
-        self._waiting: dict[int, Backward] = {}
-        self._tickets = itertools.count(1)
+        self.waiting: dict[int, Backward] = {}
+        self._tickets = count(1)
         self._is_outlined = False
 
     def evaluate(self, wanted: _Wanted, *inputs: Any) -> tuple[list[Any], Any]:
@@ -93,8 +136,8 @@ class _Step:
         ticket = 0
         if any(wanted):
             ticket = next(self._tickets) % 2**31
-            outputs, self._waiting[ticket] = self.call.forward(arrays, wanted)
-            self._waiting.pop(ticket - _MAX_WAITING, None)
+            outputs, self.waiting[ticket] = self.call.forward(arrays, wanted)
+            self.waiting.pop(ticket - _MAX_WAITING, None)
         else:
             outputs = self.call.run(arrays)
         self._note(outputs)
@@ -103,7 +146,7 @@ class _Step:
     def _note(self, outputs: Sequence[Any]) -> None:
         if not self._is_outlined:
             self._is_outlined, self.result = True, self.call.result
-            self._dtypes, self.outputs = [y.dtype for y in outputs], [*map(_outline, outputs)]
+            self.dtypes, self.outputs = [y.dtype for y in outputs], [*map(_outline, outputs)]
         elif [*map(_outline, outputs)] != self.outputs or not self.result.is_like(self.call.result):
             raise ExecutionError(
                 "to_jax: the form or the sizes of the result depend on the values of the "
@@ -130,34 +173,11 @@ class _Step:
         wanted = tuple(not isinstance(dx, is_zero) and dx.dtype.kind == "f" for dx in given)
         outputs, ticket = self.evaluate(wanted, *inputs)
         tangents = [dx for dx, want in zip(given, wanted, strict=True) if want]
-        linear = _LINEAR.bind(ticket, *inputs, *tangents, step=self, wanted=wanted, backward=False)
+        of = _Map(self, wanted, (True,) * len(self.call.real), backward=False)
+        linear = _LINEAR.bind(ticket, *inputs, *tangents, of=of)
         found = dict(zip(self.call.real, linear, strict=True))
         moves = [found.get(n, np.zeros(y.shape, jax.float0)) for n, y in enumerate(outputs)]
         return (outputs, ticket), (moves, np.zeros((), jax.float0))
-
-    # The linear part. Its operands are a ticket, the inputs, and the tangents or cotangents.
-
-    def outlines(self, wanted: _Wanted, backward: bool) -> list[Any]:
-        if backward:
-            return [x for x, want in zip(self.inputs, wanted, strict=True) if want]
-        return [self.outputs[position] for position in self.call.real]
-
-    def linear(self, wanted: _Wanted, backward: bool, ticket: Any, *operands: Any) -> list[Any]:
-        inputs, moves = operands[: len(wanted)], operands[len(wanted) :]
-        rest = self._waiting.pop(int(ticket), None)
-        if not backward:
-            return self.call.pushed(lambda typed: typed.run, inputs, wanted, moves)
-        # Without 64-bit mode, JAX has narrowed what the program gave as float64.
-        pairs = zip(moves, self.call.real, strict=True)
-        cotangents = [dy.astype(self._dtypes[position], copy=False) for dy, position in pairs]
-        return (rest or self.call.forward(inputs, wanted)[1])(cotangents)
-
-    def differentiable(self, wanted: _Wanted, backward: bool, *operands: Any) -> list[Any]:
-        """The same, through a bridge of its own."""
-        derivative = self.call.pulled if backward else self.call.pushed
-        found = derivative(Bridged, operands[: len(wanted)], wanted, operands[len(wanted) :])
-        pairs = zip(found, self.outlines(wanted, backward), strict=True)
-        return [jnp.asarray(x, like.dtype).reshape(like.shape) for x, like in pairs]
 
 
 def _likely_result(typed: Typed, args: Sequence[Any]) -> Any:
@@ -180,29 +200,33 @@ def _likely_result(typed: Typed, args: Sequence[Any]) -> Any:
         return typed.run(*args)
 
 
-def _apply(*operands: Any, step: _Step, wanted: _Wanted, backward: bool) -> list[Any]:
-    outlines = step.outlines(wanted, backward)
-    return _on_host(partial(step.linear, wanted, backward), outlines, *operands)
+def _apply(*operands: Any, of: _Map) -> list[Any]:
+    return _on_host(of.on_arrays, of.outlines(), *operands)
 
 
-def _abstract(*_: Any, step: _Step, wanted: _Wanted, backward: bool) -> list[Any]:
-    return [jax.core.ShapedArray(x.shape, x.dtype) for x in step.outlines(wanted, backward)]
+def _abstract(*_: Any, of: _Map) -> list[Any]:
+    return [jax.core.ShapedArray(x.shape, x.dtype) for x in of.outlines()]
 
 
-def _transposed(given: Any, *operands: Any, step: _Step, wanted: _Wanted, backward: bool) -> Any:
-    known, moves = operands[: 1 + len(wanted)], operands[1 + len(wanted) :]
-    cotangents = map(ad.instantiate_zeros, given)
-    found = _LINEAR.bind(*known, *cotangents, step=step, wanted=wanted, backward=not backward)
-    pairs = zip(found, moves, strict=True)
+def _transposed(given: Sequence[Any], *operands: Any, of: _Map) -> list[Any]:
+    known, moves = operands[: 1 + len(of.wanted)], operands[1 + len(of.wanted) :]
+    if not of.backward:  # See Note [Outputs that nothing used].
+        are_real = iter([type(dy) is not ad.Zero for dy in given])
+        of = of._replace(used=tuple(is_used and next(are_real) for is_used in of.used))
+        given = [dy for dy in given if type(dy) is not ad.Zero]
+    flipped = of._replace(backward=not of.backward)
+    pairs = zip(
+        _LINEAR.bind(*known, *map(ad.instantiate_zeros, given), of=flipped), moves, strict=True
+    )
     return [*(None for _ in known), *(dx if ad.is_undefined_primal(x) else None for dx, x in pairs)]
 
 
-def _tangents(operands: Any, given: Any, *, step: _Step, wanted: _Wanted, backward: bool) -> Any:
+def _tangents(operands: Sequence[Any], given: Sequence[Any], *, of: _Map) -> Any:
     moving = [n for n, dx in enumerate(given) if n and type(dx) is not ad.Zero]
 
     def function(*moved: Any) -> list[Any]:
         changed = dict(enumerate(operands)) | dict(zip(moving, moved, strict=True))
-        return step.differentiable(wanted, backward, *[*changed.values()][1:])
+        return of.differentiably(*[*changed.values()][1:])
 
     return jax.jvp(function, [operands[n] for n in moving], [given[n] for n in moving])
 

@@ -33,9 +33,10 @@ class Bridged:
 def _arrays(tensors: Sequence[Any]) -> list[Any]:
     """On the CPU these are views, unless a tensor is sparse, or lazily negated or conjugated."""
     try:
-        return [(x.to_dense() if x.is_sparse else x).numpy(force=True) for x in tensors]
+        dense = (x.to_dense() if x is not None and x.is_sparse else x for x in tensors)
+        return [x if x is None else x.numpy(force=True) for x in dense]
     except (TypeError, NotImplementedError) as error:
-        kinds = ", ".join(sorted({f"{x.dtype} on {x.device}" for x in tensors}))
+        kinds = ", ".join(sorted({f"{x.dtype} on {x.device}" for x in tensors if x is not None}))
         raise ArgumentError(f"to_torch: cannot read a tensor among {kinds}: {error}") from None
 
 
@@ -63,7 +64,9 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         ctx.mark_non_differentiable(*(y for y in outputs if not y.is_floating_point()))
         # A large output is the very memory that the backward half reads.
         pairs = zip(outputs, arrays, strict=True)
-        ctx.shared = [(y.detach(), y._version) for y, array in pairs if array.base is not None]
+        large = [y for y, array in pairs if any(wanted) and array.base is not None]
+        ctx.shared = [(y.detach(), y._version) for y in large]
+        ctx.set_materialize_grads(False)
         ctx.device, ctx.output_count = device, len(outputs)
         return tuple(outputs)
 
