@@ -88,7 +88,8 @@ def _updates_last(steps: dict[Var, Expr]) -> list[_Binding]:
     names, place = list(steps), {var: index for index, var in enumerate(steps)}
     missing = {var: sum(x in steps for x in group) for var, group in operands.items()}
     unread = {tensor: len(group) for tensor, group in readers.items()}
-    ready, held, ordered = [place[var] for var in steps if not missing[var]], [], []
+    ready, ordered = [place[var] for var in steps if not missing[var]], []
+    held: list[Var] = []
     while ready or held:
         var = names[heappop(ready)] if ready else held.pop(0)
         if ready and var in updated and unread[updated[var]] > 1:
