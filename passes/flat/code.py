@@ -27,6 +27,7 @@ import numpy as np
 
 from relaylite.ir.attrs import Attrs
 from relaylite.ir.expr import Constant, Constructor, Expr, Var, typed_var
+from relaylite.ir.facts import Movement
 from relaylite.ir.op import Op
 from relaylite.ir.span import Span
 from relaylite.ir.types import FuncType, TensorType, TupleType, Type
@@ -65,6 +66,7 @@ def scalar(value: float, dtype: str) -> Constant:
     return Constant(np.array(value, dtype)).known_as(TensorType((), dtype))
 
 
+_TRANSPOSE = Op.get("transpose")
 BOOL = TensorType((), "bool")
 TRUE, FALSE = scalar(True, "bool"), scalar(False, "bool")
 
@@ -226,6 +228,14 @@ class Block:
     def tail(self) -> Step | None:
         """The last step, if the block gives just what that gives."""
         return self.steps[-1] if self.steps and self.steps[-1].outputs == self.results else None
+
+
+def is_view(step: Step) -> bool:
+    """Whether the step gives all of its operand, only reshaped or transposed."""
+    action = step.action
+    return isinstance(action, Operator) and (
+        action.op.facts.movement >= Movement.RESHAPE or action.op is _TRANSPOSE
+    )
 
 
 def blocks_in(root: Block) -> Iterator[Block]:

@@ -15,9 +15,11 @@ from relaylite import ops
 from relaylite.infer import infer_module
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Function, Tuple, TupleGetItem
+from relaylite.ir.traversal import post_order
 from relaylite.ops.derivative import grad
 from relaylite.passes import autodiff
 from relaylite.passes.autodiff.closure_free import closure_free_gradient
+from relaylite.passes.autodiff.pipeline import gradient_module
 
 _STEP = 1e-6
 _TRANSFORMS = ["gradient"] * 4 + ["first_order"] * 2 + ["vjp", "jvp"]
@@ -35,14 +37,13 @@ def closure_free_gradient_matches(trial):
 
 
 def _compare_closure_free(trial, random):
-    mod = closure_free_gradient(trial.mod, "main", None)
-    if mod is None:
-        trial.events.append("gradients that need closures")
-        return
+    mod = gradient_module(trial.mod, "main")
+    bodies = [function.body for function in mod.functions.values()]
+    is_general = any(isinstance(node, Function) for body in bodies for node in post_order(body))
     point, general = trial.program.calls[0], _derivative(trial.mod, "gradient")[1]
     gap = difference(compiled(mod)(*point), compiled(general)(*point))
     assert gap <= min(0.1, 1e5 * trial.rounding), f"the two gradients differ by {gap:.2g}"
-    _compare(trial, random, ("closure-free gradient", mod))
+    _compare(trial, random, ("value_and_grad" + ", with closures" * is_general, mod))
 
 
 def _function_of_grad(mod, is_staged):

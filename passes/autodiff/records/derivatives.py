@@ -32,6 +32,7 @@ from relaylite.passes.flat.code import (
 from relaylite.passes.flat.constants import find_constants
 from relaylite.passes.flat.data import DataTypes, is_data
 from relaylite.passes.flat.inlining import inline
+from relaylite.passes.flat.invariants import hoist_invariants
 from relaylite.passes.flat.pruning import prune
 
 
@@ -83,6 +84,9 @@ class Differentiator:
         """A copy of the program, which is ours to change."""
         entry = inline(caller_of(routine), self.budget)
         prune(entry, is_whole=False)
+        if hoist_invariants(entry, self.budget):
+            entry = inline(entry, self.budget)
+            prune(entry, is_whole=False)
         return entry
 
     def _tidied(self, name: str, body: Block) -> Routine:

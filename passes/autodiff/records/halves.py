@@ -41,8 +41,7 @@ class Splitter:
                 typed_var("tape", shared.data.new_type(f"{stem}Tape", f"{stem}Start"))
             )
         params = routine.params
-        self._steady = [params[n] for n in paths.steady]
-        self._given = self._steady + [
+        self._given = [params[n] for n in paths.steady] + [
             shared.witnesses.of[params[n]] for n in shared.witnesses.steady[routine]
         ]
         self._active = [params[n] for n in self._interface.params]
@@ -89,7 +88,7 @@ class Splitter:
         seeds, sums = shared.seeds_for(self._routine), shared.pairs_for(threaded)
         for piece in self._paths.exits:
             arms.append(arm := Block(tests=[records[piece].matching(self._exit)]))
-            sweep = Sweep(shared, arm, self._steady if self._tape else ())
+            sweep = Sweep(shared, arm)
             sweep.seed(threaded, paired(sums))
             sweep.seed((piece.block.results[n] for n in self._interface.results), paired(seeds))
             yield self._undo(piece, records[piece], sweep, [], counters)
@@ -114,7 +113,7 @@ class Splitter:
             if piece.turn is None:
                 continue
             arms.append(arm := Block(tests=[records[piece].matching(rest)]))
-            sweep = Sweep(shared, arm, self._steady)
+            sweep = Sweep(shared, arm)
             sweep.seed((piece.turn.inputs[n] for n in self._interface.params), paired(adjoints))
             yield self._undo(piece, records[piece], sweep, counters, [])
             arm.steps[:0] = [

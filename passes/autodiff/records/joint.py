@@ -14,6 +14,7 @@ Calls that reach a matrix product stay apart, since the VM batches best across a
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
+from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task
 from relaylite.ir.types import TensorType
 from relaylite.ops.registry import OpPattern
@@ -45,7 +46,7 @@ class Joiner:
         self._shared = shared
         self._activity = shared.activity
         self._effects = containing(routines, has_effect)
-        self._products = containing(routines, _is_product)
+        self._heavy = containing(routines, _is_heavy_step)
         self._joints: dict[Routine, Joint] = {}
         self._cycles = cycles(routines)
         self._updated: set[Hashable] = set()
@@ -235,7 +236,7 @@ class Joiner:
         callee = step.action
         if not isinstance(callee, Routine):
             return step.is_branch
-        if callee in self._products or callee.is_recomputed:
+        if callee in self._heavy or callee.is_recomputed:
             return False
         return not self._shared.paths[callee].turns or self._running_sums(callee) is not None
 
@@ -286,10 +287,13 @@ def _kind(atom: Atom) -> Hashable:
     return (len(of.shape), of.dtype) if isinstance(of, TensorType) else None
 
 
-def _is_product(step: Step) -> bool:
-    action = step.action
-    pattern = action.op.get_attr("TOpPattern") if isinstance(action, Operator) else None
-    return bool(pattern == OpPattern.OUT_ELEMWISE_FUSABLE)
+def is_heavy(op: Op) -> bool:
+    """Whether it is a matrix product or another layer of a network."""
+    return bool(op.get_attr("TOpPattern") == OpPattern.OUT_ELEMWISE_FUSABLE)
+
+
+def _is_heavy_step(step: Step) -> bool:
+    return isinstance(step.action, Operator) and is_heavy(step.action.op)
 
 
 def _is_on_params(step: Step, routine: Routine, shared: Differentiation) -> bool:

@@ -7,19 +7,17 @@ step that made it. A step is repeated if it is cheap and adds nothing to the rec
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 from relaylite.ir.dims import is_static
 from relaylite.ir.expr import Var, typed_var
-from relaylite.ir.facts import Fails, Movement
-from relaylite.ir.op import Op
+from relaylite.ir.facts import Fails
 from relaylite.ir.types import TensorType
 from relaylite.passes.autodiff.forms import is_float_tensor
-from relaylite.passes.flat.code import Atom, Case, Operator, Step, Test, type_of
+from relaylite.passes.flat.code import Atom, Case, Operator, Step, Test, is_view, type_of
 
 #: A tensor of up to this many elements costs about as little as a scalar.
 _TINY = 4
-_TRANSPOSE = Op.get("transpose")
 
 
 class Record:
@@ -44,12 +42,11 @@ class Record:
 
 
 class Scope:
-    """`steps` are the forward steps. `invariant` variables are the same at each turn of a loop."""
+    """`steps` are the forward steps, whose `record` it fills."""
 
-    def __init__(self, steps: Sequence[Step], record: Record, invariant: Collection[Var]) -> None:
+    def __init__(self, steps: Sequence[Step], record: Record) -> None:
         self._steps = [step for step in steps if _is_repeatable(step)]
         self._record = record
-        self._invariant: set[Atom] = set(invariant)
         #: Whether each is surely read. One that is only handed to a callee may yet be pruned.
         self.needs: dict[Atom, bool] = {}
 
@@ -104,11 +101,7 @@ class Scope:
         facts = step.action.op.facts
         if facts.shape_only:  # Its operand is worth having only if it is recorded anyway.
             return facts.fill is not None and all(self.needs.get(x) for x in step.inputs)
-        variables = [atom for atom in step.inputs if isinstance(atom, Var)]
-        if _is_small(step) and facts.formula and self._invariant.issuperset(variables):
-            self._invariant.add(step.outputs[0])
-            return all(map(is_available, variables))
-        return _is_cheap(step) and all(map(is_available, variables))
+        return _is_cheap(step) and all(map(is_available, step.inputs))
 
 
 def is_light_work(step: Step) -> bool:
@@ -138,10 +131,10 @@ def _is_small(step: Step) -> bool:
 def _is_cheap(step: Step) -> bool:
     """A view, or on a few numbers a move, integer work or the four operations."""
     assert isinstance(step.action, Operator)
-    op, facts = step.action.op, step.action.op.facts
+    facts = step.action.op.facts
     if facts.shape_only:
         return False
-    if facts.movement >= Movement.RESHAPE or op is _TRANSPOSE:
+    if is_view(step):
         return True
     is_plain = bool(facts.linear or facts.neutral) or not is_float_tensor(type_of(step.outputs[0]))
     is_moved = bool(facts.movement) or facts.converts

@@ -1,7 +1,7 @@
 """The forward steps that keep records, and the backward steps that undo them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from relaylite.ir.expr import Var, typed_var
@@ -159,11 +159,10 @@ class Differentiation(ABC):
 class Sweep:
     """Adds backward steps to a block. A forward variable that is in no scope is simply there."""
 
-    def __init__(self, shared: Differentiation, block: Block, invariant: Collection[Var] = ()):
+    def __init__(self, shared: Differentiation, block: Block) -> None:
         self.shared = shared
         self.adjoints = Adjoints(block, shared.data_adjoints.adder)
         self._activity = shared.activity
-        self._invariant = invariant
         self._scopes: dict[Atom, Scope] = {}
 
     def seed(self, atoms: Iterable[Atom], adjoints: Iterable[Adjoint | None]) -> None:
@@ -181,7 +180,7 @@ class Sweep:
 
     def open_scope(self, steps: Sequence[Step], bound: Iterable[Var], record: Record) -> Scope:
         """A scope for what these forward steps make, and for the variables `bound` before them."""
-        scope = Scope(steps, record, self._invariant)
+        scope = Scope(steps, record)
         self._scopes.update((var, scope) for step in steps for var in step.outputs)
         self._scopes.update(dict.fromkeys(bound, scope))
         return scope

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers.deep_programs import GRADIENT_SHAPES, POINT, Subject, evaluate
-from helpers.derivative_programs import PROGRAMS, U, W, load
+from helpers.derivative_programs import PROGRAMS, TREE, U, W, load
 from helpers.derivatives import (
     Made,
     assert_close,
@@ -25,11 +25,10 @@ from relaylite.ir.traversal import children, post_order
 from relaylite.passes.autodiff.closure_free import closure_free_gradient, closure_free_pullback
 from relaylite.passes.autodiff.pipeline import gradient_module
 
-#: These keep a function or a reference as a value, or have types without end.
+#: These keep a reference as a value, or have types without end.
 GENERAL = {
     "references",
     "a reference to a function",
-    "a data type with functions",
     "references in a data type",
     "polymorphic recursion",
     "a nested data type",
@@ -37,8 +36,6 @@ GENERAL = {
     "closures in a list in a reference",
     "recursion through a reference",
     "a reference chosen at run time",
-    "an endless stream",
-    "continuations",
 }
 FOR = """def @for[S](%i: int32, %end: int32, %state: S, %body: fn (int32, S) -> S) -> S {
   if (%i < %end) { @for(%i + 1, %end, %body(%i, %state), %body) } else { %state }
@@ -138,6 +135,19 @@ LOOPS = {
         }""",
         1.3,
         N,
+    ),
+    "work that is the same throughout a recursion": (
+        """def @walk(%t: Tree[R], %w: V) -> R {
+          match (%t) { Rose(%x, %kids) => {
+            let %parts = split(exp(%w), indices_or_sections=3);
+            sin(sum(%parts.0) * %x + @foldl(fn (%s, %kid) {
+              %s * sum(sin(%w)) + @walk(%kid, %w)
+            }, sum(%parts.2), %kids))
+          } }
+        }
+        def @main(%t: Tree[R], %w: V) { @for(0, 2, 1f64, fn (%i, %p) { %p * @walk(%t, %w) }) }""",
+        TREE,
+        W,
     ),
     "one part of a split": (
         f"""def @main(%x: {ANY}, %n: int32) {{
@@ -245,6 +255,12 @@ def test_a_loop_gives_two_loops_and_records_nothing_that_is_steady_or_counted():
             if isinstance(end, Let | If | Match):
                 ends += children(end)[1:]
         assert calls <= set(ends)
+
+
+def test_what_is_the_same_at_each_call_is_done_once():
+    mod = derived(LOOPS["work that is the same throughout a recursion"][0])
+    for var, function in mod.functions_items():
+        assert ("exp" in relay.analysis.count_ops(function)) == (var.name_hint == "main")
 
 
 def test_an_update_records_no_tensor():
