@@ -12,6 +12,7 @@ NAMES = (
     "cluster_step",
     "after_passes",
     "scalar_gradients",
+    "call_cost",
     "startup",
     "growth",
     "checkpoint_memory",

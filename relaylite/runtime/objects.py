@@ -95,7 +95,7 @@ def _declared_attributes(cls: type) -> tuple[str, ...] | None:
 def builder(cls: Any, keys: tuple[Any, ...]) -> Build:
     """The opposite of `members`. No `__init__` runs: the fields are already what it made."""
     if cls in (tuple, list):
-        return cls
+        return tuple if cls is tuple else list
     if cls is dict:
         return lambda fields: dict(zip(keys, fields, strict=True))
     if issubclass(cls, tuple):

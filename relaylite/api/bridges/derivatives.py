@@ -23,8 +23,8 @@ from relaylite.passes.autodiff import jvp, vjp
 from relaylite.passes.autodiff.closure_free import closure_free_pullback, specialized
 from relaylite.passes.autodiff.pipeline import simplify_gradient
 from relaylite.python.lowering import Lowered
-from relaylite.python.outside import unwrapped
 from relaylite.python.versions import Versions
+from relaylite.python.wrappers import unwrapped
 from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.arguments import bind_arguments
 from relaylite.runtime.calling import Resumption, places_of
