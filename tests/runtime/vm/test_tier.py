@@ -173,6 +173,7 @@ def test_elements_are_read_and_written_in_line_and_aliases_keep_their_values(upd
 SHORT = {
     "lengths": "sqrt(sum(%gap * %gap)) + mean(%gap) * max(%gap) - prod(%gap) * min(%s.1)",
     "products": "sum(nn.dense(nn.matmul(%r, %r, transpose_a=True), expand_dims(%gap, axis=0)))",
+    "vectors": "sum(nn.dense(take(%gap, stack((2, 0, 2))), %r))",
     "columns": "sum(sum(%r * %gap, axis=[0]) * sum(%r / %s.1, axis=[1]))",
     "pieces": "take(%gap, %i) * sum(strided_slice(%gap, begin=[1], end=[3])) + take(%s.1, 1)",
 }

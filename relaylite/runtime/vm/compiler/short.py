@@ -36,23 +36,30 @@ def short_product(call: Call) -> Function | None:
     if not isinstance(call.op, Op) or call.op.name not in ("nn.dense", "nn.matmul"):
         return None
     types: list[Any] = [x.checked_type for x in (*call.args, call)]
-    if not all(is_short(t) and t.dtype == "float64" and len(t.shape) == 2 for t in types):
+    if not all(is_short(t) and t.dtype == "float64" and len(t.shape) <= 2 for t in types):
         return None
     given = attributes(call.op, call.attrs)
-    axes = 0 if given.get("transpose_a") else 1, 1 if given.get("transpose_b", True) else 0
-    return _product(*types[:2], *axes) if types[0].shape[axes[0]] <= _MAX_TERMS else None
+    return _product(*types, bool(given.get("transpose_a")), bool(given.get("transpose_b", True)))
 
 
 @lru_cache(maxsize=256)
-def _product(left: TensorType, right: TensorType, left_axis: int, right_axis: int) -> Function:
-    """The sum of a column times a row, for each place along the axes that are multiplied out."""
-    a, b = Var("left", left), Var("right", right)
-
-    def line(x: Expr, axis: int, place: int, shape: list[int]) -> Expr:
-        return ops.reshape(ops.strided_slice(x, [place], [place + 1], axes=[axis]), shape)
-
-    terms = [
-        line(a, left_axis, place, [-1, 1]) * line(b, right_axis, place, [1, -1])
-        for place in range(left.concrete_shape[left_axis])
-    ]
-    return normalize_function(infer_expr(Function([a, b], reduce(ops.add, terms))))
+def _product(
+    left: TensorType, right: TensorType, result: TensorType, flip_left: bool, flip_right: bool
+) -> Function | None:
+    params = [Var("left", left), Var("right", right)]
+    rows: Expr = ops.transpose(params[0]) if flip_left else params[0]
+    columns: Expr = params[1] if flip_right else ops.transpose(params[1])
+    length = right.concrete_shape[1 if flip_right else 0]
+    rows, columns = ops.reshape(rows, [-1, 1, length]), ops.reshape(columns, [1, -1, length])
+    total: Expr
+    if length * math.prod(result.concrete_shape) <= SHORT:
+        total = ops.sum(rows * columns, -1)
+    elif length <= _MAX_TERMS:  # one term at a time, so that each stays short
+        pairs = (
+            [ops.strided_slice(x, [n], [n + 1], axes=[2]) for x in (rows, columns)]
+            for n in range(length)
+        )
+        total = reduce(ops.add, (a * b for a, b in pairs))
+    else:
+        return None
+    return normalize_function(infer_expr(Function(params, ops.reshape(total, result.shape))))

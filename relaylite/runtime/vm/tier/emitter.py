@@ -74,11 +74,11 @@ def free_list(fields: int) -> int:
     return at.FREE_OBJECTS + words if words < at.OBJECT_CLASSES else 0
 
 
-def _inlined(emit: Callable[..., Any]) -> Callable[..., Any]:
+def _inlined(emit: Callable[..., Value]) -> Callable[..., Value]:
     """A method that gives a word, and may do so early with `Emitter.give`."""
 
     @wraps(emit)
-    def method(self: "Emitter", *arguments: Any) -> Any:
+    def method(self: "Emitter", *arguments: Any) -> Value:
         outer, self.early = self.early, []
         self.give(emit(self, *arguments))
         ends, self.early = self.early, outer
@@ -90,11 +90,11 @@ def _inlined(emit: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _cold(emit: Callable[..., Any]) -> Callable[..., Any]:
+def _cold(emit: Callable[..., Value]) -> Callable[..., Value]:
     """The same for a rare path, which is a function of its own for each choice of constants."""
 
     @wraps(emit)
-    def method(self: "Emitter", *arguments: Any) -> Any:
+    def method(self: "Emitter", *arguments: Any) -> Value:
         values = [x for x in arguments if isinstance(x, Value)]
         name = ".".join([emit.__name__, *(x for x in arguments if isinstance(x, str))])
         if name not in self.module.globals:
@@ -214,7 +214,7 @@ class Emitter(Kernel):
         self.builder.cbranch(condition.llvm, failure, rest).set_weights([1, 2000])
         self.builder.position_at_end(rest)
 
-    def stop(self, status: int) -> None:
+    def fault(self, status: int) -> None:
         """End a block with a fault."""
         self.set_word(self.machine, at.STATUS, status)
         self.builder.branch(self.failure())
@@ -312,7 +312,7 @@ class Emitter(Kernel):
     def box(self, scalar: Value) -> Value:
         bits, mark = self.bits_of(scalar), at.MARKS.get(scalar.dtype)
         if mark is None:
-            return self._box_in_tensor(bits, scalar.dtype)  # type: ignore[no-any-return]
+            return self._box_in_tensor(bits, scalar.dtype)
         word: Value
         if mark == at.FLOAT64_MARK:
             biased = bits + at.FLOAT64_BIAS
@@ -336,9 +336,10 @@ class Emitter(Kernel):
         """It passes for a view, so that it needs no buffer: its element is in a spare word."""
         tensor = self.request(at.NEW_RECORD, at.TENSOR_TAG, 1)
         shape, data = self.shape(intern_shape((), dtype)), tensor + at.SLOT * at.WORD
+        fields: dict[int, Operand]
         fields = {at.SHAPE: shape, at.DATA: data, at.PLAN: 0, at.SLOT: bits, at.OPERANDS: shape}
         for field, word in fields.items():
-            self.set_word(tensor, field, word)  # type: ignore[arg-type]
+            self.set_word(tensor, field, word)
         return tensor
 
     def unbox(self, value: Value, dtype: str, consume: bool) -> Value:
@@ -387,7 +388,7 @@ class Emitter(Kernel):
         with self.rarely(found.compare("!=", wanted)):
             self.set_word(self.machine, at.VALUE, found)
             self.set_word(self.machine, at.EXPECTED, wanted)
-            self.stop(at.BAD_SHAPE)
+            self.fault(at.BAD_SHAPE)
         return self.data(tensor)
 
     @_inlined

@@ -22,6 +22,7 @@ from functools import partial
 from typing import Any, cast
 
 from relaylite.ir.traversal import Task, components, run
+from relaylite.ops.debugging import CHECK
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.compiler.assembler import Bytecode, find_uses
@@ -201,10 +202,10 @@ class Region:
 
     def _block(self, arm: Arm, call: _Call, tail: Unit | None) -> Task[Value | None]:
         """The value of a block, or None if control does not come out of its end."""
+        value: Value | None
         for instruction in arm.instructions:
             self._steps.position, opcode = instruction.position, instruction.opcode
             inputs = [self._value(operand, call) for operand in instruction.inputs]
-            value: Value | None
             if instruction.arms:
                 ends = not instruction.outputs
                 value = yield self._branch(instruction, inputs[0], call, tail if ends else None)
@@ -301,7 +302,7 @@ class Region:
         for arm in arms:
             with steps.within(Arm(), dict(steps.known)):
                 outcomes.append(steps.outcome((yield self._block(arm, call, tail))))
-        choice = Choice(tests, arms[-1].instructions[0].opcode == op.FAIL)
+        choice = Choice(tests, rare=_fails(arms[-1].instructions[0]))
         outputs = instruction.outputs
         by_type = call.layouts.of_type(outputs[0].type) if outputs else call.result
         return steps.join(inputs, choice, outcomes, by_type)
@@ -332,6 +333,10 @@ class Region:
             return [inputs[0].fields[detail]]
         emit = _take_content if _is_overwritten(instruction, arm) else partial(_field, detail)
         return [steps.compute(BOXED, emit, steps.boxed(inputs[0]))]
+
+
+def _fails(instruction: Instruction) -> bool:
+    return instruction.opcode == op.FAIL or getattr(instruction.detail, "op", None) is CHECK
 
 
 def _shrunk(steps: Steps, value: Value) -> Value:

@@ -174,7 +174,7 @@ class _Function:
         if step.opcode == Kind.CALL:
             return self.call(step.detail, values, live)
         if step.opcode == Kind.STOP:
-            self.e.stop(step.detail)
+            self.e.fault(step.detail)
         elif step.opcode == Kind.RETURN:
             self.give_back(values)
         elif step.detail in self.starts:

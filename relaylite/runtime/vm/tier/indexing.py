@@ -54,9 +54,9 @@ def forget_tensors(steps: Steps) -> None:
 
 def size_of(steps: Steps, tensor: Value, field: int) -> Leaf:
     """ELEMENTS, or one of the DIMS."""
-    known = tensor.known if isinstance(tensor, Leaf) else None
+    known: Any = tensor.known if isinstance(tensor, Leaf) else None
     if isinstance(tensor, Small) or known is not None:
-        dims = tensor.dims if isinstance(tensor, Small) else np.shape(known)
+        dims = tensor.dims if isinstance(tensor, Small) else known.shape
         return _number(steps, math.prod(dims) if field == at.ELEMENTS else dims[field - at.DIMS])
     part = steps.known.get((_Slice, tensor))
     if part is not None and field >= at.DIMS:
@@ -319,14 +319,14 @@ def _sparse(call: OperatorCall) -> Make | None:
     if steps.patient or not call.result.dtype.startswith("float"):
         return None
     axes = _indexed_axes(call, 1, 2)
-    if call.count(2) != len(axes or [0]):
-        return None  # Several indices may name one place.
+    if call.count(2) != len(axes or [0]) and call.result.dtype != "float64":
+        return None  # terms that meet in one place are summed in float64
     if call.few_elements(0) and _picks_few(call, 1, 2, call.types[0]):
         return lambda: _sparse_result(
             call,
             list(zip(_places(call, 1, 2, call.types[0])[1], call.elements(0).flat, strict=True)),
         )
-    is_row = call.name == "take_backward" and axes == range(1)
+    is_row = call.name == "take_backward" and axes == range(1) and not call.types[2].shape
     return partial(_sparse_in_row, call, part) if isinstance(part, Sparse) and is_row else None
 
 

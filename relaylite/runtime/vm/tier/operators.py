@@ -34,6 +34,8 @@ from relaylite.runtime.vm.tier.values import DTYPES, Leaf, Value
 _REDUCTIONS = {
     **dict.fromkeys(("sum", "collapse_sum_like", "mean"), ("+", 0.0)),
     "prod": ("*", 1.0),
+    "all": ("&", 1.0),
+    "any": ("|", 0.0),
     "max": ("maximum", -math.inf),
     "min": ("minimum", math.inf),
 }
@@ -199,7 +201,7 @@ def _moved(call: OperatorCall) -> Make | None:
         return None
     if call.result.dtype != call.types[call.read[0]].dtype:
         return None
-    numbers, sources = [], []
+    numbers, sources = [], list[tuple[int, int]]()
     for n, dims in enumerate(all_dims):
         count = math.prod(dims or ())
         numbers.append(np.arange(len(sources), len(sources) + count).reshape(dims or ()))
@@ -218,7 +220,7 @@ def _reduced(call: OperatorCall) -> Make | None:
         return None
     if call.count(0) == count:
         return lambda: call.result_of(list(call.elements(0).flat))
-    is_exact = call.name == "sum" and "int" in dtype
+    is_exact = call.name in ("all", "any") or (call.name == "sum" and "int" in dtype)
     if dtype != "float64" and not is_exact:
         return None
     if call.name == "collapse_sum_like":
