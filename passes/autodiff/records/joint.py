@@ -37,8 +37,8 @@ from relaylite.passes.flat.code import (
 from relaylite.passes.flat.data import is_data
 from relaylite.passes.flat.implications import containing, has_effect
 
-#: Branches nested deeper than this keep records, which bounds the work of looking inside them.
-_MAX_DEPTH = 8
+#: Deeper branches and earlier calls keep records, which bounds the work of trying to join them.
+_MAX_DEPTH, _MAX_JOINED = 8, 16
 
 
 class Joiner:
@@ -208,10 +208,9 @@ class Joiner:
             candidates = [step for step in candidates if step is steps[-1]]
         joined: set[Step] = set()
         late: dict[Step, None] = {}
-        for attempt in (candidates, candidates[-1:]):
-            if attempt and (found := self._late_steps(sweep, steps, set(attempt))):
-                joined, late = set(attempt), found
-                break
+        for candidate in reversed(candidates[-_MAX_JOINED:]):
+            if found := self._late_steps(sweep, steps, joined | {candidate}):
+                joined, late = joined | {candidate}, found
         late_values: set[Atom] = {var for step in late for var in step.outputs}
         between = [step for step in reversed(late) if step not in joined]
         early = yield self._shared.recording(step for step in steps if step not in late)

@@ -119,6 +119,19 @@ LOOPS = {
         MINORS + "def @main(%m: List[List[R]]) { sin(@det(%m)) }",
         MATRIX,
     ),
+    "a determinant by recursion alone": (
+        MINORS
+        + """def @expand(%row: List[R], %j: int32, %below: List[List[R]]) -> R {
+          match (%row) { Nil => 0f64, Cons(%a, %rest) => {
+            %a * @main(@map(fn (%other) { @without(%other, %j) }, %below))
+              - @expand(%rest, %j + 1, %below)
+          } }
+        }
+        def @main(%m: List[List[R]]) -> R {
+          match (%m) { Nil => 1f64, Cons(%row, %below) => @expand(%row, 0, %below) }
+        }""",
+        MATRIX,
+    ),
     "a list that is read by index, twice": (
         """def @main(%xs: List[R]) {
           @for(0, 2, 1f64, fn (%i, %p) { %p * @nth(%xs, %i) + @nth(%xs, %i + 1) * @hd(%xs) })
@@ -272,14 +285,14 @@ def test_a_sum_needs_no_record():
     assert new_cases(derived(LOOPS["a sum over two ranges"][0])) == []
 
 
-@pytest.mark.parametrize("name", ["a determinant", "a function of a determinant"])
+@pytest.mark.parametrize("name", [name for name in LOOPS if "determinant" in name])
 def test_a_determinant_keeps_no_record_of_its_minors(name, monkeypatch):
     matrix = np.random.default_rng(0).normal(size=(8, 8))
     function = relay.value_and_grad(program(name)[0], wrt=0)
     monkeypatch.setattr("relaylite.runtime.vm.limits.heap_bytes", 12 << 20)
     _, found = function(matrix.tolist())
     det = np.linalg.det(matrix)
-    expected = det * np.linalg.inv(matrix).T * (1 if name == "a determinant" else np.cos(det))
+    expected = det * np.linalg.inv(matrix).T * (np.cos(det) if "function" in name else 1)
     np.testing.assert_allclose(found, expected, rtol=1e-7)
 
 
