@@ -12,7 +12,7 @@ from typing import Any
 from relaylite import ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.errors import OperandError, Raised
-from relaylite.ir.expr import Call, Expr, Let, Tuple, Var
+from relaylite.ir.expr import Call, Expr, Let, Tuple, TupleWrapper, Var
 from relaylite.ir.facts import Fails, Movement
 from relaylite.ir.types import UNIT, TensorType, TupleType, Type, scalar_type
 from relaylite.ops import fields
@@ -21,15 +21,20 @@ from relaylite.ops.registry import OpPattern, defop
 __all__ = ["check", "debug"]
 
 
-def debug(*values: Any, message: str | None = None, debug_func: Any = None) -> Call:
+def debug(
+    *values: Any, message: str | None = None, debug_func: Any = None, expr: Expr | None = None
+) -> Call:
     """Print tensors, and give them back: one as it is, several as a tuple.
 
     By default they go on one line. `message` says how instead, its line end included. With
     `debug_func`, that is called on the NumPy values, and nothing is printed.
     """
-    if values and not isinstance(values[-1], Expr) and callable(values[-1]):
-        *rest, debug_func = values  # Relay takes it by position too.
-        values = tuple(rest)
+    # Relay's spelling is `debug(expr, debug_func=None)`.
+    if len(values) == 2 and not isinstance(values[1], Expr | TupleWrapper):
+        values, debug_func = values[:1], values[1]
+    values = values if expr is None else (expr, *values)
+    if debug_func is not None and not callable(debug_func):
+        raise TypeError(f"debug: expected an expression or a function, got {debug_func!r}")
     data = values[0] if len(values) == 1 else Tuple(values)
     hook = _Hook(debug_func) if debug_func else ""
     return _DEBUG.call(data, message=message or "", debug_func=hook)

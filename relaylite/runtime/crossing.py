@@ -68,7 +68,7 @@ class Crossing(ABC):
         self.later: list[Later] = []
         #: The arguments in which a `PostponedForm` was passed over, until `is_committed` is set.
         self.postponed: tuple[Place, ...] = ()
-        #: What the records that went in became, and those that came out, by identity and form.
+        #: What the records that went in became, by identity and form; and those that came out.
         self.seen: dict[int, Any] = {}
         self._read: dict[int, Any] = {}
         self._visited: list[Any] = []  # so that no identity is used twice
@@ -112,6 +112,10 @@ class Crossing(ABC):
         return made
 
     def _walk_in(self, values: Sequence[Any], forms: Any, place: Place) -> list[Any]:
+        """`waiting` has the fields of the innermost open record that are still to do, and `made`
+        those that are done. `stack` has the same for the records around it, so at an error it
+        spells the path. A value that will be kept also notes, in `outer`, the state to go back to.
+        """
         make_tensor, make_record = self.make_tensor, self.make_record
         waiting = zip(values, forms)
         made: list[Any] = []

@@ -211,6 +211,24 @@ def test_an_error_names_the_path_to_the_bad_leaf(either_executor, evaluate):
         compile(relay.Prelude().mod, "rev")([(1, "one")])
 
 
+def test_a_long_path_is_shortened(evaluate):
+    deep = Number(None)
+    for _ in range(200):
+        deep = Times(One(), deep)
+    with pytest.raises(ArgumentError, match=r"\[1\] \.\.\. \.fields.*\[0\]: expected float32") as e:
+        evaluate(deep, 1.0)
+    assert len(str(e.value)) < 400
+
+
+def test_an_array_is_checked_in_each_call_and_not_only_in_the_first():
+    total = compile(HEADER + "fn (%x: Tensor[(?, 2), float32]) { sum(take(%x, 0, axis=0)) }")
+    square = np.array([[1, 2], [4, 8]], "float32")
+    assert [total(x) for x in (square, square, square.T, square[1:], square)] == [3, 3, 5, 12, 3]
+    for wrong in square.astype("int32"), square.reshape(1, 4):
+        with pytest.raises(ArgumentError, match="expected Tensor"):
+            total(wrong)
+
+
 def test_an_array_stands_for_the_list_of_its_rows(either_executor):
     cube = np.arange(24, dtype="float32").reshape(4, 3, 2)
     for rows in ("Tensor[(3, 2), float32]", "List[Tensor[(2), float32]]", "List[List[float32]]"):

@@ -217,3 +217,12 @@ def test_time_evaluator_calls_a_function_on_its_arguments():
     assert len(timed(X).results) == 2
     with pytest.raises(RelayError, match="expected 1 arguments"):
         timed()
+
+
+def test_an_open_function_keeps_a_bounded_number_of_instances(monkeypatch):
+    monkeypatch.setattr(relax.vm, "MAX_INSTANCES", 3)
+    x = relax.Var("x", R.Tensor(dtype="float64"))
+    executable = relax.build(relax.Function([x], x))
+    for size in range(1, 9):
+        assert executable.call("main", np.ones(size)).shape == (size,)
+    assert len(executable._compiled) <= 3

@@ -52,8 +52,9 @@ def test_debug_of_a_constant_waits_for_the_call_and_survives_pickling(capsys):
 
 def test_debug_calls_a_function_instead(capsys):
     seen, x = [], relay.var("x", "int32")
-    assert relay.compile(relay.debug(x, debug_func=seen.append))(4) == 4
-    assert seen == [4] and not capsys.readouterr().out
+    for shown in relay.debug(x, seen.append), relay.debug(expr=x, debug_func=seen.append):
+        assert relay.compile(shown)(4) == 4
+    assert seen == [4, 4] and not capsys.readouterr().out
 
 
 @pytest.mark.parametrize("message", ["{} {}", "{1}", "{0.real}", "{name}", "{"])
