@@ -8,7 +8,7 @@ taps for each axis. Doubling a length of 2 by linear interpolation has four *pla
 Padding is a tap left out. The gradient of a weighted sum is another, with the table transposed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -53,12 +53,10 @@ class Taps:
         places = np.repeat(np.arange(self.places, dtype=np.int64), self.counts)
         return type(self)(self.places, starts, places[order], self.weights[order])
 
-    def rounds(self) -> Iterator[tuple[Array, Array]]:
-        """The places that have a first tap, with those taps; then those with a second; and on."""
-        counts = self.counts
-        for number in range(counts.max(initial=0)):
-            places = np.flatnonzero(counts > number)
-            yield places, self.starts[places] + number
+    def rows(self) -> tuple[Array, Array]:
+        """A row of taps for each place, and which are its own. A short row repeats its last."""
+        numbers, counts = np.arange(self.counts.max()), self.counts[:, None]
+        return self.starts[:-1, None] + np.minimum(numbers, counts - 1), numbers < counts
 
 
 #: The taps of each axis that changes.
@@ -81,8 +79,10 @@ def weighted_sums(x: Array, taps: TapsByAxis) -> Array:
     for axis in cheapest_order(taps):
         table, rows = taps[axis], np.moveaxis(x, axis, -1)
         sums = np.zeros((*rows.shape[:-1], table.places), x.dtype)
-        for places, tap in table.rounds():
-            sums[..., places] += rows[..., table.sources[tap]] * table.weights[tap].astype(x.dtype)
+        if len(table.sources):
+            tap, is_own = table.rows()
+            terms = rows[..., table.sources[tap]] * table.weights[tap].astype(x.dtype)
+            sums += np.where(is_own, terms, x.dtype.type(0)).sum(-1, x.dtype)
         x = np.moveaxis(sums, -1, axis)
     return x
 
@@ -100,12 +100,11 @@ def largest(x: Array, taps: TapsByAxis) -> tuple[Array, Array]:
         table, rows, numbers = taps[axis], np.moveaxis(x, axis, -1), np.moveaxis(found, axis, -1)
         best = np.full((*rows.shape[:-1], table.places), empty_maximum(x.dtype), x.dtype)
         chosen = np.full(best.shape, -1, np.int64)
-        for places, tap in table.rounds():
-            value, held = rows[..., table.sources[tap]], best[..., places]
-            wins = (tap == table.starts[places]) | (~(value <= held) & (held == held))
-            best[..., places] = np.where(wins, value, held)
-            chosen[..., places] = np.where(
-                wins, numbers[..., table.sources[tap]], chosen[..., places]
-            )
+        if len(table.sources):
+            has_taps = table.counts > 0
+            sources = table.sources[table.rows()[0][has_taps]]
+            winners = sources[np.arange(len(sources)), rows[..., sources].argmax(-1)]
+            best[..., has_taps] = np.take_along_axis(rows, winners, -1)
+            chosen[..., has_taps] = np.take_along_axis(numbers, winners, -1)
         x, found = np.moveaxis(best, -1, axis), np.moveaxis(chosen, -1, axis)
     return x, found
