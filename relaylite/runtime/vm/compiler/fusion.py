@@ -43,11 +43,16 @@ _MOVABLE = (op.RECORD, op.UNPACK, op.FIELD, op.WRITE)
 def form_regions(routines: Sequence[Routine]) -> None:
     for routine in routines:
         run(find_uses(routine.body))
-    arms = list(_arms(routines))
-    regions = _Regions(Counter(x for arm in arms for step in arm.instructions for x in step.inputs))
-    for arm in arms:
-        arm.needs.clear()
-        arm.instructions = [x for part in _stretches(arm) for x in regions.regrouped(part)]
+    reads = Counter(x for arm in _arms(routines) for step in arm.instructions for x in step.inputs)
+    regions = _Regions(reads)
+    for routine in routines:
+        arms = list(_arms([routine]))
+        # Around a product, tensors are pending, so machine code could do nothing with them.
+        defers = any(_is_large_product(step) for arm in arms for step in arm.instructions)
+        for arm in arms:
+            arm.needs.clear()
+            parts = (regions.regrouped(x, 1 if defers else SHORT) for x in _stretches(arm))
+            arm.instructions = [instruction for part in parts for instruction in part]
 
 
 def _arms(routines: Sequence[Routine]) -> Iterator[Arm]:
@@ -86,18 +91,25 @@ def _result_type(site: OperatorSite) -> TensorType | None:
     return found if isinstance(found, TensorType) else None
 
 
-def _has_few(declared: Any) -> bool:
+def _has_few(declared: Any, few: int) -> bool:
     if isinstance(declared, TupleType):
-        return all(map(_has_few, declared.fields))
-    return is_static(declared.shape) and math.prod(declared.concrete_shape) <= SHORT
+        return all(_has_few(field, few) for field in declared.fields)
+    return is_static(declared.shape) and math.prod(declared.concrete_shape) <= few
 
 
-def _works_on_few(site: OperatorSite, result: TensorType) -> bool:
+def _works_on_few(site: OperatorSite, result: TensorType, few: int) -> bool:
     facts = site.op.facts
-    read = [t for position, t in enumerate(site.types) if position not in facts.shape_only]
+    read = [_has_few(t, few) for n, t in enumerate(site.types) if n not in facts.shape_only]
     if facts.updates or (facts.accumulates and read):
-        return all(map(_has_few, read[1:] if facts.updates else read))
-    return _has_few(result) and (_looks_up(site) or all(map(_has_few, read)))
+        return all(read[1:] if facts.updates else read)
+    return _has_few(result, few) and (_looks_up(site) or all(read))
+
+
+def _is_large_product(instruction: Instruction) -> bool:
+    site = instruction.detail
+    if not isinstance(site, OperatorSite) or site.op.facts.formula or len(site.op.facts.linear) < 2:
+        return False
+    return not all(isinstance(t, TensorType) and _has_few(t, SHORT) for t in site.types)
 
 
 def _looks_up(site: OperatorSite) -> bool:
@@ -110,13 +122,13 @@ class _Regions:
         self._sites: dict[Any, RegionSite] = {}
         self._result_type = cache(_result_type)
 
-    def regrouped(self, stretch: list[Instruction]) -> list[Instruction]:
+    def regrouped(self, stretch: list[Instruction], few: int) -> list[Instruction]:
         """Each instruction takes the first *turn* that it can: odd in a region, else even."""
         if len(stretch) < 2:
             return stretch
         turns: dict[int, list[Instruction]] = defaultdict(list)
         made_in: dict[Operand | str, int] = {}
-        members = self._members(stretch)
+        members = self._members(stretch, few)
         for instruction in stretch:
             orders, is_member = self._orders(instruction), instruction in members
             turn = max((made_in.get(x, 0) for x in (*instruction.inputs, *orders)), default=0)
@@ -131,7 +143,7 @@ class _Regions:
                 ordered += self._joined(calls) if len(calls) > 1 else calls
         return ordered
 
-    def _members(self, stretch: list[Instruction]) -> set[Instruction]:
+    def _members(self, stretch: list[Instruction], few: int) -> set[Instruction]:
         """Work on a few elements joins a region only to finish arithmetic on many."""
         members = set()
         computed: set[Operand] = set()
@@ -143,8 +155,8 @@ class _Regions:
             facts = site.op.facts
             read = [x for position, x in enumerate(call.inputs) if position not in facts.shape_only]
             follows = not computed.isdisjoint(read)
-            if not follows and (_works_on_few(site, result) or lone_terms.intersection(read)):
-                lone_terms.update(call.outputs if facts.accumulates else ())
+            if not follows and (_works_on_few(site, result, few) or lone_terms.intersection(read)):
+                lone_terms.update(call.outputs if facts.accumulates and few > 1 else ())
                 continue
             members.add(call)
             computed.update(call.outputs if follows or (read and not _looks_up(site)) else ())

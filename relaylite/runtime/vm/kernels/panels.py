@@ -8,6 +8,7 @@ the nearest cache while they meet every panel, and their tile of the result live
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from relaylite.runtime.vm.kernels import shuffling
 from relaylite.runtime.vm.kernels.jobs import Job, strip_bytes
 from relaylite.runtime.vm.kernels.simd import Kernel, Value, Variable, compiled, vector_bytes
 
@@ -80,13 +81,14 @@ class _Block:
                 columns = [(column + first + lane).at_most(job.n - 1) for lane in range(lanes)]
                 sources = [job.matrix + x * job.stride + self.start * size for x in columns]
                 with kernel.loop(self.depth, lanes) as row:
-                    kernel.prefetch(sources[0] + lanes * (job.stride + row * size))
-                    kernel.prefetch(sources[0] + lanes * (job.stride + row * size) + 64)
-                    kernel.prefetch(sources[0] + lanes * (job.stride + row * size) + 128)
-                    kernel.prefetch(sources[0] + lanes * (job.stride + row * size) + 192)
+                    ahead = sources[0] + lanes * (
+                        job.stride + row * size
+                    )  # in the next square's rows
+                    for line in range(0, lanes * vector_bytes(), 64):
+                        kernel.prefetch(ahead + line)
                     mask = kernel.first_lanes(self.depth - row, lanes)
                     square = [kernel.load(s + row * size, job.dtype, lanes, mask) for s in sources]
-                    for offset, values in enumerate(_transposed(square)):
+                    for offset, values in enumerate(shuffling.transposed(square)):
                         kernel.store(panel + (row + offset) * strip_bytes() + first * size, values)
 
     def multiply(
@@ -132,19 +134,6 @@ class _Block:
                         if adding:
                             total += kernel.load(place, job.dtype, job.lanes, mask)
                         kernel.store(place, total, mask)
-
-
-def _transposed(square: list[Value]) -> list[Value]:
-    """Each round swaps the off-diagonal blocks of one size."""
-    lanes = span = len(square)
-    while span := span // 2:
-        low = [lane + (lanes - span) * bool(lane & span) for lane in range(lanes)]
-        high = [pick + span for pick in low]
-        square = [
-            square[row & ~span].shuffled(high if row & span else low, square[row | span])
-            for row in range(lanes)
-        ]
-    return square
 
 
 def _element(start: Value, step: int, index: Value) -> Value:

@@ -9,6 +9,7 @@ from relaylite.runtime.vm.native.heap import give_buffer, release
 from relaylite.runtime.vm.native.operands import (
     compute,
     finish,
+    size_of,
     start_from,
     take_buffer,
 )
@@ -29,6 +30,9 @@ from relaylite.runtime.vm.native.scalars import payload_of
 @native
 def _become_view(machine: int, node: int, offset: int) -> None:
     base = load(node, at.OPERANDS)
+    if size_of(base) == size_of(node) and take_buffer(node, base):  # so that it can be updated
+        finish(machine, node)
+        return
     store(node, at.DATA, load(base, at.DATA) + offset)
     store(node, at.OPERANDS, at.NOTHING)
     finish(machine, node)
@@ -75,6 +79,11 @@ def _run_kernel(machine: int, node: int, plan: int) -> None:
         store(machine, at.STATUS, at.REFUSED)
         store(machine, at.FAILED, node)
         return
+    for position in range(2, load(node, at.FIELD_COUNT) if load(plan, at.IS_SUM) else 0):
+        if load(node, at.OPERANDS + position) != at.NOTHING:  # a further term
+            list_addresses(machine, node + (at.OPERANDS + position) * at.WORD, 1)
+            store(load(machine, at.ADDRESSES), 1, out)
+            compute(machine, plan, out)
     finish(machine, node)
     if load(plan, at.IS_KEPT):
         release(machine, node)

@@ -17,6 +17,8 @@ from relaylite.runtime.vm.native.schedule import flush
 _WORK_PER_FUEL = 6
 #: Copying more than this costs more than waiting for a tensor's readers.
 _COPIED_BYTES = 4 << 10
+#: A running total, such as a bias's gradient, gathers this many terms in one node.
+_MOST_TERMS = 17
 
 
 @native
@@ -87,7 +89,7 @@ def find_plan(machine: int, site: int, operands: int, count: int) -> int:
 def _must_flush(machine: int, operand_count: int) -> int:
     held = load(machine, at.TENSOR_BYTES) - load(machine, at.SETTLED_BYTES)
     return (
-        load(machine, at.PENDING_COUNT) >= at.MAX_PENDING - 1
+        load(machine, at.PENDING_COUNT) >= at.MAX_PENDING - 2
         or load(machine, at.SOURCE_COUNT) + operand_count >= at.MAX_SOURCES - at.MAX_OPERANDS
         or load(machine, at.PENDING_WORK) > at.MAX_PENDING_WORK
         or load(machine, at.PENDING_BYTES) + held > at.MAX_PENDING_BYTES
@@ -135,18 +137,69 @@ def _can_take_addend(term: int, addend: int) -> int:
 
 
 @native
-def _accumulating(machine: int, plan: int, term: int, addend: int) -> int:
-    """A node like `term` that starts from the addend. Consumes both."""
-    count = load(term, at.FIELD_COUNT)
-    node = new_node(machine, load(plan, at.RESULT), load(term, at.PLAN), count)
+def _also_wait_for(machine: int, node: int, operand: int) -> None:
+    """A node has gained an operand. If that is pending, the node moves to the last slot."""
+    if not is_pending(operand):
+        return
+    slot, end = load(node, at.SLOT), load(machine, at.SOURCE_COUNT)
+    if slot + 1 < load(machine, at.PENDING_COUNT):
+        store(load(machine, at.SOURCES), end, slot)  # which still lists what it waited for
+        store(load(machine, at.PENDING), slot, 0)
+        slot, end = increase(machine, at.PENDING_COUNT, 1) - 1, end + 1
+        store(load(machine, at.PENDING), slot, node)
+        store(load(machine, at.KINDS), slot, load(load(node, at.PLAN), at.KIND))
+        store(node, at.SLOT, slot)
+    store(load(machine, at.SOURCES), end, load(operand, at.SLOT))
+    store(load(machine, at.SOURCES_END), slot, end + 1)
+    store(machine, at.SOURCE_COUNT, end + 1)
+
+
+@native
+def _copy_of(machine: int, node: int, field_count: int) -> int:
+    """A new pending node with the same plan and operands, in place of one reference to `node`."""
+    plan = load(node, at.PLAN)
+    copy = new_node(machine, load(node, at.SHAPE), plan, field_count)
+    if copy:
+        for position in range(at.OPERANDS, at.OPERANDS + load(plan, at.READ_COUNT)):
+            store(copy, position, retain(load(node, position)))
+        _defer(machine, copy)
+        # The node is about to go, and must not count twice towards the next flush.
+        increase(machine, at.PENDING_WORK, -load(plan, at.WORK))
+        release(machine, node)
+    return copy
+
+
+@native
+def _can_take_term(total: int) -> int:
+    """Whether it is a small pending sum that nothing else reads, with room for another term."""
+    if not is_pending(total) or load(total, at.REFERENCES) > 1:
+        return False
+    if not load(load(total, at.PLAN), at.IS_SUM) or size_of(total) > at.SMALL_BYTES:
+        return False
+    return load(total, at.FIELD_COUNT) < _MOST_TERMS or addend_of(total) == at.NOTHING
+
+
+@native
+def _added_to_a_node(machine: int, plan: int, first: int, second: int) -> int:
+    """A sum as one of its terms, which takes the other as a last operand; or else 0."""
+    node, other = (second, first) if _can_take_addend(second, first) else (first, second)
+    if _can_take_addend(node, other):
+        if load(node, at.REFERENCES) > 1:
+            node = _copy_of(machine, node, load(node, at.FIELD_COUNT))
+        place = load(node, at.FIELD_COUNT) - 1 if node else 0
+    else:
+        node, other = (first, second) if _can_take_term(first) else (second, first)
+        if not _can_take_term(node):
+            return 0
+        if load(node, at.FIELD_COUNT) < _MOST_TERMS:
+            node = _copy_of(machine, node, _MOST_TERMS)
+        place = 2
+        while node and load(node, at.OPERANDS + place) != at.NOTHING:
+            place += 1
     if node:
-        for position in range(at.OPERANDS, at.OPERANDS + count - 1):
-            store(node, position, retain(load(term, position)))
-        store(node, at.OPERANDS + count - 1, addend)
-        _defer(machine, node)
-        # The term is about to go, and must not count twice towards the next flush.
-        increase(machine, at.PENDING_WORK, -load(load(term, at.PLAN), at.WORK))
-        release(machine, term)
+        store(node, at.SHAPE, load(plan, at.RESULT))
+        store(node, at.OPERANDS + place, other)
+        _also_wait_for(machine, node, other)
     return node
 
 
@@ -179,7 +232,6 @@ def _issue_step(machine: int, plan: int, operands: int) -> int:
     """The first result of a plan that is not a composite. The blank tensors for any further
     results follow the operands, and all are consumed."""
     count = load(plan, at.READ_COUNT)
-    increase(machine, at.FUEL, -1 - (load(plan, at.WORK) >> _WORK_PER_FUEL))
     waits, start = load(plan, at.ACCUMULATES), load(plan, at.STARTS_FROM)  # a sum may follow
     if load(machine, at.PENDING_COUNT) and _must_flush(machine, count):
         flush(machine)
@@ -191,14 +243,13 @@ def _issue_step(machine: int, plan: int, operands: int) -> int:
         for position in range(count):
             waits |= is_pending(load(operands, position))
         if load(plan, at.IS_SUM):
-            first, second = load(operands, 0), load(operands, 1)
-            if not _can_take_addend(second, first):
-                first, second = second, first
-            if _can_take_addend(second, first):
-                return _accumulating(machine, plan, second, first)
+            total = _added_to_a_node(machine, plan, load(operands, 0), load(operands, 1))
+            if total or load(machine, at.STATUS):
+                return total
         if not waits and start >= 0 and load(plan, at.WORK) < size_of(load(operands, start)):
             updated = load(operands, start)  # its other readers may all be pending nodes
             waits = load(updated, at.REFERENCES) > 1 and size_of(updated) > _COPIED_BYTES
+    increase(machine, at.FUEL, -1 - (load(plan, at.WORK) >> _WORK_PER_FUEL))
     if load(plan, at.IS_SCALAR) and not waits and not load(machine, at.PROFILING):
         word = _scalar_at_once(machine, plan, operands, count)
         if word:

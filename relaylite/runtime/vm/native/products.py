@@ -11,7 +11,10 @@ from relaylite.runtime.vm.native.operands import (
     run_parts,
     start_from,
 )
-from relaylite.runtime.vm.native.primitives import call, increase, load, native, store
+from relaylite.runtime.vm.native.primitives import call, increase, load, native, prefetch, store
+
+#: The products of a batch lie far apart, so each is fetched this many before its turn.
+_AHEAD = 4
 
 
 @native
@@ -76,7 +79,11 @@ def run_row_products(machine: int, slot: int) -> None:
             node = load(pending, slot)
             if not give_buffer(machine, node):
                 return
-            m = parameter(node, at.M)
+            m, ahead = parameter(node, at.M), load(links, slot)
+            for _ in range(_AHEAD):
+                ahead = load(links, ahead) if ahead >= 0 else ahead
+            prefetch(load(pending, max(ahead, 0)))
+            prefetch(load(pending, max(ahead, 0)) + (at.OPERANDS + 2) * at.WORD)
             _list_rows(machine, node, m, operand_data(node, 0), load(node, at.DATA))
             rows, slot = rows + m, load(links, slot)
         _run_job(machine, load(node, at.PLAN))

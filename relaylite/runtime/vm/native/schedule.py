@@ -44,7 +44,15 @@ _END = -1  # of a chain in LINKS
 _LEVEL_MASK = (1 << 32) - 1
 #: With more nodes than this, their data has left the nearest caches before it is read.
 _UNCACHED_NODES = 4096
-_AHEAD, _PREFETCHED_BYTES = 3, 1024
+_AHEAD, _PREFETCHED_BYTES, _SLOTS_AHEAD = 3, 1024, 48
+
+
+@native
+def _fetch_if(machine: int, slot: int, kind: int) -> None:
+    node = load(load(machine, at.PENDING), slot)
+    wanted = node if load(load(machine, at.KINDS), slot) == kind else machine
+    prefetch(wanted)
+    prefetch(wanted + (at.OPERANDS + 2) * at.WORD)
 
 
 @native
@@ -75,6 +83,7 @@ def _find_groups(machine: int, count: int) -> int:
     clear_bytes(table, (mask + 1) * at.WORD)
     for slot in range(count):
         node = load(pending, slot)
+        _fetch_if(machine, min(slot + _SLOTS_AHEAD, count - 1), at.ROW_PRODUCT)
         if node and load(load(machine, at.KINDS), slot) == at.ROW_PRODUCT:
             place = (_weight_key(node) * 0x2545F4914F6CDD1D >> 32) & mask
             while load(table, place) and not _same_weight(load(table, place), node):
@@ -191,6 +200,7 @@ def _absorb(machine: int, count: int) -> None:
     chain_rows = load(machine, at.CHAIN_ROWS)
     for slot in range(count):
         node = load(pending, slot)
+        _fetch_if(machine, min(slot + _SLOTS_AHEAD, count - 1), at.OUTER_PRODUCT)
         store(leaders, slot, _ALONE)
         store(load(machine, at.LINKS), slot, _END)
         if node and load(load(machine, at.KINDS), slot) == at.OUTER_PRODUCT:
@@ -218,7 +228,7 @@ def _look_ahead(machine: int, place: int) -> None:
     node = load(pending, load(order, place + _AHEAD))
     for position in range(load(node, at.FIELD_COUNT) if node else 0):
         operand = load(node, at.OPERANDS + position)
-        if not operand & 1 and not load(operand, at.PLAN):
+        if not operand & 1 and not load(operand, at.PLAN) and load(operand, at.REFERENCES) > 0:
             for offset in range(0, min(size_of(operand), _PREFETCHED_BYTES), 64):
                 prefetch(load(operand, at.DATA) + offset)
 

@@ -65,7 +65,7 @@ class Plan:
 
     @property
     def is_sum(self) -> bool:
-        return len(self.neutral) == 2 and self.starts_from is None
+        return len(self.neutral) == 2 and self.term is not None and self.term.primitive == "+"
 
 
 def view(offset: int = 0) -> Plan:

@@ -1,0 +1,53 @@
+"""What a second core gives a perceptron's gradient, and what many shapes cost a small call."""
+
+import os
+import statistics
+
+import numpy as np
+
+import relaylite as relay
+from benchmarks.measuring import seconds
+from relaylite.runtime.vm import platform, threads
+
+ROWS, SIZES = 96, (400, 420, 380, 400, 10)
+
+
+def perceptron():
+    rng = np.random.default_rng(0)
+    shapes = [(ROWS, SIZES[0]), *zip(SIZES[1:], SIZES, strict=False)]
+    y, *weights = params = [relay.var(f"w{n}", shape=shape) for n, shape in enumerate(shapes)]
+    for weight in weights:
+        y = relay.tanh(relay.nn.dense(y, weight))
+    function = relay.Function(params, relay.sum(relay.nn.log_softmax(y)))
+    gradient = relay.value_and_grad(function, wrt=list(range(1, len(params))))
+    arrays = [rng.standard_normal(shape, "float32") / 20 for shape in shapes]
+    return lambda: [gradient(*arrays)[0] for _ in range(50)]
+
+
+def with_threads(count, run):
+    threads.use_threads(count)
+    run()
+    return seconds(run)
+
+
+def cycling(shapes):
+    """Seconds a call, when the calls go round this many shapes of about one size."""
+    x = relay.var("x", shape=(relay.Any(), relay.Any(), relay.Any()))
+    function = relay.compile(relay.Function([x], relay.sum(relay.tanh(x) * x)))
+    arrays = [np.ones((1 + n % 5, 1 + n // 5 % 5, 1 + n // 25), "float32") for n in range(shapes)]
+    arrays = (arrays if shapes > 1 else [np.ones((3, 3, 3), "float32")]) * (2000 // shapes)
+    return min(seconds(lambda: list(map(function, arrays))) for _ in range(7)) / len(arrays)
+
+
+if __name__ == "__main__":
+    if platform.usable_cores() > 1:
+        run = perceptron()
+        times = [(with_threads(1, run), with_threads(2, run)) for _ in range(7)]
+        one, two = (statistics.median(column) * 20 for column in zip(*times, strict=True))
+        print(f"perceptron: {one:.2f} ms on one core, {two:.2f} ms on two, ratio {one / two:.2f}")
+    else:
+        print(f"perceptron: needs two cores, and this process has one of {os.cpu_count()}")
+    one, many = cycling(1), cycling(100)
+    print(
+        f"a call: {one * 1e6:.1f} us on one shape, {many * 1e6:.1f} us on 100, ratio {many / one:.2f}"
+    )
