@@ -5,6 +5,8 @@ import sys
 
 NAMES = (
     "speed",
+    "structured",
+    "threads_and_shapes",
     "vision",
     "treebank_epoch",
     "embedding_step",

@@ -89,7 +89,8 @@ def transformer(rng):
         let %x = take(%table, %words, axis=0);
         let %parts = split(nn.dense(%x, %qkv), indices_or_sections=3, axis=1);
         let %scores = nn.batch_matmul(%split(%parts.0), %split(%parts.1), transpose_b=True);
-        let %read = nn.batch_matmul(nn.softmax(%scores * 0.25f), %split(%parts.2), transpose_b=False);
+        let %shares = nn.softmax(%scores * 0.25f);
+        let %read = nn.batch_matmul(%shares, %split(%parts.2), transpose_b=False);
         let %joined = reshape(transpose(%read, axes=[1, 0, 2]), newshape=[-1, {width}]);
         let %y = nn.layer_norm(%x + nn.dense(%joined, %mix), %gain, %shift);
         let %z = %y + nn.dense(nn.relu(nn.dense(%y, %up)), %down);

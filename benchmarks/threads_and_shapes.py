@@ -49,5 +49,5 @@ if __name__ == "__main__":
         print(f"perceptron: needs two cores, and this process has one of {os.cpu_count()}")
     one, many = cycling(1), cycling(100)
     print(
-        f"a call: {one * 1e6:.1f} us on one shape, {many * 1e6:.1f} us on 100, ratio {many / one:.2f}"
+        f"a call: {one * 1e6:.1f} us, and {many * 1e6:.1f} us on 100 shapes, ratio {many / one:.2f}"
     )

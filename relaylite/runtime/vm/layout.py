@@ -304,6 +304,7 @@ SCALAR = MACHINE.field()  # where a kernel puts a result that will be an immedia
 PENDING_COUNT = MACHINE.field()
 SOURCE_COUNT = MACHINE.field()
 PENDING_PRODUCTS = MACHINE.field()
+LAST_GATHERED = MACHINE.field()  # the last slot whose node gains by waiting
 PENDING_GUARDS = MACHINE.field()
 PENDING_AT_PAUSE = MACHINE.field()
 PENDING_BYTES = MACHINE.field()

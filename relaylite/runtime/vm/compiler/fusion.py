@@ -43,26 +43,25 @@ _MOVABLE = (op.RECORD, op.UNPACK, op.FIELD, op.WRITE)
 def form_regions(routines: Sequence[Routine]) -> None:
     for routine in routines:
         run(find_uses(routine.body))
-    reads = Counter(x for arm in _arms(routines) for step in arm.instructions for x in step.inputs)
-    regions = _Regions(reads)
-    for routine in routines:
-        arms = list(_arms([routine]))
-        # Around a product, tensors are pending, so machine code could do nothing with them.
-        defers = any(_is_large_product(step) for arm in arms for step in arm.instructions)
-        for arm in arms:
-            arm.needs.clear()
-            parts = (regions.regrouped(x, 1 if defers else SHORT) for x in _stretches(arm))
-            arm.instructions = [instruction for part in parts for instruction in part]
+    arms = list(_arms(routines))
+    regions = _Regions(Counter(x for _, arm in arms for i in arm.instructions for x in i.inputs))
+    # Around a product, tensors are pending, so machine code could do nothing with them.
+    deferring = {routine for routine, arm in arms if any(map(_is_large_product, arm.instructions))}
+    for routine, arm in arms:
+        arm.needs.clear()
+        few = 1 if routine in deferring else SHORT
+        arm.instructions = [x for part in _stretches(arm) for x in regions.regrouped(part, few)]
 
 
-def _arms(routines: Sequence[Routine]) -> Iterator[Arm]:
-    waiting = [routine.body for routine in routines]
+def _arms(routines: Sequence[Routine]) -> Iterator[tuple[Routine, Arm]]:
+    waiting = [(routine, routine.body) for routine in routines]
     while waiting:
-        yield (arm := waiting.pop())
+        routine, arm = waiting.pop()
+        yield routine, arm
         for instruction in arm.instructions:
-            waiting += instruction.arms
+            waiting += [(routine, inner) for inner in instruction.arms]
             if isinstance(instruction.detail, Routine):
-                waiting.append(instruction.detail.body)
+                waiting.append((instruction.detail, instruction.detail.body))
 
 
 def _stretches(arm: Arm) -> Iterator[list[Instruction]]:

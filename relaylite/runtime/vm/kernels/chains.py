@@ -69,5 +69,4 @@ def copy_bytes(kernel: Kernel) -> None:
 @compiled
 def clear_bytes(kernel: Kernel) -> None:
     """A part is a byte."""
-    with kernel.parts() as index:  # LLVM makes a `memset` of it
-        kernel.store(kernel.out + index, kernel.constant(0, "uint8"))
+    kernel.clear_bytes(kernel.out + kernel.first, kernel.stop - kernel.first)

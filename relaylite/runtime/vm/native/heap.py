@@ -23,6 +23,7 @@ from relaylite.runtime.vm.native.primitives import (
 
 _LINE = 64
 _CHUNK_BYTES = _HUGE_PAGE = 2 << 20
+_FIRST_CHUNK_BYTES = 128 << 10  # a small call may be held, with many like it, and stays small
 _MAX_CACHED_BYTES = 64 << 20
 _SMALL_OBJECT_WORDS = at.OBJECT_CLASSES - 2
 #: Reference cells lie together in slabs, each of which starts with the next, for cycles.py.
@@ -162,10 +163,13 @@ def _carve(machine: int, chunk: int, size: int) -> int:
     """The next `size` bytes of the chunk that is described at field `chunk`."""
     start = load(machine, chunk + at.CURSOR)
     if start + size > load(machine, chunk + at.END):
-        start = _new_block(machine, _CHUNK_BYTES, False)
+        room = (
+            _CHUNK_BYTES if load(machine, at.HEAP_BYTES) > _CHUNK_BYTES // 2 else _FIRST_CHUNK_BYTES
+        )
+        start = _new_block(machine, room, False)
         if not start:
             return 0
-        store(machine, chunk + at.END, start + _CHUNK_BYTES)
+        store(machine, chunk + at.END, start + room)
     store(machine, chunk + at.CURSOR, start + size)
     return start
 
@@ -357,6 +361,7 @@ def forget_pending(machine: int) -> None:
     store(machine, at.PENDING_COUNT, 0)
     store(machine, at.SOURCE_COUNT, 0)
     store(machine, at.PENDING_PRODUCTS, 0)
+    store(machine, at.LAST_GATHERED, 0)
     store(machine, at.PENDING_GUARDS, 0)
     store(machine, at.PENDING_BYTES, 0)
     store(machine, at.PENDING_WORK, 0)

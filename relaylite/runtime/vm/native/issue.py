@@ -15,6 +15,8 @@ from relaylite.runtime.vm.native.schedule import flush
 
 #: Units of WORK that count as one function call towards the next pause.
 _WORK_PER_FUEL = 6
+#: Deferring this many nodes costs more than a batch could save, if its products are small.
+_IDLE_NODES, _WORK_PER_NODE = 256, 2048
 #: Copying more than this costs more than waiting for a tensor's readers.
 _COPIED_BYTES = 4 << 10
 #: A running total, such as a bias's gradient, gathers this many terms in one node.
@@ -86,14 +88,29 @@ def find_plan(machine: int, site: int, operands: int, count: int) -> int:
 
 
 @native
-def _must_flush(machine: int, operand_count: int) -> int:
+def _is_lone_term(value: int) -> int:
+    """Whether it is a few rows that are cheap to add, and dear to compute by themselves."""
+    return is_pending(value) and load(load(value, at.PLAN), at.SPARSE) != 0
+
+
+@native
+def _must_flush(machine: int, plan: int, operands: int) -> int:
+    count, work = load(machine, at.PENDING_COUNT), load(machine, at.PENDING_WORK)
+    sources = load(machine, at.SOURCE_COUNT) + load(plan, at.READ_COUNT)
+    if count >= at.MAX_PENDING - 2 or sources >= at.MAX_SOURCES - at.MAX_OPERANDS:
+        return True
+    # Scalar work after the last product is several times quicker when it need not wait.
+    idle = count - load(machine, at.LAST_GATHERED) if load(plan, at.IS_SCALAR) else 0
     held = load(machine, at.TENSOR_BYTES) - load(machine, at.SETTLED_BYTES)
-    return (
-        load(machine, at.PENDING_COUNT) >= at.MAX_PENDING - 2
-        or load(machine, at.SOURCE_COUNT) + operand_count >= at.MAX_SOURCES - at.MAX_OPERANDS
-        or load(machine, at.PENDING_WORK) > at.MAX_PENDING_WORK
+    is_due = (
+        count >= at.MAX_PENDING - 64
+        or work > at.MAX_PENDING_WORK
         or load(machine, at.PENDING_BYTES) + held > at.MAX_PENDING_BYTES
+        or idle > _IDLE_NODES + work // _WORK_PER_NODE
     )
+    if is_due and load(plan, at.IS_SUM):
+        return not _is_lone_term(load(operands, 0)) and not _is_lone_term(load(operands, 1))
+    return is_due
 
 
 @native
@@ -118,6 +135,8 @@ def _defer(machine: int, node: int) -> None:
         increase(machine, at.PENDING_GUARDS, kind == at.GUARD)
         for position in range(load(plan, at.FURTHER_COUNT)):
             store(load(node, further + position), at.SLOT, slot)
+    if load(plan, at.ACCUMULATES) and (kind != at.BY_KERNEL or size_of(node) > at.SMALL_BYTES):
+        store(machine, at.LAST_GATHERED, slot)
     # Only batching runs a node earlier than the program would, and so costs memory.
     if increase(machine, at.PENDING_PRODUCTS, kind == at.ROW_PRODUCT):
         increase(machine, at.PENDING_BYTES, load(plan, at.GROWTH))
@@ -233,7 +252,7 @@ def _issue_step(machine: int, plan: int, operands: int) -> int:
     results follow the operands, and all are consumed."""
     count = load(plan, at.READ_COUNT)
     waits, start = load(plan, at.ACCUMULATES), load(plan, at.STARTS_FROM)  # a sum may follow
-    if load(machine, at.PENDING_COUNT) and _must_flush(machine, count):
+    if load(machine, at.PENDING_COUNT) and _must_flush(machine, plan, operands):
         flush(machine)
     if load(plan, at.KIND) != at.BY_KERNEL or start >= 0:
         _box(machine, operands, count)

@@ -198,14 +198,8 @@ class Builder:
         field: int | None = None,
         **extra: Any,
     ) -> Values:
-        types = [_type_of(operand) for operand in operands]
-        found = ops.result_type(op, types, attrs)
-        if field is not None and isinstance(found, TupleType):
-            found = found.fields[field]
-        tensors: Any = found.fields if isinstance(found, TupleType) else [found]
-        results = []
-        if all(isinstance(t, TensorType) and is_static(t.shape) for t in tensors):
-            results = [self.shape(t.concrete_shape, t.dtype) for t in tensors]
+        is_tuple, sizes = _result_sizes(op, attrs, tuple(map(_sizes_of, operands)), field)
+        results = [self.shape(dims, dtype) for dims, dtype in sizes]
         inputs = flattened(operands)
         shapes = [value.shape for value in inputs]
         request = Request(op, attributes(op, attrs) | extra, shapes, results, field, inputs, self)
@@ -216,7 +210,7 @@ class Builder:
             return answer
         if answer.reads is None:
             answer.reads = [n for n in range(len(inputs)) if n not in op.facts.shape_only]
-        wanted = results if isinstance(found, TupleType) else answer.result or results[0]
+        wanted = results if is_tuple else answer.result or results[0]
         made: Values = self.apply(answer, wanted, *inputs)
         return made
 
@@ -284,7 +278,27 @@ class Builder:
 _tensor_type = lru_cache(maxsize=256)(TensorType)
 
 
-def _type_of(operand: Any) -> TensorType | TupleType:
+def _sizes_of(operand: Any) -> Any:
     if isinstance(operand, Value):
-        return _tensor_type(operand.dims, operand.dtype)
-    return TupleType([_type_of(value) for value in operand])
+        return operand.shape.dtype, operand.shape.dims
+    return tuple(map(_sizes_of, operand))
+
+
+@lru_cache(maxsize=1024)
+def _type_of(sizes: Any) -> TensorType | TupleType:
+    if sizes and isinstance(sizes[0], str):
+        return TensorType(sizes[1], sizes[0])
+    return TupleType(list(map(_type_of, sizes)))
+
+
+@lru_cache(maxsize=1024)
+def _result_sizes(
+    op: Op, attrs: Attrs | None, operands: tuple[Any, ...], field: int | None
+) -> tuple[bool, list[tuple[tuple[int, ...], str]]]:
+    """Whether the type rule gives a tuple, and its tensors if their sizes are all known."""
+    found = ops.result_type(op, list(map(_type_of, operands)), attrs)
+    if field is not None and isinstance(found, TupleType):
+        found = found.fields[field]
+    tensors: Any = found.fields if isinstance(found, TupleType) else [found]
+    is_known = all(isinstance(t, TensorType) and is_static(t.shape) for t in tensors)
+    return isinstance(found, TupleType), [(t.concrete_shape, t.dtype) for t in tensors if is_known]

@@ -20,7 +20,7 @@ from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.memory import Block, in_order, load, packed, store
 from relaylite.runtime.vm.plans.assembly import Assembled
 
-_FIRST_BUDGET, _LARGEST_BUDGET = 2 << 20, 64 << 20
+_FIRST_BUDGET, _LARGEST_BUDGET = 2 << 20, 128 << 20
 _MET_SLOTS = 1 << 19
 
 
