@@ -258,6 +258,7 @@ def _real(
         lambda a, b: function(as_real(a), as_real(b)),
         lambda a, b: formula(a.as_real(), b.as_real()),
         derivatives,
+        widens=True,
     )
 
 
@@ -280,10 +281,12 @@ def _hypot_derivatives(dy: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]
 
 
 def _atan2_derivatives(dy: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    length = hypot(a, b)
-    da, db = _hypot_derivatives(dy, length, a, b)
-    length = where(equal(length, scalar(0, a)), scalar(1, a), length)
-    return db / length, -da / length
+    # The angle is taken to be flat at the origin, and is flat at infinity.
+    zero, length = scalar(0, a), hypot(a, b)
+    is_flat = logical_or(equal(length, zero), ops.isinf(length))
+    length = where(is_flat, scalar(1, a), length)
+    da, db = (dy * (where(is_flat, zero, side) / length) / length for side in (b, -a))
+    return da, db
 
 
 logaddexp = _real(

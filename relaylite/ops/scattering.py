@@ -24,6 +24,7 @@ from relaylite.ops.lookup import check_indices, summing_dtype
 from relaylite.ops.reductions import product_of_others
 from relaylite.ops.registry import Contributions, OpPattern, defop
 from relaylite.ops.unary import is_chosen
+from relaylite.ops.widening import narrowed, widened
 
 #: mode -> the operator that combines an element with an update
 COMBINERS = {"add": "add", "mean": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
@@ -314,7 +315,7 @@ def _mean_expansion(x: Expr, indices: Expr, updates: Expr, axis: int, reduction:
         return None
     real = shapes.real_dtype(shapes.type_of(x).dtype)
     ones = [ops.ones(shapes.dims_of(part), real) for part in (x, updates)]
-    sums = ops.cast(scatter_add(x, indices, updates, axis), real)
+    sums = ops.cast(scatter_add(widened(x), indices, widened(updates), axis), real)
     return ops.cast_like(sums / scatter_add(ones[0], indices, ones[1], axis), x)
 
 
@@ -335,8 +336,14 @@ def _define_scatter(name: str, description: str, schema: Schema, reader: Op, **f
         dy: Expr, y: Expr, x: Expr, indices: Expr, updates: Expr, **rest: Any
     ) -> Contributions:
         mode = scatter_mode(op, rest)
-        dx, dupdates = _scatter_gradient(dy, y, x, indices, updates, rest.get("axis"), mode)
-        return [dx, None, dupdates]
+        if mode in ("update", "add"):
+            dx, dupdates = _scatter_gradient(dy, y, x, indices, updates, rest.get("axis"), mode)
+            return [dx, None, dupdates]
+        dz, z, wide = (widened(part, x.checked_type) for part in (dy, y, x))  # to count in float32
+        dx, dupdates = _scatter_gradient(
+            dz, z, wide, indices, widened(updates), rest.get("axis"), mode
+        )
+        return [narrowed(dx, x.checked_type), None, narrowed(dupdates, updates.checked_type)]
 
     op: Op = defop(
         name,

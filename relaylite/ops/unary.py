@@ -86,6 +86,7 @@ def _real(
         derivative,
         level=1,
         formula=lambda x: on_reals(x.as_real()),
+        widens=True,
     )
 
 

@@ -129,6 +129,14 @@ def test_float16_rules_count_and_square_in_float32(run):
     )
     close(found[0], expected[0], 2e-3)
     close(found[1][0], expected[1][0], 5e-3)
+    for mode in "mean", "max":
+
+        def merged(x, updates, mode=mode):
+            places = relay.const(np.zeros(len(ones), "int32"))
+            return ops.scatter_elements(x, places, updates, 0, mode) * relay.const(1000, "float16")
+
+        value, (_, slope) = run(merged, ones[:1], ones, slopes=True)
+        close([*value, slope[0]], [1000, 0.01], 1e-3)
     assert run(ops.prod, np.array([300, 300, 1 / 1024], "float16")) == np.float16(90000 / 1024)
 
 

@@ -112,6 +112,18 @@ def _count(x: Expr, axes: Ints | None) -> int | Expr:
     return reductions.sum(create.ones(dims, _tensor(x).dtype))
 
 
+def _counting_in_float32(rule: _Rule) -> _Rule:
+    """A rule that divides by a count, which float16 may be unable to hold."""
+
+    def widened(s: _Step, *operands: Expr, **attributes: Any) -> Partials:
+        if _tensor(operands[0]).dtype != "float16":
+            return rule(s, *operands, **attributes)
+        g, *wide = (s.builder.normalize(x.astype("float32")) for x in (s.g, *operands))
+        return [dx.astype("float16") for dx in rule(_Step(s.z, g, s.builder), *wide, **attributes)]
+
+    return widened
+
+
 def _as_tensor(count: int | Expr, like: Expr) -> Expr:
     return _number(count, like) if isinstance(count, int) else count
 
@@ -192,12 +204,14 @@ def _sum(s: _Step, x: Expr, axis: Ints | None, keepdims: bool) -> Partials:
 
 
 @_rule("mean")
+@_counting_in_float32
 def _mean(s: _Step, x: Expr, axis: Ints | None, keepdims: bool) -> Partials:
     share = s.g / _as_tensor(_count(x, axis), x)
     return [manipulate.broadcast_to(_aligned(share, axis, keepdims), shape_of(x))]
 
 
 @_rule("variance")
+@_counting_in_float32
 def _variance(s: _Step, x: Expr, axis: Ints | None, keepdims: bool) -> Partials:
     count = _count(x, axis)
     c: Expr
@@ -312,6 +326,7 @@ _rule("nn.log_softmax")(lambda s, x, axis: [s.g - reductions.sum(s.g, axis, True
 
 
 @_rule("nn.cross_entropy_with_logits")
+@_counting_in_float32
 def _cross_entropy_with_logits(s: _Step, x: Expr, y: Expr) -> Partials:
     share = s.g / _as_tensor(_count(x, (0,)), x) if _rank(x) > 1 else s.g
     return [-share * y, -share * x]

@@ -9,6 +9,7 @@ from relaylite.ir import expr as core
 from relaylite.ir.errors import OperandError
 from relaylite.ops.nn.losses import possible_logs
 from relaylite.ops.shapes import axis_indices, same_shape
+from relaylite.ops.widening import narrowed, widened
 from relaylite.relax.expr import Call, Expr
 from relaylite.relax.op.registry import (
     Ints,
@@ -152,10 +153,11 @@ def pad(data: Expr, pad_width: Any, pad_mode: str = "constant", pad_value: float
 
 def _cross_entropy(x: core.Expr, labels: core.Expr) -> core.Expr:
     same_shape(dims_of(x), dims_of(labels), "labels")
-    total = -ops.sum(possible_logs(x, labels) * labels)
-    if len(dims_of(x)) < 2:
-        return total
-    return total / converted(ops.take(ops.shape_of(x), core.const(0)), dtype_of(x))
+    logs, weights = widened(x), widened(labels)
+    total: core.Expr = -ops.sum(possible_logs(logs, weights) * weights)
+    if len(dims_of(x)) >= 2:
+        total = total / converted(ops.take(ops.shape_of(x), core.const(0)), dtype_of(logs))
+    return narrowed(total, x.checked_type)
 
 
 def lower_nll_loss(
