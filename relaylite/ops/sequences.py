@@ -181,7 +181,7 @@ def matrix_set_diag(data: Expr, diagonal: Expr, k: Any = 0, align: str = "RIGHT_
     )
 
 
-def _longest_diagonal(rows: Any, columns: Any, k1: int, k2: int) -> Any:
+def _longest_diagonal(rows: Any, columns: Any, k1: Any, k2: Any) -> Any:
     return np.minimum(rows + np.minimum(k2, 0), columns - np.maximum(k1, 0))
 
 

@@ -50,8 +50,20 @@ class Taps:
     def transposed(self) -> Self:
         order = np.argsort(self.sources, kind="stable")
         starts = np.searchsorted(self.sources[order], np.arange(self.length + 1)).astype(np.int64)
-        places = np.repeat(np.arange(self.places, dtype=np.int64), self.counts)
-        return type(self)(self.places, starts, places[order], self.weights[order])
+        return type(self)(self.places, starts, self._owners()[order], self.weights[order])
+
+    def joined(self, later: "Taps") -> Self:
+        """The taps of this axis and the next, as those of one axis. They stay in row order."""
+        places = np.add.outer(self._owners() * later.places, later._owners()).ravel()
+        order = np.argsort(places, kind="stable")
+        starts = np.searchsorted(places[order], np.arange(self.places * later.places + 1))
+        sources = np.add.outer(self.sources * later.length, later.sources).ravel()[order]
+        weights = np.multiply.outer(self.weights, later.weights).ravel()[order]
+        return type(self)(self.length * later.length, starts.astype(np.int64), sources, weights)
+
+    def _owners(self) -> Array:
+        """The place of each tap."""
+        return np.repeat(np.arange(self.places, dtype=np.int64), self.counts)
 
     def rows(self) -> tuple[Array, Array]:
         """A row of taps for each place, and which are its own. A short row repeats its last."""

@@ -143,6 +143,13 @@ def add_at_maxima(kernel: Kernel, dtype: str, across: bool) -> None:
         with kernel.when(place.taps > 0):
             chosen = _winner(kernel, place, source, number)
             share = place.new.load(gradient + place.offset)
+            if across:
+                # A repeated row adds the same to the same element, as every load comes first.
+                taps = [chosen.lane(n).astype("int64") for n in range(lanes_of(dtype))]
+                rows = zip(place.old.offsets, taps, strict=True)
+                winners = _Lanes([row + place.source(tap) for row, tap in rows], dtype)
+                winners.store(kernel.out, winners.load(kernel.out) + share)
+                continue
             with kernel.loop(place.taps) as tap:
                 target = kernel.out + place.source(tap)
                 term = chosen.compare("==", number(tap)).choose(share, share.like(0))

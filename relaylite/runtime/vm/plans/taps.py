@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from relaylite.runtime.vm.plans.plan import Plan
 
 #: Sums of more taps than this are made in float64.
 _FEW_TAPS = 256
+_JOINED_TAPS = 1 << 15
 
 
 def _cast(builder: Builder, x: Value, dtype: str) -> Value:
@@ -97,15 +99,30 @@ def _stages(builder: Builder, x: Value, tables: TapsByAxis) -> Sequence[tuple[in
     return stages
 
 
+def _are_joinable(tables: TapsByAxis) -> bool:
+    """Whether the axes are adjacent, and one table for them all would be small."""
+    if len(tables) < 2 or max(tables) - min(tables) >= len(tables):
+        return False
+    elements = math.prod(table.length for table in tables.values())
+    return math.prod(len(t.sources) for t in tables.values()) <= min(3 * elements, _JOINED_TAPS)
+
+
 def _max_pool_grad(call: Request) -> Value:
     builder, dtype, tables = call.builder, call.result.dtype, _changing(_windows(call).taps)
     held = "int32" if dtype == "bool" else _held_in(dtype)
     dy, x = (_cast(builder, operand, held) for operand in call.inputs)
+    if _are_joinable(tables):  # which saves pooling again to find the maxima of each row
+        first, last = min(tables), max(tables)
+        tables = {first: reduce(Taps.joined, (tables[axis] for axis in sorted(tables)))}
+        dy, x = (
+            t.reshaped((*t.dims[:first], math.prod(t.dims[first : last + 1]), *t.dims[last + 1 :]))
+            for t in (dy, x)
+        )
     for axis, data in reversed(_stages(builder, x, tables)):
         plan = _pass(data, axis, tables[axis], kernels.add_at_maxima)
         plan.accumulates, plan.zero_if_any = True, (0,)
         dy = builder.apply(plan, data.shape, dy, data)
-    return _cast(builder, dy, dtype)
+    return _cast(builder, dy.reshaped(call.result.dims), dtype)
 
 
 def _max_pool_indices(call: Request) -> Value:
