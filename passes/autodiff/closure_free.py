@@ -91,23 +91,27 @@ def without_grad(function: Function, mod: IRModule | None) -> Function:
     return entry
 
 
-@collector_paused()
 def closure_free_gradient(mod: IRModule, name: str, wrt: Selection | None) -> IRModule | None:
     """What `gradient` gives for `@name`, in first-order functions; None if that cannot be had."""
-    program = Program("gradient", mod[name], mod, wrt)
-    seeded = program.result_type
-    while isinstance(seeded, TupleType) and seeded.fields:
-        seeded = seeded.fields[0]
-    if isinstance(seeded, TupleType):
-        return None
-    flat = _Flattener(mod)
     try:
-        routine = flat.lower(program.entry, name, program.globals)
-        routine = flat.differentiator.gradient(routine, _leaf_positions(program))
-        result = TupleType([program.result_type, program.gradient_type])
-        return flat.finish(routine, program.entry.params, result)
+        return flat_gradient(Program("gradient", mod[name], mod, wrt), name)
     except Declined:
         return None
+
+
+@collector_paused()
+def flat_gradient(program: Program, name: str) -> IRModule:
+    """As `closure_free_gradient`, but it raises `Declined`."""
+    seeded = program.result_type
+    while isinstance(seeded, TupleType):
+        if not seeded.fields:
+            raise Declined("the result has no tensor to seed")
+        seeded = seeded.fields[0]
+    flat = _Flattener(program.mod or IRModule())
+    routine = flat.lower(program.entry, name, program.globals)
+    routine = flat.differentiator.gradient(routine, _leaf_positions(program))
+    result = TupleType([program.result_type, program.gradient_type])
+    return flat.finish(routine, program.entry.params, result)
 
 
 @collector_paused()

@@ -37,6 +37,10 @@ class Declined(Exception):
     """See Note [Declining]. The argument says why."""
 
 
+class NeedsClosures(Declined):
+    """A derivative passes through a function or a reference that is a run-time value."""
+
+
 class Budget:
     """How much more work may be done, in steps and atoms. See Note [Declining]."""
 

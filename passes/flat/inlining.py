@@ -38,7 +38,7 @@ from relaylite.passes.flat.code import (
 #: A routine of up to this many steps is copied to each of its calls.
 _SMALL = 24
 _MAX_CALLERS = 6
-_ADD, _OR = Op.get("add"), Op.get("logical_or")
+_ADD, _MULTIPLY, _OR = map(Op.get, ("add", "multiply", "logical_or"))
 
 _Renaming = dict[Atom, Atom]
 
@@ -180,11 +180,17 @@ def _unchanged_input(step: Step, inputs: list[Atom]) -> Atom | None:
     action = step.action
     if action is Control.RETYPE:
         return inputs[0] if inputs[0].known_type is step.outputs[0].known_type else None
-    if isinstance(action, Operator) and action.op in (_ADD, _OR):
-        for one, other in (inputs, inputs[::-1]):
-            if one.known_type is other.known_type is action.result_type:
-                if action.op is _OR and one is TRUE:
-                    return one
-                if one is FALSE or isinstance(one, Zeros):
-                    return other
+    if not isinstance(action, Operator) or action.op not in (_ADD, _MULTIPLY, _OR):
+        return None
+    for one, other in (inputs, inputs[::-1]):
+        if other.known_type is not action.result_type:
+            continue
+        if action.op is _MULTIPLY:
+            if isinstance(one, Constant) and not one.data.shape and one.data.numpy() == 1:
+                return other
+        elif one.known_type is action.result_type:
+            if action.op is _OR and one is TRUE:
+                return one
+            if one is FALSE or isinstance(one, Zeros):
+                return other
     return None

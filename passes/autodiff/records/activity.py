@@ -20,6 +20,7 @@ from relaylite.passes.flat.code import (
     Control,
     Declined,
     Lambda,
+    NeedsClosures,
     Opaque,
     Operator,
     Routine,
@@ -162,7 +163,7 @@ class Activity:
                 used = [x for block in blocks for inner in block.steps for x in inner.inputs]
                 used += [atom for block in blocks for atom in block.results]
             if not self._varied.holding.isdisjoint(used):
-                raise Declined("a derivative passes through a function or a reference as a value")
+                raise NeedsClosures("a derivative passes through a stored function or reference")
 
 
 def _can_vary(of: Type) -> bool:

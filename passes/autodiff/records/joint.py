@@ -98,37 +98,50 @@ class Joiner:
         threaded = [routine.params[n] for n in interface.threaded]
         seeds, sums = shared.seeds_for(routine), shared.pairs_for(threaded)
         body = None
-        if shared.paths[routine].turns and (summing := self._running_sums(routine)) is not None:
-            body = yield from self._loop(routine, joint.routine, summing, seeds, sums)
-            if body is not None:
-                joint.summing.update(summing)
-        if body is None:
+        if not shared.paths[routine].turns:
             body = yield from self._straight(routine, seeds, sums)
-        joint.routine.body = body
+        elif (summing := self._running_sums(routine)) is not None:
+            body = yield from self._loop(routine, joint.routine, summing, seeds, sums)
+            joint.summing.update(summing if body else {})
+        body = joint.routine.body = body or (yield from self._apart(routine, seeds, sums))
         body.params = routine.params + seeds + sums
         return joint
 
+    def _seeded(
+        self, routine: Routine, results: Sequence[Atom], seeds: Sequence[Atom], sums: Sequence[Atom]
+    ) -> Sweep:
+        """A sweep over a new block, with the adjoints that a joint routine is given."""
+        interface, sweep = self._shared.interface(routine), Sweep(self._shared, Block())
+        sweep.seed((routine.params[n] for n in interface.threaded), paired(sums))
+        sweep.seed((results[n] for n in interface.results), paired(seeds))
+        return sweep
+
+    def _finished(self, routine: Routine, results: Sequence[Atom], sweep: Sweep) -> Block:
+        active = (routine.params[n] for n in self._shared.interface(routine).params)
+        sweep.adjoints.block.results = [*results, *sweep.handed_over(active)]
+        return sweep.adjoints.block
+
     def _straight(
         self, routine: Routine, seeds: Sequence[Atom], sums: Sequence[Atom]
-    ) -> Task[Block]:
-        """For a loop, the two halves one after the other."""
-        shared, source, body = self._shared, routine.body, Block()
-        interface, sweep = shared.interface(routine), Sweep(shared, body)
-        sweep.seed((routine.params[n] for n in interface.threaded), paired(sums))
-        results = source.results
-        if shared.paths[routine].turns:
-            call = routine.call(routine.params)
-            results = [*call.outputs]
-            self._activity.include(results[n] for n in interface.results)
-            sweep.seed((results[n] for n in interface.results), paired(seeds))
-            body.steps += [step for step in source.steps if _is_on_params(step, routine, shared)]
-            body.steps += (steps := (yield shared.recording([call])))
-            yield sweep.back(steps)
-        else:
-            sweep.seed((results[n] for n in interface.results), paired(seeds))
-            yield self.steps(sweep, source.steps)
-        body.results = results + sweep.handed_over(routine.params[n] for n in interface.params)
-        return body
+    ) -> Task[Block | None]:
+        """None for a recursion that joins none of its own calls, and would only peel one off."""
+        sweep = self._seeded(routine, routine.body.results, seeds, sums)
+        yield self.steps(sweep, routine.body.steps)
+        body = self._finished(routine, routine.body.results, sweep)
+        joints = {self._joints[r].routine for r in self._cycles[routine] if r in self._joints}
+        called = (step.action for step in steps_in(body) if isinstance(step.action, Routine))
+        is_idle = self._recursive_calls[routine] and joints.isdisjoint(called)
+        return None if is_idle and not routine.is_recomputed else body
+
+    def _apart(self, routine: Routine, seeds: Sequence[Atom], sums: Sequence[Atom]) -> Task[Block]:
+        """The two halves, one after the other."""
+        shared, call = self._shared, routine.call(routine.params)
+        self._activity.include(call.outputs[n] for n in shared.interface(routine).results)
+        sweep, steps = self._seeded(routine, call.outputs, seeds, sums), routine.body.steps
+        sweep.adjoints.block.steps += [x for x in steps if _is_on_params(x, routine, shared)]
+        sweep.adjoints.block.steps += (recorded := (yield shared.recording([call])))
+        yield sweep.back(recorded)
+        return self._finished(routine, call.outputs, sweep)
 
     def _running_sums(self, routine: Routine) -> dict[int, int] | None:
         """For each active tensor that the loop changes, the result that it looks to become. None
