@@ -160,7 +160,7 @@ def test_one_function_serves_many_threads():
 
 
 def test_python_runs_while_the_vm_does():
-    function = load(f"""def @main(%flag: {tensor(1, dtype="int32")}, %left: int32) -> int32 {{
+    function = load(f"""def @main(%flag: Tensor[(?), int32], %left: int32) -> int32 {{
       if (logical_or(take(%flag, 0) > 0, %left == 0)) {{ %left }} else {{ @main(%flag, %left - 1) }}
     }}""")
     flag = np.zeros(1, "int32")
