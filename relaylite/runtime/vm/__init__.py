@@ -1,6 +1,6 @@
 """The VM: one register-bytecode interpreter, compiled by Numba once and cached on disk.
 
-A new program starts with no native compile: lowering.py and assembler.py turn it into an array of words.
+A new program starts with no native compile: compiler/ turns it into an array of words.
 layout.py describes values and the machine, opcodes.py the instructions, and native/ runs them.
 tier/ compiles the functions that turn out to be hot.
 """

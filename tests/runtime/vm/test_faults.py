@@ -160,9 +160,9 @@ def test_one_function_serves_many_threads():
 
 
 def test_python_runs_while_the_vm_does():
-    function = load(f"""def @main(%flag: Tensor[(?), int32], %left: int32) -> int32 {{
-      if (logical_or(take(%flag, 0) > 0, %left == 0)) {{ %left }} else {{ @main(%flag, %left - 1) }}
-    }}""")
+    function = load("""def @main(%flag: Tensor[(?), int32], %left: int32) -> int32 {
+      if (logical_or(take(%flag, 0) > 0, %left == 0)) { %left } else { @main(%flag, %left - 1) }
+    }""")
     flag = np.zeros(1, "int32")
     threading.Timer(0.05, flag.fill, [1]).start()
     assert int(function(flag, 2**31 - 1)) > 0
