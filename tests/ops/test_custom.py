@@ -1,5 +1,8 @@
 """Operators and gradient rules that a user defines."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from helpers.derivatives import assert_close, direction, dot, runner, slope
@@ -178,3 +181,16 @@ def test_a_rule_may_replace_a_built_in_one():
     with ops.TempOpAttr("round", "FPrimalGradient", lambda call, dy: [dy]):
         assert_close(run(gradient(function), 0.3), (0.0, (1.0,)))
     assert_close(run(gradient(function), 0.3), (0.0, (0.0,)))
+
+
+def test_a_program_can_take_a_name_that_the_first_release_left_free():
+    script = """
+import numpy as np, relaylite as relay
+x = relay.var("x", shape=())
+mine = relay.custom_op("log1p", lambda x: 2 * x)
+print(relay.compile(mine(x))(1.0), round(float(relay.compile(relay.log1p(x))(1.0)), 3))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.split() == ["2.0", "0.693"]

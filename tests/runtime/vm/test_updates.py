@@ -69,3 +69,16 @@ def test_a_loop_of_updates_holds_one_table_at_a_time(name, size):
     np.testing.assert_array_equal(table, before)
     assert forward.profile(table, 0.5).peak_tensor_bytes < 1.5 * table.nbytes
     assert both.profile(table, 0.5).peak_tensor_bytes < 2.5 * table.nbytes
+
+
+def test_the_closures_of_the_gradient_pass_keep_a_shape_and_not_each_table():
+    kind = "Tensor[(?), float64]"
+    mod = relay.parse(f"""#[version = "0.0.5"]
+    def @steps(%i: int32, %t: {kind}, %w: float64) -> {kind} {{
+      if (%i == {STEPS}) {{ %t }} else {{ @steps(%i + 1, {UPDATES["scatter"][0]}, %w) }}
+    }}
+    def @main(%t: {kind}, %w: float64) {{ sum(@steps(0, %t, %w)) }}""")
+    mod["main"] = relay.transform.gradient(mod["main"], mod)
+    function, table = relay.compile(mod), np.arange(SIZE, dtype="float64")
+    assert function(table, 0.5)[1][1] == table[1 : STEPS + 1].sum()
+    assert function.profile(table, 0.5).peak_tensor_bytes < 5 * table.nbytes

@@ -83,6 +83,9 @@ class Lowering:
         self._operands: dict[Expr, Operand] = {}
         self._tuples: dict[Operand, list[Operand]] = {}
         self._transposes: dict[Operand, tuple[Operand, Type | None]] = {}
+        #: For each closure being lowered, the block that makes it and the zeros made there for it
+        self._closures: list[tuple[Arm, dict[Expr, Operand]]] = []
+        self._depths: dict[Expr, int] = {}  # how many closures are around each variable's binding
         self._dynamic_types = dynamic_types([function, *module.functions.values()])
         while self._waiting:
             routine, function = self._waiting.pop()
@@ -130,12 +133,25 @@ class Lowering:
 
     def _bind(self, var: Var) -> Temporary:
         temporary = self._operands[var] = Temporary(var.known_type)
+        self._depths[var] = len(self._closures)
         return temporary
 
     def _name_value(self, var: Var, value: Operand) -> None:
-        self._operands[var] = value
+        self._operands[var], self._depths[var] = value, len(self._closures)
         if isinstance(value, Temporary) and value.type is None:
             value.type = var.known_type
+
+    def _shaped_like(self, atom: Expr, operand: Operand) -> Operand:
+        """An operand with the shape of `atom`. A closure captures zeros, which hold no memory."""
+        depth = self._depths.get(atom, len(self._closures))
+        if depth >= len(self._closures):
+            return operand
+        arm, made = self._closures[depth]
+        if atom not in made:
+            site = self._site(Op.get("zeros_like"), None, [atom.known_type], None)
+            made[atom] = zeros = _emit(arm, op.APPLY, [operand], site)
+            zeros.type = atom.known_type
+        return made[atom]
 
     def _check(self, value: Operand, declared: Type | None, arm: Arm) -> None:
         """See dynamic_types.py."""
@@ -191,7 +207,9 @@ class Lowering:
             elif isinstance(step, Function):
                 inner = Routine(self._name)
                 self._operands[var] = inner.itself
+                self._closures.append((arm, {}))
                 yield self._function(step, inner)
+                self._closures.pop()
                 self._operands[var] = _emit(arm, op.RECORD, [], inner)
             elif isinstance(step, Call) and not isinstance(step.op, Op | Constructor):
                 inputs = [self._atom(atom) for atom in (*step.args, step.op)]
@@ -303,7 +321,7 @@ class Lowering:
                     self._field(operand, n, declared, arm) for n in range(len(declared.fields))
                 ]
             elif position in facts.shape_only:
-                inputs.append(self._static_zero(declared) or operand)
+                inputs.append(self._static_zero(declared) or self._shaped_like(atom, operand))
             elif isinstance(operand, _PlainZero) and _is_long(result):
                 inputs.append(self._static_zero(declared))  # which may save the work on a tensor
             else:
