@@ -23,7 +23,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -88,11 +89,12 @@ class _SentTable:
 
 
 class DataParallel:
-    """`function(weights, batch, *extra)`, summed over the parts of a batch on a Dask cluster.
+    """`function(weights, batch, *extra)`, computed for the parts of a batch on a Dask cluster.
 
-    `function` gives a nest of sums over its examples, such as the `(loss, gradients)` of
-    `value_and_grad`. It and `examples` go to each worker once. A call names its batch by positions
-    in `examples`, and cuts it into `parts`: by default, as many as there are workers now.
+    `function` gives a nest such as the `(loss, gradients)` of `value_and_grad`, whose floats are
+    sums over its examples, or means if that is the `reduction`. It and `examples` go to each worker
+    once. A call names its batch by positions in `examples`, and cuts it into `parts`: by default,
+    as many as there are workers now.
     """
 
     def __init__(
@@ -101,6 +103,7 @@ class DataParallel:
         function: Callable[..., Any],
         examples: Sequence[Any],
         *,
+        reduction: Literal["sum", "mean"] = "sum",
         parts: int | None = None,
     ) -> None:
         _require_dask()
@@ -110,7 +113,9 @@ class DataParallel:
 
         if parts is not None and parts < 1:
             raise ArgumentError(f"parts: expected 1 or more, got {parts}")
-        self._client, self._example_count = client, len(examples)
+        if reduction not in ("sum", "mean"):
+            raise ArgumentError(f"reduction: expected 'sum' or 'mean', got {reduction!r}")
+        self._client, self._example_count, self._reduction = client, len(examples), reduction
         self._name = f"relaylite-{uuid.uuid4().hex}"
         self._workers: list[str] = []
         self._tables: list[_SentTable] = []
@@ -128,10 +133,14 @@ class DataParallel:
         if not 0 <= numbers.min() <= numbers.max() < self._example_count:
             raise ArgumentError(f"batch: expected positions from 0 to {self._example_count - 1}")
         self._step_number += 1
-        step = Step(
-            self._step_number, self._step_number - 1, self._without_tables(weights), [], extra
-        )
-        results = self._run(step, np.array_split(numbers, min(self.parts, len(numbers))))
+        rest = self._without_tables(weights)
+        parts = np.array_split(numbers, min(self.parts, len(numbers)))
+        results = self._run(Step(self._step_number, self._step_number - 1, rest, [], extra), parts)
+        if self._reduction == "mean":
+            results = [
+                map_leaves(partial(_scaled, len(part) / len(numbers)), result)
+                for part, result in zip(parts, results, strict=True)
+            ]
         return map_leaves(_sum, *results)
 
     def _without_tables(self, weights: Any) -> Any:
@@ -215,6 +224,14 @@ class DataParallel:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _scaled(factor: float, _: str, leaf: Any) -> Any:
+    if isinstance(leaf, Rows):
+        return Rows(leaf.shape, leaf.numbers, _scaled(factor, _, leaf.values))
+    if isinstance(leaf, np.ndarray):
+        return np.asarray(leaf * factor, leaf.dtype) if leaf.dtype.kind == "f" else leaf
+    return leaf * factor if isinstance(leaf, float | np.floating) else leaf
 
 
 def _sum(_: str, first: Any, *others: Any) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
+from relaylite import value_and_grad
 from relaylite.cli import main
 from relaylite.ir.errors import ArgumentError, RelayError
 from relaylite.models import DataParallel
@@ -72,6 +73,22 @@ def test_the_sum_of_the_parts_follows_every_change_of_the_weights(client, parts)
             weights.table[examples[4][0], 7] = batch[0]
         weights.table = np.vstack([weights.table, weights.table[:1]])
         check_step(parallel, weights, examples, function, range(10))
+
+
+def test_a_mean_loss_in_plain_python(client):
+    def loss(w, batch):
+        return sum(np.tanh(w["table"][word] @ w["out"][0]) for word in batch) / len(batch)
+
+    rng, words = np.random.default_rng(0), [7, 4999, 7, 12, 3]
+    weights = {"table": rng.standard_normal((5000, 2)), "out": [rng.standard_normal(2)]}
+    with DataParallel(client, value_and_grad(loss, wrt=0), words, reduction="mean") as parallel:
+        value, gradients = parallel(weights, range(5))
+    rows, table = weights["table"][words], np.zeros((5000, 2))
+    slopes = 1 / np.cosh(rows @ weights["out"][0]) ** 2 / 5
+    np.add.at(table, words, np.outer(slopes, weights["out"][0]))
+    np.testing.assert_allclose(value, loss(weights, words))
+    np.testing.assert_allclose(gradients["table"], table)
+    np.testing.assert_allclose(gradients["out"], [slopes @ rows])
 
 
 def test_after_the_first_step_only_used_rows_travel(client, monkeypatch):

@@ -1,10 +1,12 @@
 """The used rows of a gradient are those that NumPy finds by reading it all, whatever its past."""
 
+import mmap
+
 import numpy as np
 import pytest
 
 import relaylite as relay
-from relaylite.models import Adagrad
+from relaylite.models import Adagrad, tables
 from relaylite.models.tables import untouched_zeros, used_rows
 
 LOOKUPS = """#[version = "0.0.5"]
@@ -54,3 +56,12 @@ def test_a_lookups_gradient_is_an_array_that_may_be_changed_before_the_step(grad
         assert by_reading(table) == sorted({20_000, *ids} - {ids[0]})
         np.testing.assert_allclose(table, -0.5 * np.sign(gradient))
         del gradient
+
+
+def test_neither_the_gradient_nor_the_step_touches_other_pages(gradient_of):
+    if not tables._system_tells():
+        pytest.skip("this system does not tell which pages were touched")
+    gradient = gradient_of(list(range(2000, 40_000, 4000)))
+    Adagrad().step(np.zeros_like(gradient), gradient)
+    # The allocator's own header may have brought in one huge page.
+    assert len(tables._touched_pages(gradient)) * mmap.PAGESIZE < 4 << 20

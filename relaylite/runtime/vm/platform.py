@@ -16,8 +16,10 @@ import llvmlite.binding as llvm
 _WINDOWS = sys.platform == "win32"
 _c_library = ctypes.CDLL("ucrtbase" if _WINDOWS else None)
 
-#: The argument of `madvise` that asks for huge pages. Only Linux has one.
+#: The arguments of `madvise` that ask for huge pages and for small ones. Only Linux has them.
 HUGE_PAGE_ADVICE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
+SMALL_PAGE_ADVICE: int | None = getattr(mmap, "MADV_NOHUGEPAGE", None)
+PAGE_BYTES = mmap.PAGESIZE
 
 #: The C functions that native code calls through `c_symbol`, with their names on this system.
 _C_FUNCTIONS = {

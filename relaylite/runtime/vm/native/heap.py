@@ -8,6 +8,7 @@ pages cost more than most kernels.
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.native.primitives import (
     ask_for_huge_pages,
+    ask_for_small_pages,
     bit_length,
     calloc,
     clear_bytes,
@@ -20,6 +21,7 @@ from relaylite.runtime.vm.native.primitives import (
     prefetch,
     store,
 )
+from relaylite.runtime.vm.platform import PAGE_BYTES
 
 _LINE = 64
 _CHUNK_BYTES = _HUGE_PAGE = 2 << 20
@@ -72,6 +74,8 @@ def _allocate(size: int, size_class: int) -> int:
     block = (raw + _LINE + alignment) & -alignment
     if alignment == _HUGE_PAGE:
         ask_for_huge_pages(block, size & -_HUGE_PAGE)
+    elif not size_class:  # where huge pages are the default, each row would touch 2 MiB
+        ask_for_small_pages(raw & -PAGE_BYTES, room)
     store(block, at.BLOCK_RAW, raw)
     store(block, at.BLOCK_CLASS, size_class)
     store(block, at.BLOCK_BYTES, size)

@@ -9,7 +9,12 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from relaylite.runtime.vm.platform import HUGE_PAGE_ADVICE, bind_c_symbols, c_symbol
+from relaylite.runtime.vm.platform import (
+    HUGE_PAGE_ADVICE,
+    SMALL_PAGE_ADVICE,
+    bind_c_symbols,
+    c_symbol,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -125,12 +130,21 @@ def free(builder: Any, address: Any) -> None:
     _call_c(builder, c_symbol("free"), ir.VoidType(), builder.inttoptr(address, _POINTER))
 
 
+def _advise(builder: Any, address: Any, count: Any, advice: int | None) -> None:
+    """Only a hint, which not every system takes."""
+    if advice is not None:
+        pointer = builder.inttoptr(address, _POINTER)
+        _call_c(builder, c_symbol("madvise"), _I32, pointer, count, _I32(advice))
+
+
 @_primitive
 def ask_for_huge_pages(builder: Any, address: Any, count: Any) -> None:
-    """Only a hint, which not every system takes."""
-    if HUGE_PAGE_ADVICE is not None:
-        pointer = builder.inttoptr(address, _POINTER)
-        _call_c(builder, c_symbol("madvise"), _I32, pointer, count, _I32(HUGE_PAGE_ADVICE))
+    _advise(builder, address, count, HUGE_PAGE_ADVICE)
+
+
+@_primitive
+def ask_for_small_pages(builder: Any, address: Any, count: Any) -> None:
+    _advise(builder, address, count, SMALL_PAGE_ADVICE)
 
 
 @_primitive
