@@ -216,7 +216,7 @@ def main(argv=None):
         help="a model's name on Hugging Face, or its folder (default: %(default)s)",
     )
     parser.add_argument("--cache", type=Path, help="keep the token vectors in this .npz file")
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args(argv)
     try:

@@ -16,7 +16,6 @@ saw, and is sent the rows that changed since then.
 
 import itertools
 import logging
-import pickle
 import time
 import uuid
 from collections import Counter
@@ -107,8 +106,7 @@ class DataParallel:
         parts: int | None = None,
     ) -> None:
         _require_dask()
-        import cloudpickle
-
+        from relaylite.models._shipping import CallerEnd
         from relaylite.models._worker import Replica
 
         if parts is not None and parts < 1:
@@ -117,13 +115,16 @@ class DataParallel:
             raise ArgumentError(f"reduction: expected 'sum' or 'mean', got {reduction!r}")
         self._client, self._example_count, self._reduction = client, len(examples), reduction
         self._name = f"relaylite-{uuid.uuid4().hex}"
+        self._end = CallerEnd()
         self._workers: list[str] = []
         self._tables: list[_SentTable] = []
         self._step_number = 0
         with _cluster_faults():
             client.wait_for_workers(1, timeout=_WAIT_SECONDS)
             self.parts = parts or max(1, len(client.nthreads()))
-            client.register_plugin(Replica(cloudpickle.dumps((function, examples))), self._name)
+            client.register_plugin(
+                Replica(self._end.pack((function, examples), with_classes=True)), self._name
+            )
 
     def __call__(self, weights: Any, batch: Any, /, *extra: Any) -> Any:
         """What `function` gives for the examples at the positions `batch`, but for rounding."""
@@ -163,14 +164,14 @@ class DataParallel:
         results: dict[int, Any] = {}
         failures: dict[str, object] = {}
         losses: Counter[int] = Counter()
-        pauses = itertools.count()
+        pauses, is_repeat = itertools.count(), False
         while waiting := [n for n in range(len(parts)) if n not in results]:
             workers = self._live_workers(failures, pauses)[: len(waiting)]
             shares = {
                 worker: {n: parts[n].tolist() for n in waiting[turn :: len(workers)]}
                 for turn, worker in enumerate(workers)
             }
-            for worker, reply in self._send(step, shares).items():
+            for worker, reply in self._send(step, shares, is_repeat).items():
                 if not isinstance(reply, Reply):
                     failures[worker] = reply
                     losses.update(shares[worker].keys() if isinstance(reply, OSError) else ())
@@ -180,22 +181,27 @@ class DataParallel:
                     results |= reply.results
                 else:
                     step = step._replace(since=min(step.since, reply.step_number))
+                    is_repeat = True
             if max(losses.values(), default=0) >= _MOST_LOSSES:
                 raise RelayError(f"{_MOST_LOSSES} workers in turn died on one part of the batch")
         return [results[n] for n in range(len(parts))]
 
-    def _send(self, step: Step, shares: dict[str, dict[int, list[int]]]) -> dict[str, Any]:
+    def _send(
+        self, step: Step, shares: dict[str, dict[int, list[int]]], is_repeat: bool
+    ) -> dict[str, Any]:
         """Each worker's reply, or why there is none."""
-        import cloudpickle
-
         from relaylite.models._worker import run_share
 
         tables = [sent.changed_after(step.since) for sent in self._tables]
-        message = self._name, cloudpickle.dumps(step._replace(tables=tables)), shares
+        message = (
+            self._name,
+            self._end.pack(step._replace(tables=tables), with_classes=is_repeat),
+            shares,
+        )
         with _cluster_faults():
             answers = self._client.run(run_share, *message, workers=list(shares), on_error="return")
         return {
-            worker: pickle.loads(answer) if isinstance(answer, bytes) else answer
+            worker: self._end.unpack(answer) if isinstance(answer, bytes) else answer
             for worker, answer in answers.items()
         }
 

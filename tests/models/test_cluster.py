@@ -1,13 +1,17 @@
 """Data-parallel steps on a Dask cluster of two processes, which these tests start on loopback."""
 
+import linecache
 import os
+import pickle
+import sys
+import types
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
-from relaylite import value_and_grad
+from relaylite import freeze, value_and_grad
 from relaylite.cli import main
 from relaylite.ir.errors import ArgumentError, RelayError
 from relaylite.models import DataParallel
@@ -91,10 +95,51 @@ def test_a_mean_loss_in_plain_python(client):
     np.testing.assert_allclose(gradients["out"], [slopes @ rows])
 
 
+NOTEBOOK = """
+from __future__ import annotations
+from dataclasses import dataclass
+import numpy as np
+
+@dataclass
+class Leaf:
+    value: float
+
+@dataclass
+class Branch:
+    left: Leaf | Branch
+    right: Leaf | Branch
+
+@dataclass
+class Model:
+    gain: np.ndarray
+
+    def total(self, tree):
+        if isinstance(tree, Leaf):
+            return self.gain * tree.value
+        return self.total(tree.left) - self.total(tree.right)
+
+def loss(model, trees):
+    return sum(model.total(tree) for tree in trees)
+
+model, trees = Model(np.array(2.0)), [Leaf(1.0), Branch(Leaf(8.0), Branch(Leaf(4.0), Leaf(2.0)))]
+"""
+
+
+def test_a_model_whose_source_only_the_caller_has(client, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", cells := types.ModuleType("__main__"))
+    monkeypatch.setitem(linecache.cache, "<cell>", (0, None, NOTEBOOK.splitlines(True), "<cell>"))
+    exec(compile(NOTEBOOK, "<cell>", "exec"), vars(cells))
+    trees = [freeze(tree) for tree in cells.trees]
+    with DataParallel(client, value_and_grad(cells.loss, wrt=0), trees) as parallel:
+        for _ in range(2):
+            assert parallel(cells.model, [0, 1]) == (14, cells.Model(7))
+    assert cells.Model.total.__globals__ is vars(cells)
+
+
 def test_after_the_first_step_only_used_rows_travel(client, monkeypatch):
     def run(function, name, step, *rest, **options):
         replies = distributed.Client.run(client, function, name, step, *rest, **options)
-        sizes.extend(map(len, [step, *replies.values()]))
+        sizes.extend(map(len, [pickle.dumps(step), *replies.values()]))
         return replies
 
     sizes, (weights, examples, function) = [], bag_of_words()
