@@ -4,6 +4,8 @@ Two Python numbers follow Python: dividing by zero raises, and an integer that o
 a fault, never a wrong number. Anything else follows NumPy.
 """
 
+from collections.abc import Sequence
+from itertools import permutations
 from typing import Any
 
 from relaylite.python.context import Context, scalar
@@ -96,8 +98,27 @@ def _computed(cx: Context, method: str, x: Tensor, y: Tensor) -> Tensor:
     if method == "pow" and not is_float(y) and (y.data is None or (y.data < 0).any()):
         is_fine = cx.op("all", cx.op("greater_equal", y, scalar(0, y.dtype)))
         cx.check(is_fine, ValueError, "an integer to a negative power: make the base a float")
+    if method == "truediv" and (inner := _sigmoid_of(cx, x, y)):
+        return cx.op("sigmoid", inner)
     is_exact = method in ("floordiv", "mod") and is_float(x)
     return cx.op("exact_" * is_exact + OPERATORS[method], x, y)
+
+
+def _sigmoid_of(cx: Context, top: Tensor, bottom: Tensor) -> Tensor | None:
+    """The `x` in `1 / (1 + exp(-x))`, whose gradient as written is NaN where `exp` overflows."""
+
+    def operands(x: Tensor, name: str) -> Sequence[Tensor]:
+        found, given = cx.made_by.get(x.expr, ("", ()))
+        return given if found == name else ()
+
+    def is_one(x: Tensor) -> bool:
+        return not x.rank and x.data == 1
+
+    terms = operands(bottom, "add") if is_one(top) else ()
+    for one, other in permutations(terms, 2):
+        for exponent in operands(other, "exp") if is_one(one) else ():
+            return next(iter(operands(exponent, "negative")), None) or cx.op("negative", exponent)
+    return None
 
 
 def _checked_bits(cx: Context, method: str, a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> int:

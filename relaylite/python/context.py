@@ -80,6 +80,8 @@ class Context(ABC):
         self.general = general
         #: The lists that had to be put in another form, so that loops can do that beforehand.
         self.demands: list[tuple[Box, Form]] = []
+        #: The operator and the operands behind each tensor.
+        self.made_by: dict[Expr, tuple[str, Sequence[Any]]] = {}
         self.writes_to_shared = 0
         self.last_fault: tuple[Raises, CallSpan | None] | None = None
 
@@ -157,7 +159,9 @@ class Context(ABC):
         return self.bind(Call(op, args, attrs, span=self.span), result)
 
     def op(self, name: str, *operands: Tensor | Sequence[Tensor], **attributes: Any) -> Tensor:
-        return tensor_of(self.apply(name, *operands, **attributes))
+        result = tensor_of(self.apply(name, *operands, **attributes))
+        self.made_by[result.expr] = name, operands
+        return result
 
     def check(
         self, holds: Tensor, error: type[BaseException], message: str, *shown: Tensor
