@@ -1,6 +1,7 @@
 """Compiled Python functions, and their derivatives. The front end loads with the first of them."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any
@@ -31,29 +32,29 @@ class PythonFunction(Wrapper):
     """
 
     def __init__(self, root: Any, batching: bool = True, check_nan: bool = False) -> None:
-        from relaylite.python.versions import Versions
+        from relaylite.python.versions import shared_versions
 
         source = root.function if isinstance(root, Derivative) else root
         functools.update_wrapper(self, source, updated=())
         self._root, self._batching, self._check_nan = unwrapped(root), batching, check_nan
-        self._versions = Versions(self._root, self._build)
-
-    def _build(self, lowered: "Lowered") -> Any:
-        mod = with_nan_checks(lowered.module) if self._check_nan else lowered.module
-        mod = specialized(mod, "main")
-        return bind(mod, "main", lowered.params, lowered.result, batching=self._batching)
+        build = functools.partial(_build, batching, check_nan)
+        # The environment can choose another executor, and the versions are made for one.
+        settings = [value for name, value in os.environ.items() if name.startswith("RELAYLITE_")]
+        self._versions = shared_versions(self._root, (batching, check_nan, *settings), build)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._versions.call(args, kwargs)
+        return self._versions.call(args, kwargs, None, self._root)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """Where the VM spends the time of one call, operator by operator. It prints as a table."""
-        found: Profile = self._versions.call(args, kwargs, lambda run, xs: run.profile(*xs))
+        found: Profile = self._versions.call(
+            args, kwargs, lambda run, xs: run.profile(*xs), self._root
+        )
         return found
 
     @property
     def compiles(self) -> int:
-        """How many times it has been compiled."""
+        """How many times it has been compiled, counting for other closures of the same code too."""
         return self._versions.compiles
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -64,7 +65,20 @@ class PythonFunction(Wrapper):
         return f"<compiled {mode}{getattr(self, '__qualname__', self._root)}>"
 
     def __reduce__(self) -> Any:
-        return PythonFunction, (self._root, self._batching, self._check_nan)
+        from relaylite.python.pickling import has_a_name, portable
+
+        if has_a_name(self):  # It was made by a decorator.
+            return self.__qualname__  # type: ignore[attr-defined]
+        state = portable(self._root), self._batching, self._check_nan
+        return object.__new__, (PythonFunction,), state  # in two steps, as it may call itself
+
+    def __setstate__(self, state: tuple[Any, bool, bool]) -> None:
+        PythonFunction.__init__(self, *state)
+
+
+def _build(batching: bool, check_nan: bool, lowered: "Lowered") -> Any:
+    mod = with_nan_checks(lowered.module) if check_nan else lowered.module
+    return bind(specialized(mod, "main"), "main", lowered.params, lowered.result, batching=batching)
 
 
 def derivative(

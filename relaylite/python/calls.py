@@ -10,7 +10,7 @@ import dataclasses
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from relaylite.ir.deep_calls import on_new_stack, stack_is_nearly_full
@@ -97,6 +97,10 @@ def _call_known(cx: Context, callee: Static, args: Sequence[Value], kwargs: Keyw
         return _construct(cx, function, args, kwargs)
     if not callable(function):
         raise Raises(TypeError, f"'{type(function).__name__}' object is not callable")
+    if type(function) in (partial, Derivative) or (
+        isinstance(function, MethodType) and not vocabulary.is_foreign(function)
+    ):
+        return call(cx, cx.outer(SimpleNamespace(it=function), "it"), args, kwargs)  # an argument
     if hasattr(function, "cache_info"):  # A cache changes nothing but the time.
         return call(cx, cx.imported(function.__wrapped__), args, kwargs)
     if not isinstance(function, FunctionType) or vocabulary.is_foreign(function):

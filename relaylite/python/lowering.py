@@ -22,9 +22,10 @@ from relaylite.python.errors import (
 )
 from relaylite.python.flow import finished, labelled
 from relaylite.python.kinds import Kind, Lattice, plain, varying
-from relaylite.python.outside import Guard, Outside, Source
+from relaylite.python.outside import OUTSIDE, Guard, Outside, Source
 from relaylite.python.packing import kind_of, nodes_in, pack, unpack
 from relaylite.python.program import Program
+from relaylite.python.roots import root_value
 from relaylite.python.values import Value, as_value
 from relaylite.runtime.forms import Form
 
@@ -66,7 +67,7 @@ class Interpreter(Context):
             and self.frame.definition.is_library
             and holder is self.frame.definition.namespace
         )
-        return self._outside.get(Source(holder, name), is_ours)
+        return self._outside.get(Source(holder, (name,)), is_ours)
 
     def imported(self, value: Any) -> Value:
         return self._outside.computed(value)
@@ -120,19 +121,26 @@ def _attempt(
     every: Sequence[Kind],
 ) -> Lowered:
     program, body = cx.program, cx.path.block
-    names = [*names, *(source.name.strip("_") for source in sources)]
+    names = [
+        *names,
+        *(
+            str(source.path[-1]).strip("_-").replace("cell_contents", "captured")
+            for source in sources
+        ),
+    ]
     params = [Var(name, program.type_of(kind)) for name, kind in zip(names, every, strict=True)]
     values = [unpack(cx, kind, param) for kind, param in zip(every, params, strict=True)]
     count = len(signature.kinds)
     for position, (name, value) in enumerate(zip(names, values, strict=True)):
-        why = f"(part of) the argument {name!r}" if position < count else "a global or captured"
+        why = f"(part of) the argument {name!r}" if position < count else OUTSIDE
         for node in nodes_in(cx, value):
             node.own(dict.fromkeys(node.classes - {np.random.Generator}, why))
     outside.values.update(zip((source.key for source in sources), values[count:], strict=True))
     first = count - len(signature.keywords)
     named = dict(zip(signature.keywords, values[first:count], strict=True))
+    function = root_value(cx, outside, root)
     try:
-        result = labelled(cx, body, lambda: cx.call(cx.outer(*root), *values[:first], **named))
+        result = labelled(cx, body, lambda: cx.call(function, *values[:first], **named))
     except Ended:
         program.check_family()
         if cx.last_fault is None:

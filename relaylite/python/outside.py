@@ -17,28 +17,35 @@ from relaylite.python.errors import Refusal, StartAgain
 from relaylite.python.kinds import is_mutable
 from relaylite.python.table import is_foreign
 from relaylite.python.values import Box, Fields, Static, Value
-from relaylite.python.wrappers import Derivative, unwrapped
+from relaylite.python.wrappers import Derivative, Wrapper, unwrapped
 from relaylite.runtime.objects import members
 
 #: Comparing more than this before each call would cost more than passing it.
 _MOST_BYTES, _MOST_PARTS = 1 << 16, 1000
+OUTSIDE = "seen outside the compiled function"
 _MOST_ITEMS = 100_000
 _UNCHANGING = (tuple, slice, range, MethodType, Derivative)
 
 
 class Source(NamedTuple):
-    """An entry of a dict, or an attribute of anything else."""
+    """The way from `holder` to a value, by keys of dicts, positions in tuples, and attributes."""
 
     holder: Any
-    name: str
+    path: tuple[Any, ...]
 
     def get(self) -> Any:
-        holder = self.holder
-        return holder[self.name] if type(holder) is dict else getattr(holder, self.name)
+        found = self.holder
+        for step in self.path:
+            found = found[step] if type(found) in (dict, tuple) else getattr(found, step)
+            found = found._root if isinstance(found, Wrapper) else found
+        return found
+
+    def within(self, *path: Any) -> "Source":
+        return Source(self.holder, self.path + path)
 
     @property
     def key(self) -> Hashable:
-        return id(self.holder), self.name
+        return id(self.holder), self.path
 
 
 def parts_of(value: Any) -> tuple[Any, Sequence[Any], Sequence[Any]] | None:
@@ -158,9 +165,9 @@ class Outside:
                 raise StartAgain
             if not is_ours:
                 self.guards.append(Guard(source, value))
-            name = "a default argument" if source.name == "__defaults__" else "a global"
+            name = "a default argument" if "__defaults__" in source.path else OUTSIDE
             self._objects[id(source)] = source, Static(None)  # so that its key stays its own
-            self.values[source.key] = self._lift(value, f"{name} or captured", self._objects)
+            self.values[source.key] = self._lift(value, name, self._objects)
         return self.values[source.key]
 
     def computed(self, value: Any) -> Value:

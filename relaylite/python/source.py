@@ -3,7 +3,10 @@
 The text is trusted only if it still compiles to the names and constants of the running code.
 """
 
+import __future__
+
 import ast
+import dis
 import linecache
 import sys
 import warnings
@@ -68,7 +71,7 @@ def _definition(code: CodeType, file: str, namespace: _Identity) -> Definition:
     for is_retry in (False, True):
         if is_retry:
             linecache.checkcache(file)  # The module may have been edited and loaded again.
-        text = _text(file, namespace.value)
+        text = text_of(file, namespace.value)
         if text and (node := _find(code, text)):
             return Definition(node, file, namespace.value)
     where = f"{code.co_name}, from {file}:{code.co_firstlineno},"
@@ -80,7 +83,7 @@ def _definition(code: CodeType, file: str, namespace: _Identity) -> Definition:
     )
 
 
-def _text(file: str, namespace: dict[str, Any]) -> str:
+def text_of(file: str, namespace: dict[str, Any]) -> str:
     text = "".join(linecache.getlines(file, namespace))
     if not text and file == "<string>" and "-c" in sys.orig_argv[:-1]:
         return sys.orig_argv[sys.orig_argv.index("-c") + 1]
@@ -88,11 +91,12 @@ def _text(file: str, namespace: dict[str, Any]) -> str:
 
 
 def _find(code: CodeType, text: str) -> FunctionNode | None:
-    nodes, twins = _parsed(text)
+    nodes, twins = _parsed(text, code.co_flags & __future__.annotations.compiler_flag)
     key = code.co_name, code.co_firstlineno
     # pytest rewrites the asserts in a test, with names of its own.
     is_rewritten = any(name.startswith("@py") for name in _names(code))
-    if not is_rewritten and not any(_names(code) == _names(twin) for twin in twins.get(key, ())):
+    candidates = ((_names(twin), _steps(twin)) for twin in twins.get(key, ()))
+    if not is_rewritten and (_names(code), _steps(code)) not in candidates:
         return None
     found = nodes.get(key, [])
     if len(found) > 1:  # Lambdas on one line: take the innermost that covers every instruction.
@@ -113,11 +117,21 @@ def _covers(node: FunctionNode, spots: list[tuple[tuple[int, int], tuple[int, in
     return all((body.lineno, body.col_offset) <= first and last <= end for first, last in inside)
 
 
+def _steps(code: CodeType) -> list[str]:
+    """The arithmetic and the variables of some code, in order."""
+    return [
+        f"{step.opname} {step.argrepr}"
+        for part in codes_within(code)
+        for step in dis.get_instructions(part)
+        if step.opname.endswith(("_OP", "_FAST", "_NEGATIVE", "_NOT"))
+    ]
+
+
 def _names(code: CodeType) -> set[str]:
     """What an edit is likely to change, and the way of compiling is not."""
     return {
         word
-        for part in _within(code)
+        for part in codes_within(code)
         for word in (
             *part.co_names,
             *part.co_varnames,
@@ -126,7 +140,7 @@ def _names(code: CodeType) -> set[str]:
     }
 
 
-def _within(root: CodeType) -> Iterator[CodeType]:
+def codes_within(root: CodeType) -> Iterator[CodeType]:
     stack = [root]
     while stack:
         yield (code := stack.pop())
@@ -137,14 +151,18 @@ _Start = tuple[str, int]
 
 
 @lru_cache(maxsize=32)
-def _parsed(text: str) -> tuple[dict[_Start, list[FunctionNode]], dict[_Start, list[CodeType]]]:
+def _parsed(
+    text: str, flags: int
+) -> tuple[dict[_Start, list[FunctionNode]], dict[_Start, list[CodeType]]]:
     """The functions of a text by name and first line, outer ones first, and their code."""
     nodes: dict[_Start, list[FunctionNode]] = {}
     twins: dict[_Start, list[CodeType]] = {}
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
-            whole = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            whole = compile(
+                tree, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True
+            )
     except (SyntaxError, ValueError):
         return nodes, twins
     for node in ast.walk(tree):
@@ -153,6 +171,6 @@ def _parsed(text: str) -> tuple[dict[_Start, list[FunctionNode]], dict[_Start, l
         elif isinstance(node, ast.FunctionDef):
             first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             nodes.setdefault((node.name, first), []).append(node)
-    for code in _within(whole):
+    for code in codes_within(whole):
         twins.setdefault((code.co_name, code.co_firstlineno), []).append(code)
     return nodes, twins

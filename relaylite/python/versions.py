@@ -12,6 +12,7 @@ function is compiled for these very sizes and integers instead.
 
 import inspect
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -23,10 +24,12 @@ from relaylite.python.errors import CompileError
 from relaylite.python.kinds import Kind, Lattice, plain
 from relaylite.python.lowering import Lowered, Signature, lower
 from relaylite.python.outside import Source, can_be_passed
+from relaylite.python.roots import outline
 from relaylite.runtime.crossing import Misfit
 
 #: Beyond this many versions, even unlike arguments are joined; and the oldest are dropped.
 _MOST_APART, _MOST_KEPT = 8, 32
+_MOST_ATTEMPTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,8 @@ class Versions:
     """`build` makes a lowered function callable. It must raise `Misfit` before it runs anything."""
 
     def __init__(self, root: Any, build: Callable[[Lowered], Any]) -> None:
-        self._root, self._build = Source(SimpleNamespace(function=root), "function"), build
+        self._first, self._build = root, build
+        self._root = Source(threading.local(), ("function",))
         self._versions: tuple[Version, ...] = ()
         self._family: dict[Hashable, Kind] = {}
         self._passed: dict[Hashable, Source] = {}
@@ -49,37 +53,36 @@ class Versions:
         self._lock = threading.RLock()
         self.compiles = 0
 
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any], action: Any = None) -> Any:
-        """With `action`, that is given what `build` made and the values, in place of a call."""
+    def call(
+        self, args: Sequence[Any], kwargs: dict[str, Any], action: Any = None, root: Any = None
+    ) -> Any:
+        """With `action`, that is given what `build` made and the values, in place of a call.
+        `root` is a callable with the outline of the first."""
+        self._root.holder.function = self._first if root is None else root
         keywords, values = tuple(kwargs), (*args, *kwargs.values())
         tried: list[Version] = []
-        for is_joined in (True, False, False):
+        for attempt in range(_MOST_ATTEMPTS):
             for version in self._versions:
-                signature, lowered = version.signature, version.lowered
-                if version in tried or (signature.keywords, len(signature.kinds)) != (
-                    keywords,
-                    len(values),
-                ):
+                if version in tried or not _takes(version, values, keywords):
                     continue
                 tried.append(version)
                 if not self._is_current(version):
                     continue
-                every = (*values, *(x.get() for x in lowered.passed)) if lowered.passed else values
+                passed = version.lowered.passed
+                every = (*values, *(source.get() for source in passed)) if passed else values
                 try:
                     result = action(version.run, every) if action else version.run(*every)
-                except Misfit as misfit:
-                    failure: Exception = misfit
+                except Misfit:
+                    if attempt + 1 == _MOST_ATTEMPTS:
+                        raise
                     continue
                 if self._versions[:1] != (version,):
                     self._keep(version)
                 return result
-            with self._lock:
-                if all(
-                    version in tried or not _takes(version, values, keywords)
-                    for version in self._versions
-                ):
-                    self._compile(values, keywords, is_joined)
-        raise failure
+            with self._lock:  # Another thread may have made a version meanwhile.
+                if all(v in tried or not _takes(v, values, keywords) for v in self._versions):
+                    self._compile(values, keywords, is_joined=attempt == 0)
+        raise CompileError("the function's globals keep changing while it is compiled")
 
     def _is_current(self, version: Version) -> bool:
         for guard in version.lowered.guards:
@@ -134,6 +137,20 @@ def _takes(version: Version, values: Sequence[Any], keywords: tuple[str, ...]) -
     return version.signature.keywords == keywords and len(version.signature.kinds) == len(values)
 
 
+_shared: OrderedDict[Hashable, Versions] = OrderedDict()
+_sharing = threading.Lock()
+
+
+def shared_versions(root: Any, options: Hashable, build: Callable[[Lowered], Any]) -> Versions:
+    """The versions of the callables with the outline of `root`, if some were made lately."""
+    key = outline(root), options
+    with _sharing:
+        found = _shared[key] = _shared.pop(key, None) or Versions(root, build)
+        if len(_shared) > _MOST_KEPT:
+            _shared.popitem(last=False)
+    return found
+
+
 def lower_somehow(
     root: Source,
     signature: Signature,
@@ -177,5 +194,5 @@ def module_for(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> IR
     """A module for these arguments, with every global compiled in."""
     lattice, values = Lattice(kept_apart=True), (*args, *kwargs.values())
     signature = Signature(tuple(describe(lattice, values)), tuple(kwargs), lattice.family)
-    root = Source(SimpleNamespace(function=function), "function")
+    root = Source(SimpleNamespace(function=function), ("function",))
     return lower_somehow(root, signature, values, None, {})[0].module

@@ -12,10 +12,10 @@ import secrets
 from collections import Counter
 
 import numpy as np
+from helpers.python_checks import assert_same
 from tqdm import tqdm
 
 import relaylite
-from helpers.python_checks import assert_same
 from relaylite.python.errors import CompileError
 
 HEAD = """
@@ -88,7 +88,8 @@ EXPRESSIONS = {
     "o": "None | {V} | {o} | ({V} if {B} else None)",
     "k": "None | Link({V}, {k}) | {k} | ({k}.rest if {k0} else None)",
 }
-STATEMENTS = """{i} = {I} % 7 | {i} += 1 | {f} = {F} | {f} += {F} | {v} = {V} | {v} = {V} | {m} = {M}
+STATEMENTS = """{i} = {I} % 7 | {i} += 1 | {f} = {F} | {f} += {F} | {v} = {V} | {v} = {V}
+    | {m} = {M}
     | {l} = {L} | {r} = {R} | {p} = {P} | {d} = {D} | {o} = {O} | {k} = Link({V}, {k}) | {v} += {V}
     | {v}[{K}] = {F} | {v}[1:] *= 0.5 | {m}[{K}] = {V} | {m}[{K}][{K}] += {F} | {m}[:, {K}] -= {V}
     | {v}[{v0} > 0.3] = 0.25 | {l}.append({F}) | {r}.append({V}) | {l} += [{F}] | {p}.x = {F}
@@ -98,7 +99,11 @@ STATEMENTS = """{i} = {I} % 7 | {i} += 1 | {f} = {F} | {f} += {F} | {v} = {V} | 
     | if {r}: {r0}[-1][{K}] = {F} | if {r}: {r0}[0] = {V} | if {o} is not None: {o0} += 1.0
     | np.add.at({v}, [0, 0, 2], {V}) | {l}.insert({I}, {F}) | total += {F} | total += {F}"""
 START = {
-    **{"i": "n", "f": "w[0]", "v": "w + 1.0", "m": "np.outer(w, w)", "l": "list(data)"},
+    "i": "n",
+    "f": "w[0]",
+    "v": "w + 1.0",
+    "m": "np.outer(w, w)",
+    "l": "list(data)",
     "r": "[w * t for t in data]",
     "p": "Pair(1.0, w * 2)",
     "d": "{'a': 0.5, 'v': -w}",
@@ -150,7 +155,9 @@ class Writer:
 
     @staticmethod
     def _holes(option):
-        return {piece[0] if piece[0] == "K" else piece[0].lower() for piece in option.split("{")[1:]}
+        return {
+            piece[0] if piece[0] == "K" else piece[0].lower() for piece in option.split("{")[1:]
+        }
 
     def block(self, depth, in_loop):
         lines = []
@@ -165,24 +172,47 @@ class Writer:
         self.count += 1
         test, name = self.fill(EXPRESSIONS["b"], 1), f"x{self.count}"
         if roll < 0.66:
-            return [f"if {test}:", *self.block(depth - 1, in_loop), "else:", *self.block(depth - 1, in_loop)]
+            return [
+                f"if {test}:",
+                *self.block(depth - 1, in_loop),
+                "else:",
+                *self.block(depth - 1, in_loop),
+            ]
         if roll < 0.74:
             jumps = ["break", "continue"] * 2 * in_loop + [f"return total + {self.fill('{F}', 1)}"]
-            return [f"if {test}:", *self.block(depth - 1, in_loop), "    " + self.random.choice(jumps)]
+            return [
+                f"if {test}:",
+                *self.block(depth - 1, in_loop),
+                "    " + self.random.choice(jumps),
+            ]
         if roll < 0.78:
             cases = [self.block(depth - 1, in_loop) for _ in "ab"]
             heads = "    case (0 | 2, _):", f"    case (_, {name}) if {name} > 0:"
-            rows = [[head, *("    " + x for x in body)] for head, body in zip(heads, cases, strict=True)]
+            rows = [
+                [head, *("    " + x for x in body)] for head, body in zip(heads, cases, strict=True)
+            ]
             return [self.fill("match {I}, {I}:", 1), *rows[0], *rows[1]]
         if roll < 0.82:
             shared = f"    nonlocal total, {', '.join(self.names)}"
-            return [f"def {name}():", shared, *self.block(depth - 1, False), f"{name}()", f"if {test}: {name}()"]
+            return [
+                f"def {name}():",
+                shared,
+                *self.block(depth - 1, False),
+                f"{name}()",
+                f"if {test}: {name}()",
+            ]
         if roll < 0.86:
             head = [f"{name} = 0", f"while {name} < 3 and {test}:", f"    {name} += 1"]
         else:
-            loops = """for {i} in range({I} % 4): | for _ in range(2): | for {f} in {L}: | for {v} in {R}:
-                | for {v} in {m}: | for {i}, {f} in enumerate(reversed({l})): | for {f} in ({F}, {F}):"""
-            head = [f"{name} = 0", self.fill(loops, 1), f"    {name} += 1", f"    if {name} > 5: break"]
+            loops = """for {i} in range({I} % 4): | for _ in range(2): | for {f} in {L}:
+                | for {v} in {R}: | for {v} in {m}: | for {i}, {f} in enumerate(reversed({l})):
+                | for {f} in ({F}, {F}):"""
+            head = [
+                f"{name} = 0",
+                self.fill(loops, 1),
+                f"    {name} += 1",
+                f"    if {name} > 5: break",
+            ]
         otherwise = ["else:", *self.block(0, in_loop)] if self.random.random() < 0.2 else []
         return [*head, *self.block(depth - 1, True), *otherwise]
 
@@ -240,7 +270,9 @@ def _check_slope(main, args, gradient, toward):
     low, middle, high = (main(w + h * toward, list(data), n) for h in (-1e-6, 0, 1e-6))
     left, right = (middle - low) / 1e-6, (high - middle) / 1e-6
     if abs(left - right) < 1e-3 * (1 + abs(left)):  # It is not at a kink.
-        np.testing.assert_allclose(gradient @ toward, (left + right) / 2, 1e-3, 1e-4 + 1e-8 * abs(middle))
+        np.testing.assert_allclose(
+            gradient @ toward, (left + right) / 2, 1e-3, 1e-4 + 1e-8 * abs(middle)
+        )
 
 
 def check_all(seeds):

@@ -2,6 +2,9 @@
 
 import copy
 import dataclasses
+import linecache
+import textwrap
+import zlib
 
 import numpy as np
 
@@ -74,3 +77,13 @@ def check_model(loss, weights, examples):
         np.testing.assert_allclose(slope, (up - down) / 2e-6, rtol=1e-4, atol=1e-6)
     assert all(row.native for row in both.profile(weights, examples[0]).operators)
     return both
+
+
+def from_source(source, name="f", **names):
+    """A function that is defined by some text, which is kept as a notebook keeps a cell's."""
+    source = textwrap.dedent(source)
+    file = f"<cell {zlib.crc32(source.encode())}>"
+    linecache.cache[file] = len(source), None, source.splitlines(True), file
+    namespace = {"__name__": "__cell__", "np": np, "relaylite": relaylite, **names}
+    exec(compile(source, file, "exec"), namespace)
+    return namespace[name]

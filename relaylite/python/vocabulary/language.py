@@ -232,7 +232,7 @@ def _getattr(cx: Context, obj: Value, name: Value, default: Value | None = None,
 def _hasattr(cx: Context, obj: Value, name: Value, /) -> bool:
     value, wanted = cx.decided(obj), constant(cx, name, "the name")
     if not isinstance(value, Box | Fields | Static) or is_numeric(value):
-        return hasattr(class_of(value), wanted)
+        return wanted != "__dict__" and hasattr(class_of(value), wanted)
     if wanted == "__dict__" and not isinstance(value, Static):
         return isinstance(value, Box) and value.cls is not list and not is_dict(value)
     return hasattr(class_of(value), wanted) or find_attribute(cx, value, wanted) is not None
