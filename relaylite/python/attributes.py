@@ -12,7 +12,7 @@ from relaylite.python.constants import class_name, class_of
 from relaylite.python.context import Context
 from relaylite.python.errors import Raises, Refusal
 from relaylite.python.flow import deciding
-from relaylite.python.library import sequences
+from relaylite.python.library import draws, sequences
 from relaylite.python.operators import entries, special
 from relaylite.python.values import Box, Fields, KnownSet, Static, Tensor, Value, is_dict
 
@@ -69,6 +69,8 @@ def find_attribute(cx: Context, value: Value, name: str) -> Value | None:
         if name == "__name__" and hasattr(cls, "name"):
             return Static(cls.name)
         raise Refusal(f"the attribute {name!r} of this object is not supported", "do without it")
+    if isinstance(value, Box) and isinstance(value.initial, Static):  # a generator, seeded here
+        return bound(bound(draws.known_draw, Static(name)), value)
     has_fields = cls not in (np.ndarray, np.random.Generator, list) and not is_dict(value)
     if has_fields and not isinstance(getattr(cls, name, None), property):
         if (field := entries(cx, value).get(name)) is not None:

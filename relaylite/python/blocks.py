@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from relaylite.ir.expr import Clause, Expr, If, Let, Match, Pattern, Var
 from relaylite.ir.span import CallSpan
 from relaylite.ir.traversal import Task, run
-from relaylite.python.values import Box, Choice, Node, Value
+from relaylite.python.values import Box, Node, Value
 
 
 class Block:
@@ -48,8 +48,8 @@ class Path:
     contents: dict[Box, Value] = field(default_factory=dict)
     #: Where each node was spoilt.
     spoilt: dict[Node, CallSpan | None] = field(default_factory=dict)
-    #: The case that each choice has turned out to be.
-    opened: dict[Choice, Value] = field(default_factory=dict)
+    #: The case that each choice has turned out to be, and the array that each list has given.
+    opened: dict[Value, Value] = field(default_factory=dict)
 
     def continued_in(self, block: Block) -> "Path":
         return Path(block, dict(self.contents), dict(self.spoilt), dict(self.opened))

@@ -129,7 +129,7 @@ def _construct(cx: Context, cls: Any, args: Sequence[Value], kwargs: Keywords) -
         raise vocabulary.unsupported(cls)
     made = Box(cls, Fields(cls, []))
     if special(made, "init"):
-        call(cx, Static(cls.__init__), [made, *args], kwargs)
+        call(cx, Static(special(made, "init")), [made, *args], kwargs)
     elif dataclasses.is_dataclass(cls):
         given = _generated(cx, cls.__init__, args, kwargs)
         for field in dataclasses.fields(cls):
@@ -272,7 +272,7 @@ def _call_once(cx: Context, definition: Definition, arguments: Fields) -> Value:
 def _functions_among(cx: Context, arguments: Fields) -> tuple[Hashable, ...]:
     """Which functions are passed. A helper that is reached again with others has not recursed."""
     return tuple(
-        value.value if isinstance(value, Static) else value.cls
+        value.value if isinstance(value, Static) else class_of(value)
         for value in map(cx.resolved, arguments.items)
         if (isinstance(value, Static) and isinstance(value.value, FunctionType))
         or isinstance(class_of(value), Definition)

@@ -216,7 +216,13 @@ class Context(ABC):
 
     def resolved(self, value: Value) -> Value:
         """`value`, or the case that this path knows it to be."""
-        return self.path.opened.get(value, value) if isinstance(value, Choice) else value
+        while isinstance(value, Choice):
+            latest = self.path.content(value.latest)
+            assert isinstance(latest, Fields)
+            if latest.items[0] is value:
+                return self.path.opened.get(value, value)
+            value = latest.items[0]
+        return value
 
     def decided(self, value: Any) -> Value:
         """`value`, which is no choice. What is not a `Value` is taken for a constant."""
@@ -261,10 +267,10 @@ class Context(ABC):
 
     def write(self, box: Box, content: Value, *, moves_items: bool = True) -> None:
         """Change an object. See Note [Objects that may be the same]."""
-        while box.view is not None:
-            whole = self.read(box.view.base)
+        while (view := box.view) is not None:
+            whole = self.read(view.base)
             assert isinstance(whole, Tensor) and isinstance(content, Tensor)
-            box, content = box.view.base, box.view.put(whole, content)
+            box, content = view.base, view.put(whole, content)
         if why := box.owners.get(box.cls):
             noun = _NOUNS.get(box.cls) or box.cls.__name__
             raise Refusal(

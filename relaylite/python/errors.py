@@ -6,6 +6,7 @@
 
 import linecache
 from functools import cache
+from typing import Any
 
 from relaylite.ir.errors import DiagnosticError
 from relaylite.ir.span import CallSpan
@@ -64,7 +65,7 @@ def place(span: CallSpan | None) -> str:
 
 
 @cache
-def certain_error(error: type[BaseException]) -> type[CompileError]:
+def certain_error(error: Any) -> type[CompileError]:
     """The class for an `error` that every call would raise, so that either kind of handler fits."""
     if error.__module__ != "builtins" or not issubclass(error, Exception):
         return CompileError

@@ -108,11 +108,11 @@ def _evaluate(cx: Context, node: ast.expr) -> Any:
             return cx.call(set, tuple(_spread(cx, items)))
         case ast.Dict(keys, values):
             made = operators.empty_dict(cx)
-            for key, value in zip(keys, values, strict=True):
-                if key is None:
-                    cx.call(sequences.update, made, evaluate(cx, value))
+            for label, entry in zip(keys, values, strict=True):
+                if label is None:
+                    cx.call(sequences.update, made, evaluate(cx, entry))
                 else:
-                    operators.set_item(cx, made, evaluate(cx, key), evaluate(cx, value))
+                    operators.set_item(cx, made, evaluate(cx, label), evaluate(cx, entry))
             return made
         case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
             return _comprehension(cx, node)

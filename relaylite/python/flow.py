@@ -20,8 +20,20 @@ from relaylite.python.context import Context, Ended, Undecided
 from relaylite.python.errors import NeedsConstant
 from relaylite.python.junction import Junction
 from relaylite.python.kinds import Form, Kind
-from relaylite.python.packing import original, pattern_for, reform, taken_from, unpack_case
-from relaylite.python.values import NONE, NOTHING, Box, Choice, Static, Tensor, Value, as_value, now
+from relaylite.python.packing import lend, original, pattern_for, reform, taken_from, unpack_case
+from relaylite.python.values import (
+    NONE,
+    NOTHING,
+    Box,
+    Choice,
+    Home,
+    Node,
+    Static,
+    Tensor,
+    Value,
+    as_value,
+    now,
+)
 
 Code = Callable[[], Any]
 Spent = Callable[[Box], bool]
@@ -57,6 +69,8 @@ def split(cx: Context, value: Value, use: Callable[[Value], Any]) -> Value:
         def run() -> Any:
             opened = taken_from(cx, choice.inside, unpack_case(cx, case, fields))
             cx.path.opened[choice] = opened
+            if (holder := choice.holder) and not choice.inside.is_tangled:
+                lend(cx, opened, Home(holder, Node(), lambda: cx.set(holder, opened), lambda: None))
             return use(opened)
 
         return run

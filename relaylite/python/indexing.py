@@ -66,8 +66,10 @@ def set_part(cx: Context, array: Box, key: Value, new: Any, mode: str = "update"
         cx.write(array, cx.op("where", with_axes(cx, mask, -1, x.rank - mask.rank), given, x))
         return
     index = _parsed(cx, x, key)
-    while array.view and array.view.position and not _is_advanced(index):  # as in `a[i][j] = v`
-        array, index = array.view.base, [*array.view.position, *index]
+    while (
+        (shown := array.view) and shown.position and not _is_advanced(index)
+    ):  # as in `a[i][j] = v`
+        array, index = shown.base, [*shown.position, *index]
     cx.write(array, _put(cx, tensor(cx, array), index, given, mode))
 
 

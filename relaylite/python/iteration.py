@@ -17,7 +17,7 @@ from relaylite.python.context import Context
 from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.flow import branch, deciding, labelled, loop, split
 from relaylite.python.kinds import Cell, Form
-from relaylite.python.packing import chain_of, original
+from relaylite.python.packing import chain_of, lend, original
 from relaylite.python.tensors import Size, count, int64, integer, weak
 from relaylite.python.values import (
     Box,
@@ -134,7 +134,7 @@ class ByCells(Cursor):
         def changed() -> None:
             cx.generalize(self._loop)
 
-        lists.lend(cx, item, Home(self._list, Node(), changed, changed))
+        lend(cx, item, Home(self._list, Node(), changed, changed))
         return item
 
 

@@ -76,7 +76,7 @@ class Junction:
         self.changes += before != self._state()
 
     def _state(self) -> tuple[object, ...]:
-        sizes = map(len, (self._links, self._owners, self.spoilt))
+        sizes = len(self._links), len(self._owners), len(self.spoilt)
         return self.kind, *self.carried.values(), *sizes
 
     def _merge(self, box: Box, found: Kind) -> Kind:
@@ -111,7 +111,8 @@ class Junction:
                 for cls, why in node.owners.items():
                     self._owners.setdefault((slot, cls), why)
                 twins = [] if node.is_read_only else slots[position + (not node.is_tangled) :]
-                self._links.update(((slot, other), None) for other in (*older, *near, *twins))
+                others: list[Slot | Node] = [*older, *near, *twins]
+                self._links.update(((slot, other), None) for other in others)
 
     def _objects(self, passed: Value) -> Iterator[tuple[Slot, Node]]:
         cx = self.cx

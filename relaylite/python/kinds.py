@@ -89,7 +89,7 @@ class Fixed(Kind):
     def __init__(self, value: Any) -> None:
         self.value = value
         by_text = isinstance(value, int | float | str | bytes | np.generic | np.dtype | frozenset)
-        token = type(value), repr(value) if by_text else id(value)
+        token: Any = type(value), repr(value) if by_text else id(value)
         super().__init__(token)
         self.number = number_kind(value)
         self.key = self.number.key if self.number else token

@@ -17,6 +17,7 @@ from relaylite.python.packing import (
     chain_of,
     gathered,
     kind_of,
+    lend,
     length_of,
     nodes_in,
     original,
@@ -151,14 +152,6 @@ def _lent(cx: Context, xs: Box, chain: Chain, atom: Expr, at: Size) -> Value:
     return item
 
 
-def lend(cx: Context, item: Value, home: Home) -> None:
-    boxes = [x for x in nodes_in(cx, item) if isinstance(x, Box) and not x.is_read_only]
-    for box in boxes:
-        box.home = home
-    if boxes:
-        home.container.leases.append(home.lease)
-
-
 def _room_for(
     cx: Context, chain: Chain, item: Value, home: Home | None = None
 ) -> tuple[Chain, Expr]:
@@ -256,7 +249,7 @@ def get_slice(
 ) -> Value:
     items, bounds = known_items(cx, xs), (start, stop, step)
     if items is not None and all(bound is None or isinstance(bound, int) for bound in bounds):
-        return new_list(items[start:stop:step])  # type: ignore[misc]
+        return new_list(items[start:stop:step])  # type: ignore[index]
     if items is None:
         chain = chain_in(cx, xs)
         if bounds == (None, None, None):

@@ -147,7 +147,8 @@ def _attempt(
             raise Refusal("this function never returns", "give it a way to end") from None
         raised, span = cx.last_fault
         message = report(span, f"{raised.error.__name__}: {raised.message}")
-        raise certain_error(raised.error)(message, span) from None
+        error: Any = raised.error
+        raise certain_error(error)(message, span) from None
     cx.require_current(nodes_in(cx, result))
     kind = varying(plain(cx.lattice.settled(kind_of(cx, result))))
     of = program.type_of(kind)

@@ -28,6 +28,7 @@ from relaylite.python.values import (
     Chain,
     Choice,
     Fields,
+    Home,
     Node,
     Static,
     Tensor,
@@ -305,6 +306,7 @@ def unpack(cx: Context, kind: Kind, source: Expr | Iterator[Expr]) -> Value:
 
 def unpack_content(cx: Context, kind: Kind, source: Expr | Iterator[Expr]) -> Value:
     if isinstance(kind, kinds.Record):
+        parts: Sequence[Expr | Iterator[Expr]]
         parts = cx.fields(source) if isinstance(source, Expr) else [source] * len(kind.parts)
         items = [unpack(cx, *pair) for pair in zip(kind.parts, parts, strict=True)]
         return Fields(kind.cls, items, kind.keys)
@@ -322,7 +324,10 @@ def unpack_content(cx: Context, kind: Kind, source: Expr | Iterator[Expr]) -> Va
     if isinstance(kind, kinds.Listed):
         return Chain(kind.item, kind.form, atom, None, Node(mutables(cx, kind.item)))
     if is_choice(kind):
-        return Choice(atom, kind, Node(mutables(cx, kind)))
+        unchanged = Choice(atom, kind, Node(mutables(cx, kind)))
+        choice = Choice(atom, kind, unchanged.inside, unchanged)
+        unchanged.holder = choice.latest
+        return choice
     assert isinstance(kind, kinds.Number | kinds.Array)
     of: Any = cx.program.type_of(kind)
     return Tensor(atom, of, isinstance(kind, kinds.Number) and kind.weak)
@@ -401,3 +406,12 @@ def taken_from(cx: Context, inside: Node, value: Value) -> Value:
     if inside in cx.path.spoilt:
         cx.path.spoilt.update(dict.fromkeys(nodes, cx.path.spoilt[inside]))
     return value
+
+
+def lend(cx: Context, item: Value, home: Home) -> None:
+    """Have changes to the objects in `item` go back to where it was taken from."""
+    boxes = [x for x in nodes_in(cx, item) if isinstance(x, Box) and not x.is_read_only]
+    for box in boxes:
+        box.home = home
+    if boxes:
+        home.container.leases.append(home.lease)

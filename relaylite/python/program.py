@@ -114,7 +114,7 @@ class Program:
 
     def cells_constructors(self, form: Form) -> tuple[Constructor, Constructor]:
         """`Cons` and `Nil`, or their like in a table."""
-        return self._list_type(form)[1:]  # type: ignore[return-value]
+        return self._list_type(form)[1:]
 
     def _list_type(self, form: Form) -> tuple[Any, ...]:
         home, name = (_lists(), "Table") if form is Form.TABLE else (library("prelude.rly"), "List")

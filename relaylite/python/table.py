@@ -86,12 +86,14 @@ def entries() -> Iterator[Entry]:
     return iter(_entries)
 
 
+def _attribute(owner: Any, name: str) -> Any:
+    return getattr(owner, name, None)
+
+
 def entry_for(function: Any) -> Entry | None:
     for module in [name for name in _waiting if name in sys.modules]:
         for path, entry in _waiting.get(module, ()):
-            found = reduce(
-                lambda owner, name: getattr(owner, name, None), path, sys.modules[module]
-            )
+            found: Any = reduce(_attribute, path, sys.modules[module])
             if found is not None:  # An older NumPy lacks some.
                 _by_function[found] = entry
         _waiting.pop(module, None)

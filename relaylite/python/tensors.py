@@ -48,7 +48,9 @@ def tensor(cx: Context, given: Any) -> Tensor:
     if isinstance(content, Tensor):
         return content
     if isinstance(content, Chain):
-        return tensor(cx, cx.call(arrays.array_of_list, value))
+        made = cx.path.opened.get(content) or cx.call(arrays.array_of_list, value)
+        cx.path.opened[content] = made  # It may be a choice, and then we are asked again.
+        return tensor(cx, made)
     if isinstance(content, Fields) and (is_tuple(content) or content.cls in (list, range)):
         if is_constant(cx, value):
             data = computed(np.array, constant(cx, value))

@@ -147,10 +147,17 @@ class Chain(Value):
 
 
 class Choice(Value):
-    """A value whose class only the run can tell."""
+    """A value whose class only the run can tell.
 
-    def __init__(self, expr: Expr, kind: Kind, inside: Node) -> None:
+    Finding out makes new boxes for the objects in it. Once one of those is changed, `latest` holds
+    the case in place of the choice, and is carried to the next junction like any variable.
+    """
+
+    def __init__(self, expr: Expr, kind: Kind, inside: Node, unchanged: Value | None = None):
         self.born, self.expr, self.kind, self.inside = now(), expr, kind, inside
+        self.latest = variable(unchanged or self)
+        #: The `latest` in which this one stands for the unchanged value.
+        self.holder: Box | None = None
 
 
 @dataclass(eq=False)

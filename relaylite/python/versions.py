@@ -145,7 +145,7 @@ def shared_versions(root: Any, options: Hashable, build: Callable[[Lowered], Any
     """The versions of the callables with the outline of `root`, if some were made lately."""
     key = outline(root), options
     with _sharing:
-        found = _shared[key] = _shared.pop(key, None) or Versions(root, build)
+        found = _shared[key] = _shared.pop(key) if key in _shared else Versions(root, build)
         if len(_shared) > _MOST_KEPT:
             _shared.popitem(last=False)
     return found

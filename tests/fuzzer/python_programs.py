@@ -97,6 +97,7 @@ STATEMENTS = """{i} = {I} % 7 | {i} += 1 | {f} = {F} | {f} += {F} | {v} = {V} | 
     | {f}, {f} = {F}, {F} | if {l}: {f} = {l0}.pop() | if {r}: {v} = {r0}.pop(0) | {l}.reverse()
     | if {l}: {l0}[{I} % len({l0})] = {F} | if {r}: {r0}[{I} % len({r0})] += {V}
     | if {r}: {r0}[-1][{K}] = {F} | if {r}: {r0}[0] = {V} | if {o} is not None: {o0} += 1.0
+    | if {o} is not None: {o0}[{K}] = {F} | if {k}: {k0}.v[{K}] += 1 | if {k}: {k0}.v = {V}
     | np.add.at({v}, [0, 0, 2], {V}) | {l}.insert({I}, {F}) | total += {F} | total += {F}"""
 START = {
     "i": "n",

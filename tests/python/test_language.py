@@ -24,6 +24,20 @@ def test_a_sum_that_starts_at_zero_is_zero_if_nothing_is_added():
     agree(f, ([V, V],), ([],), ([V],))
 
 
+def test_an_empty_list_is_an_empty_vector():
+    agree(lambda rows: np.sum([row * 2 for row in rows], axis=0) + 1, ([V, V],), ([],))
+
+
+def test_a_generator_that_is_seeded_inside_has_numpys_stream():
+    def f(x):
+        rng = np.random.default_rng(3)
+        for _ in range(3):
+            x = x + rng.normal(size=x.shape) * np.random.RandomState(1).rand()
+        return x
+
+    agree(f, (V,), (V[:2],))
+
+
 def test_jumps_and_else_clauses():
     def f(xs, limit):
         seen = 0

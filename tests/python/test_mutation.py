@@ -46,6 +46,8 @@ CALLS = [(np.array([1.0, 2.0, 3.0]), [0.5, 1.5, 2.5][:n], n) for n in (2, 1, 3)]
         "rows = [[x] for x in xs]; rows[n - 1].append(4.0); rows[0][0] += 1; return rows",
         "hs = [Holder(a * x) for x in xs]; g, h = hs[0], hs[n - 1]; g.v += 1; h.v *= 2; return hs",
         "b = a + 1; for _ in xs: a[0] = b[1] + 1; a, b = (b, a) if n > 1 else (a, b); return a, b",
+        "b = np.array([a * x for x in xs]); b[0] = 1; c = b; c[-1] += 2; return b",
+        "b = a * 1 if n > 1 else m * 1; for i in range(n): b[i] = 0; return b",
         "z = np.zeros(()); y = z; y += 1; return z",
         "b = a.flatten(); c = a.astype(float); b[0] = c[1] = 0; return a",
     ],

@@ -9,19 +9,21 @@ from relaylite.python.table import means
 
 def array_of_list(xs: Any) -> Any:
     """`np.array` of a list of unknown length. Each row is written in place, so this is linear."""
-    first = np.asarray(xs[0]) if xs else _no_rows(xs)
+    if not xs:
+        return np.zeros(0, float if rank_of_items(xs) else dtype_of_items(xs))
+    return stack_list(xs, 0)
+
+
+def stack_list(xs: Any, axis: int) -> Any:
+    if not xs:
+        raise ValueError("need at least one array to stack")
+    first = np.asarray(xs[0])
     result = np.zeros((len(xs), *first.shape), dtype_of_items(xs))
     for position, item in enumerate(xs):
         if np.shape(item) != first.shape:
             raise ValueError("all input arrays must have the same shape")
         result[position] = item
-    return result
-
-
-def _no_rows(xs: Any) -> Any:
-    if rank_of_items(xs):
-        raise ValueError("need at least one array to stack")
-    return np.zeros(())
+    return np.moveaxis(result, 0, axis).copy()
 
 
 def dtype_of_items(xs: Any) -> Any:
@@ -337,13 +339,13 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
 @means("np.tril")
 def tril(m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, np.zeros((), m.dtype))
+    return np.where(np.tri(m.shape[-2], m.shape[-1], k, bool), m, np.zeros((), m.dtype))
 
 
 @means("np.triu")
 def triu(m: Any, k: Any = 0) -> Any:
     m = np.asarray(m)
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), np.zeros((), m.dtype), m)
+    return np.where(np.tri(m.shape[-2], m.shape[-1], k - 1, bool), np.zeros((), m.dtype), m)
 
 
 @means("np.tril_indices")

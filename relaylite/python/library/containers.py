@@ -1,6 +1,5 @@
 """Dicts whose keys only the run knows, sets, deques and heaps."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ def code_of(constant: Any) -> Any:
 
 
 def _hashed(key: Any) -> Any:
-    if isinstance(key, int | float | np.generic):
+    if isinstance(key, int | float | np.bool_ | np.integer | np.floating):
         return int(key % _PRIME)
     if isinstance(key, tuple | list):
         found = 0
@@ -73,7 +72,7 @@ class HashTable:
     def __len__(self) -> int:
         return len(self.names)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(self.names)
 
     def __eq__(self, other: Any) -> bool:
@@ -98,7 +97,7 @@ class HashTable:
         return self[key]
 
     def update(self, other: Any = (), /, **named: Any) -> None:
-        dict.update(self, other, **named)  # type: ignore[call-overload]
+        dict.update(self, other, **named)
 
     def copy(self) -> Any:
         made = type(self)()
@@ -174,7 +173,7 @@ class HashSet:
     def __len__(self) -> int:
         return len(self.table)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(sorted(self.table))
 
     def __eq__(self, other: Any) -> bool:
@@ -251,7 +250,7 @@ class Queue:
     def __len__(self) -> int:
         return len(self.cells) - self.start
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(self.cells[self.start :])
 
 

@@ -64,7 +64,7 @@ def shaped_like(value: Any, vector: Any) -> Any:
 
 def _stacked(like: Any, rows: Any, shape: Any) -> Any:
     if isinstance(like, _NUMBERS):
-        return np.array(rows).reshape(shape + np.shape(like))
+        return np.stack(rows).reshape(shape + np.shape(like))
     if _is_leaf(like):
         return like
     return _rebuilt(

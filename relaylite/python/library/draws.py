@@ -15,6 +15,10 @@ def gaussians(rng: Any, shape: Any) -> Any:
     """Standard normal values. The compiler answers this itself."""
 
 
+def known_draw(method: str, rng: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A draw from a generator whose seed is known. The compiler answers this itself."""
+
+
 def _shape(size: Any, *parameters: Any) -> Any:
     return np.shape(sum(np.zeros_like(x) for x in parameters)) if size is None else size
 

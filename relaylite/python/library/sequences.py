@@ -349,7 +349,7 @@ def combinations_across(*groups: Any, repeat: int = 1) -> Any:
 def combinations(items: Any, r: int) -> Any:
     items, rows = list(items), [((), 0)]
     for _ in (0,) * r:
-        rows = [((*row, items[n]), n + 1) for row, start in rows for n in range(start, len(items))]  # type: ignore[misc]
+        rows = [((*row, items[n]), n + 1) for row, start in rows for n in range(start, len(items))]
     return (row for row, _ in rows)
 
 

@@ -135,7 +135,7 @@ def sort(a: Any, axis: int = -1) -> None:
 @means("np.apply_along_axis")
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any) -> Any:
     moved = np.moveaxis(arr, axis, -1)
-    rows = np.array([func1d(row, *args) for row in moved.reshape(-1, moved.shape[-1])])
+    rows = np.stack([func1d(row, *args) for row in moved.reshape(-1, moved.shape[-1])])
     rows = rows.reshape(moved.shape[:-1] + rows.shape[1:])
     return np.moveaxis(rows, -1, axis) if rows.ndim == arr.ndim else rows
 
@@ -172,7 +172,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 
 @means("np.correlate")
-def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     if len(a) < len(v):
         return np.convolve(v, a[::-1], mode)[::-1]
     return np.convolve(a, v[::-1], mode)

@@ -196,7 +196,9 @@ def _dot(cx: Context, a: Value, b: Value) -> Any:
 def _tensordot(cx: Context, a: Value, b: Value, axes: Any = 2) -> Tensor:
     x, y = promoted(cx, [tensor(cx, a), tensor(cx, b)])
     given = constant(cx, axes, "the axes")
-    ours, theirs = (tuple(range(-given, 0)), tuple(range(given))) if np.isscalar(given) else given
+    ours, theirs = (
+        (tuple(range(-given, 0)), tuple(range(given))) if isinstance(given, int) else given
+    )
     left, right = list(string.ascii_lowercase[: x.rank]), list(string.ascii_uppercase[: y.rank])
     for i, j in zip(axes_given(cx, ours, x.rank), axes_given(cx, theirs, y.rank), strict=True):
         right[j] = left[i]

@@ -282,26 +282,26 @@ def _parts(cx: Context, given: Value) -> tuple[Box, list[Tensor] | None]:
     """The items as a list, and as tensors if their number is known."""
     xs = listed(cx, given)
     items = lists.known_items(cx, xs)
-    if items is not None and not items:
+    if items == ():
         raise Raises(ValueError, "need at least one array to join")
     return xs, items and promoted(cx, [strong(tensor(cx, item)) for item in items]) or None
 
 
 @means("np.concatenate np.concat")
-def _concatenate(cx: Context, arrays_: Value, /, axis: Any = 0) -> Any:
+def _concatenate(cx: Context, items: Value, /, axis: Any = 0) -> Any:
     if is_none(axis):
-        return _concatenate(cx, cx.call(list, cx.call(map, np.ravel, arrays_)))
-    xs, parts = _parts(cx, arrays_)
+        return _concatenate(cx, cx.call(list, cx.call(map, np.ravel, items)))
+    xs, parts = _parts(cx, items)
     if parts is None:
         return cx.call(arrays.join_list, xs, axis)
     return cx.op("concatenate", parts, axis=axis_given(cx, axis, parts[0].rank))
 
 
 @means("np.stack")
-def _stack(cx: Context, arrays: Value, axis: Any = 0) -> Any:
-    xs, parts = _parts(cx, arrays)
+def _stack(cx: Context, items: Value, /, axis: Any = 0) -> Any:
+    xs, parts = _parts(cx, items)
     if parts is None:
-        return cx.call(np.moveaxis, tensor(cx, xs), 0, axis)
+        return cx.call(arrays.stack_list, xs, axis)
     return cx.op("stack", parts, axis=axis_given(cx, axis, parts[0].rank + 1))
 
 
