@@ -4,6 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet --editable
 PROGRAMS ?= 20000
 FILES ?= 100000
+FUNCTIONS ?= 2000
 
 .PHONY: demo test lint fuzz bench
 
@@ -21,6 +22,7 @@ lint: .venv/development.stamp
 
 fuzz: .venv/development.stamp
 	PYTHONPATH=tests $(BIN)/python -m fuzzer --programs $(PROGRAMS) --files $(FILES)
+	PYTHONPATH=tests $(BIN)/python -m fuzzer.python_programs --programs $(FUNCTIONS)
 
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks

@@ -5,6 +5,7 @@ import sys
 
 NAMES = (
     "speed",
+    "plain_python",
     "structured",
     "threads_and_shapes",
     "vision",

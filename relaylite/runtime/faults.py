@@ -24,6 +24,8 @@ from relaylite.ir.span import CallSpan, Span, place_of
 #: No more frames than this are read, from the innermost on.
 MAX_FRAMES = 100_000
 _SHOWN_LINES = 20
+#: How every executor words an index out of range. As in NumPy, that is also an IndexError.
+_BAD_INDEX = "is out of range for an axis"
 
 
 class Frame(NamedTuple):
@@ -46,7 +48,8 @@ def fault(problem: Exception | str, frames: Sequence[Frame], mod: IRModule) -> E
         lines[_SHOWN_LINES // 2 : -_SHOWN_LINES // 2] = ["  ..."]
     if len(frames) >= MAX_FRAMES:
         lines.append("  ...")
-    return _error(problem.kind if isinstance(problem, Raised) else None, "\n".join(lines))
+    kind = IndexError if _BAD_INDEX in str(problem) else None
+    return _error(problem.kind if isinstance(problem, Raised) else kind, "\n".join(lines))
 
 
 def _places(frames: Sequence[Frame], mod: IRModule) -> Iterator[tuple[str, str]]:
