@@ -35,7 +35,7 @@ def debug(
     values = values if expr is None else (expr, *values)
     if debug_func is not None and not callable(debug_func):
         raise TypeError(f"debug: expected an expression or a function, got {debug_func!r}")
-    data = values[0] if len(values) == 1 else Tuple(values)
+    data = next(iter(values)) if len(values) == 1 else Tuple(values)
     hook = _Hook(debug_func) if debug_func else ""
     return _DEBUG.call(data, message=message or "", debug_func=hook)
 
