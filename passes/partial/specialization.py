@@ -60,7 +60,7 @@ from relaylite.passes.partial.static_values import (
     Value,
 )
 
-#: More copies of one function than this, each called by the last, mean that its types grow.
+#: More nested copies than this, over the same functions, mean that their types grow.
 _MAX_NESTING = 64
 
 
@@ -377,7 +377,7 @@ class _Specializer:
         given = [self._coerced(x, of) for x, of in zip(args, own.arg_types, strict=True)]
         recipe = Recipe([callee, *given], self._budget)
         key = recipe.key, own
-        if key not in self._instances and self._is_growing(head, recipe):
+        if key not in self._instances and self._is_growing(recipe):
             callee, given = yield self._generalized(callee, given, own)
             recipe = Recipe([callee, *given], self._budget)
             key = recipe.key, own
@@ -396,15 +396,12 @@ class _Specializer:
         value = self._assembled(instance.result, iter(leaves))
         return value if instance.result is result else self._coerced(value, result)
 
-    def _is_growing(self, head: Hashable, recipe: Recipe) -> bool:
+    def _is_growing(self, recipe: Recipe) -> bool:
         """See Note [Growing closures]."""
-        earlier = self._unfinished[head]
+        earlier = self._unfinished[recipe.functions]
         if len(earlier) > _MAX_NESTING:
             raise Declined("a function calls itself at ever larger types")
-        return any(
-            len(other.key) < len(recipe.key) and other.functions == recipe.functions
-            for other in earlier
-        )
+        return any(len(other.key) < len(recipe.key) for other in earlier)
 
     def _generalized(
         self, callee: Closure, args: Sequence[Value], signature: FuncType
@@ -428,7 +425,7 @@ class _Specializer:
         kept = [var.checked_type for var in contents]
         routine = Routine(_name(callee, args), body, leaf_types([result], self._budget) + kept)
         instance = self._instances[key] = _Instance(routine, result)
-        self._unfinished[callee.head].append(recipe)
+        self._unfinished[recipe.functions].append(recipe)
         if isinstance(code := callee.head, Code):
             routine.is_recomputed = RECOMPUTE in code.function.attrs
             routine.inlining = Inlining.NEVER if routine.is_recomputed else Inlining.IF_IT_PAYS
@@ -442,7 +439,7 @@ class _Specializer:
         else:
             body.results = yield from self._atoms([value], [result])
         body.results += self._contents(cells)
-        self._unfinished[callee.head].pop()
+        self._unfinished[recipe.functions].pop()
         self._block = outer
 
     def _run(self, code: Code, closure: Closure, args: Sequence[Value]) -> Task[Value]:

@@ -9,6 +9,7 @@ total and the list.
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -141,7 +142,7 @@ class Recipe:
         """A variable for each unknown. If the first value is a function, it names the others."""
         return list(map(like, self.unknowns, self._names))
 
-    @property
+    @cached_property
     def functions(self) -> frozenset[Hashable]:
         made = (entry for entry in self.key if isinstance(entry, _Made))
         return frozenset(entry.details[0] for entry in made if entry.kind is Closure)
