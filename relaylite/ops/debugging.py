@@ -30,12 +30,12 @@ def debug(
     `debug_func`, that is called on the NumPy values, and nothing is printed.
     """
     # Relay's spelling is `debug(expr, debug_func=None)`.
-    if len(values) == 2 and not isinstance(values[1], Expr | TupleWrapper):
-        values, debug_func = values[:1], values[1]
-    values = values if expr is None else (expr, *values)
+    shown = [*values] if expr is None else [expr, *values]
+    if len(shown) == 2 and not isinstance(shown[1], Expr | TupleWrapper):
+        debug_func = shown.pop()
     if debug_func is not None and not callable(debug_func):
         raise TypeError(f"debug: expected an expression or a function, got {debug_func!r}")
-    data = next(iter(values)) if len(values) == 1 else Tuple(values)
+    data = shown[0] if len(shown) == 1 else Tuple(shown)
     hook = _Hook(debug_func) if debug_func else ""
     return _DEBUG.call(data, message=message or "", debug_func=hook)
 
