@@ -34,8 +34,10 @@ def cycling(shapes):
     """Seconds a call, when the calls go round this many shapes of about one size."""
     x = relay.var("x", shape=(relay.Any(), relay.Any(), relay.Any()))
     function = relay.compile(relay.Function([x], relay.sum(relay.tanh(x) * x)))
-    arrays = [np.ones((1 + n % 5, 1 + n // 5 % 5, 1 + n // 25), "float32") for n in range(shapes)]
-    arrays = (arrays if shapes > 1 else [np.ones((3, 3, 3), "float32")]) * (2000 // shapes)
+    sizes = [
+        (3 + n % 5, 3 + n // 5 % 5, 3 + n // 25) if shapes > 1 else (5, 5, 4) for n in range(100)
+    ]
+    arrays = [np.ones(size, "float32") for size in sizes] * 20
     return min(seconds(lambda: list(map(function, arrays))) for _ in range(7)) / len(arrays)
 
 

@@ -2,8 +2,8 @@
 
 A caller that owns the pool cuts its task into chunks, and publishes their number. Whoever counts
 that number down has claimed one. So the caller never waits for a thread to wake, only for chunks
-that have been begun. It takes chunks from the front and the others from the back, which leaves
-each core with the same part of a weight from one product to the next.
+that have been begun. Each thread's first chunk is large, since a kernel has costs for each call,
+and the small ones that follow even out the finish.
 """
 
 from llvmlite import ir
@@ -29,9 +29,8 @@ ALIVE = POOL.field(_LINE_WORDS)
 STOPPING = POOL.field()
 UNCLAIMED = POOL.field()
 TASK = POOL.field()
-CHUNKS = POOL.field()
-BACK = POOL.field(_LINE_WORDS)
-DONE = POOL.field(_LINE_WORDS)
+THREADS = POOL.field(_LINE_WORDS)  # that the task was cut for
+UNFINISHED = POOL.field(_LINE_WORDS)
 
 SEAT = at.Record()
 SEAT_POOL = SEAT.field()
@@ -39,7 +38,8 @@ SEAT_LOCK = SEAT.field()  # held, except to wake its thread
 SEAT_SCRATCH = SEAT.field()
 ASLEEP = SEAT.field(_LINE_WORDS)
 
-_CHUNK_WORK, _CHUNKS_PER_THREAD = 1 << 16, 4
+#: For each thread: the small chunks, and how many of those its large one is worth
+_SMALL_CHUNKS, _LARGE_CHUNK = 2, 8
 _NAP_MICROSECONDS = 50
 
 
@@ -100,15 +100,36 @@ class _Pool(_Shared):
         with self.kernel.when(self.spin(spins)):
             self.call(ACQUIRE_TIMED, self[HELD_LOCK], _NAP_MICROSECONDS, 0)
 
-    def run(self, task: _Shared, chunk: Operand, chunks: Operand, scratch: Value) -> None:
-        parts = task[at.TASK_PARTS]
-        self.kernel.call_kernel(
-            *(task[field] for field in (at.TASK_KERNEL, at.TASK_OUT, at.TASK_OPERANDS)),
-            task[at.TASK_PARAMETERS],
-            parts * chunk // chunks,
-            parts * (chunk + 1) // chunks,
-            scratch,
+    def run_chunk(self, chunk: Value, scratch: Value) -> None:
+        task, threads = _Shared(self.kernel, self[TASK]), self[THREADS]
+        whole = threads * (_LARGE_CHUNK + _SMALL_CHUNKS)
+        first, stop = (
+            ((x + x.at_most(threads) * (_LARGE_CHUNK - 1)) * task[at.TASK_PARTS] + (whole >> 1))
+            // whole
+            for x in (chunk, chunk + 1)
         )
+        with self.kernel.when(first < stop):
+            _run(task, first, stop, scratch)
+
+    def claim_and_run(self, scratch: Value, spins: Variable) -> None:
+        """As long as there are chunks."""
+        left = Variable(self.kernel.constant(0))
+
+        def claims() -> Value:
+            left.set(self.update("add", UNCLAIMED, -1))
+            has_one: Value = left.get() > 0
+            return has_one
+
+        with self.kernel.while_(claims):
+            self.run_chunk(self[THREADS] * (1 + _SMALL_CHUNKS) - left.get(), scratch)
+            self.update("add", UNFINISHED, -1)
+            spins.set(self.kernel.constant(0))
+
+
+def _run(task: _Shared, first: Operand, stop: Value, scratch: Value) -> None:
+    fields = at.TASK_KERNEL, at.TASK_OUT, at.TASK_OPERANDS, at.TASK_PARAMETERS
+    function, *given = (task[field] for field in fields)
+    task.kernel.call_kernel(function, *given, first, stop, scratch)
 
 
 @compiled
@@ -116,14 +137,13 @@ def spread(kernel: Kernel) -> None:
     """(pool, task, _, _, _, scratch): compute all of a task's parts."""
     pool, task = _Pool(kernel, kernel.arguments[0]), _Shared(kernel, kernel.arguments[1])
     with kernel.when(pool.update("xchg", OWNED, 1) > 0):  # another call has the threads
-        pool.run(task, 0, 1, kernel.scratch)
+        _run(task, 0, task[at.TASK_PARTS], kernel.scratch)
         kernel.builder.ret(kernel.constant(0).llvm)
     helpers = (task[at.TASK_WORK] // at.SHARED_WORK).at_most(pool[SEAT_COUNT])
-    chunks = (task[at.TASK_WORK] // _CHUNK_WORK).at_most((helpers + 1) * _CHUNKS_PER_THREAD)
-    chunks = chunks.at_most(task[at.TASK_PARTS])
-    helpers = helpers.at_most(chunks - 1)
-    pool[TASK], pool[CHUNKS], pool[BACK], pool[DONE] = task.address, chunks, chunks, 0
-    pool.update("xchg", UNCLAIMED, chunks)
+    helpers = helpers.at_most(task[at.TASK_PARTS] - 1)
+    others = (helpers + 1) * (1 + _SMALL_CHUNKS) - 1  # the first chunk is the caller's
+    pool[TASK], pool[THREADS], pool[UNFINISHED] = task.address, helpers + 1, others
+    pool.update("xchg", UNCLAIMED, others)
     pool.wake(helpers)
     with kernel.while_(lambda: pool[STARTED] < helpers):
         seat = pool.seat(pool.update("add", STARTED, 1))
@@ -131,11 +151,10 @@ def spread(kernel: Kernel) -> None:
         thread = pool.call(START_THREAD, pool[WORKER], seat.address)
         with kernel.when(thread.astype("int32").compare("==", -1)):
             pool.update("add", ALIVE, -1)
-    own, spins = Variable(kernel.constant(0)), Variable(kernel.constant(0))
-    with kernel.while_(lambda: pool.update("add", UNCLAIMED, -1) > 0):
-        pool.run(task, own.get(), chunks, kernel.scratch)
-        own.set(own.get() + 1)
-    with kernel.while_(lambda: pool[DONE] + own.get() < chunks):
+    spins = Variable(kernel.constant(0))
+    pool.run_chunk(kernel.constant(0), kernel.scratch)
+    pool.claim_and_run(kernel.scratch, spins)
+    with kernel.while_(lambda: pool[UNFINISHED] > 0):
         pool.wait(spins)
     pool[OWNED] = 0
 
@@ -146,11 +165,8 @@ def worker(kernel: Kernel) -> None:
     seat = _Shared(kernel, kernel.arguments[0])
     pool, spins = _Pool(kernel, seat[SEAT_POOL]), Variable(kernel.constant(0))
     with kernel.while_(lambda: pool[STOPPING] < 1):
-        with kernel.when(pool[UNCLAIMED] > 0), kernel.when(pool.update("add", UNCLAIMED, -1) > 0):
-            chunk = pool.update("add", BACK, -1) - 1
-            pool.run(_Shared(kernel, pool[TASK]), chunk, pool[CHUNKS], seat[SEAT_SCRATCH])
-            pool.update("add", DONE, 1)
-            spins.set(kernel.constant(0))
+        with kernel.when(pool[UNCLAIMED] > 0):
+            pool.claim_and_run(seat[SEAT_SCRATCH], spins)
         with kernel.when(pool.spin(spins)):
             seat.update("xchg", ASLEEP, 1)
             with kernel.when(pool[STOPPING] > 0):
