@@ -13,7 +13,6 @@ the walk in crossing.py, which alone defines what is accepted.
 import struct
 from collections.abc import Callable
 from functools import cache, lru_cache
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from relaylite.runtime.forms import Case, Form, Items, RecordForm, TensorForm
 from relaylite.runtime.values import Snapshot
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.layout import IMMORTAL
-from relaylite.runtime.vm.memory import NUMBER_WORDS, address_of, shape_of, tensor_words
+from relaylite.runtime.vm.memory import NUMBER_WORDS, Shape, address_of, shape_of, tensor_words
 
 #: (a value, the `Passage`, how many more levels may recurse) -> the value's word
 Converter = Callable[[Any, Any, int], int]
@@ -31,7 +30,7 @@ DEPTH = 64
 #: Where the content of a `bytes` starts. Its size counts the zero that ends the content.
 BYTES_HEADER = bytes.__basicsize__ - 1
 _MAX_FIELDS = 256
-_NO_SHAPE = SimpleNamespace(dims=None, address=0)
+_MAX_SHAPES = 256
 
 _RECORD = """
 def convert(value, passage, depth):
@@ -68,12 +67,12 @@ def _without_fields(tag: int) -> bytes:
 
 
 class Table(dict[type, Converter]):
-    __slots__ = ("_form", "shape")
+    __slots__ = ("_form", "shapes")
 
     def __init__(self, form: Form) -> None:
         self._form = form
-        #: For a tensor's form, the latest shape that was found to suit it
-        self.shape: Any = _NO_SHAPE
+        #: For a tensor's form, the latest shapes that were found to suit it
+        self.shapes: dict[tuple[int, ...], Shape] = {}
 
     def __missing__(self, cls: type) -> Converter:
         return self.setdefault(cls, _converter(self._form, cls))
@@ -110,18 +109,16 @@ def _array(form: TensorForm) -> Converter:
     pack = packer(len(tensor_words(0, 0)))
 
     def convert(array: Any, passage: Any, _: int) -> int:
-        shape, flags = table.shape, array.flags
-        if (
-            array.shape == shape.dims
-            and array.dtype == dtype
-            and flags.c_contiguous
-            and flags.aligned
-        ):
+        shape, flags = table.shapes.get(array.shape), array.flags
+        if shape is not None and array.dtype == dtype and flags.c_contiguous and flags.aligned:
             block = pack(*tensor_words(shape.address, address_of(array)))
             passage.owners += block, array, shape
             return id(block) + BYTES_HEADER
         word: int = passage.make_tensor(array, form)
-        table.shape = shape_of(word)
+        if len(table.shapes) >= _MAX_SHAPES:
+            table.shapes.clear()
+        shape = shape_of(word)
+        table.shapes[shape.dims] = shape
         return word
 
     return convert

@@ -163,6 +163,7 @@ STRIDE = _product.field()  # for its job
 FEW_ROWS = _product.field()  # the most for which FEW_ROWS_KERNEL beats the plan's KERNEL
 FEW_ROWS_KERNEL = _product.field()
 ADD_KERNEL = _product.field()
+PANEL_BYTES = _product.field()  # of its weight as panels, or 0 if those are not worth keeping
 
 # What a product kernel is given. Each pair is the addresses of a row of JOB_K elements and of one
 # of JOB_N: an input and an output, or the two factors of an outer product.
@@ -174,6 +175,8 @@ JOB_K = JOB.field()
 JOB_MATRIX = JOB.field()  # the weight, or the sum of the outer products
 JOB_STRIDE = JOB.field()  # bytes between its rows
 JOB_ACCUMULATES = JOB.field()
+JOB_PANELS = JOB.field()  # where the weight is to be kept as panels, or 0
+JOB_HAS_PANELS = JOB.field()  # whether it is there already
 JOB_BACKWARDS = JOB.field()  # whether to read the weight from its end
 
 # A call of a kernel, for the pool of threads whose function to run one is at POOL_SPREAD
@@ -330,6 +333,8 @@ SOURCES_END = _array(MAX_PENDING)
 CHAIN_ROWS = _array(MAX_PENDING)  # of an outer product and those that it absorbed
 LEADERS = _array(MAX_PENDING)  # the first slot of its group
 GROUP_BITS = _array(MAX_PENDING)  # of a leader
+MEMBERS = _array(MAX_PENDING)  # of a leader: how many of its group have still to run
+PANELS = _array(MAX_PENDING)  # of a leader: a buffer for JOB_PANELS, or 0
 REACHES = _array(MAX_PENDING)  # the groups that it depends on
 LEVELS = _array(MAX_PENDING)  # its stage in the upper half, and its level in the lower
 TURNS = _array(MAX_PENDING)

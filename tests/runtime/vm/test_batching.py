@@ -176,3 +176,17 @@ def test_a_tail_call_is_a_jump_and_a_sum_with_zero_is_nothing():
     listing = load(text)._only[0].disassemble()
     assert "TAIL_CALL" in listing
     assert "APPLY" not in listing
+
+
+@pytest.mark.parametrize("gradient", [False, True])
+def test_a_weight_s_panels_serve_every_level_of_a_wide_recurrence(gradient):
+    """Wide enough for several strips and blocks, with a ragged edge to each."""
+    mod = parsed(TREES.replace("6", "403"), gradient=gradient)
+    _, leaf, fork = mod.get_type("Tree")
+    rows, trees = iter(normal(40, 1, 403)), []
+    for height in (1, 2, 2, 3, 3, 4, 5, 7):
+        trees.append(made(leaf, next(rows)))
+        for _ in range(height):
+            trees[-1] = made(fork, trees[-1], made(leaf, next(rows)))
+    weight = normal(403, 403) / 10
+    assert_matches_reference(mod, listed(mod, trees), weight, weight.T.copy())

@@ -28,6 +28,7 @@ class Job:
         self.lanes, self.strip = vector_bytes() // self.size, strip_bytes() // self.size
         self.count, self.k, self.stride = field(at.JOB_COUNT), field(at.JOB_K), field(at.JOB_STRIDE)
         self.accumulates, self.backwards = field(at.JOB_ACCUMULATES), field(at.JOB_BACKWARDS) > 0
+        self.panels, self.has_panels = field(at.JOB_PANELS), field(at.JOB_HAS_PANELS) > 0
         first = kernel.first * self.strip
         self.n = (kernel.stop * self.strip).at_most(field(at.JOB_N)) - first
         self.matrix = field(at.JOB_MATRIX) + first * (self.stride if transposed else self.size)
@@ -111,6 +112,7 @@ def by_tiles(kernel: Kernel, form: str, dtype: str, widens: bool) -> None:
                 zip((at.JOB_COUNT, at.JOB_K, at.JOB_MATRIX, at.JOB_STRIDE), given, strict=True)
             )
             fields |= {at.JOB_PAIRS: pairs, at.JOB_N: columns, at.JOB_BACKWARDS: 0}
+            fields |= {at.JOB_PANELS: 0, at.JOB_HAS_PANELS: 0}
             for offset, word in (fields | {at.JOB_ACCUMULATES: 0 if widens else start}).items():
                 kernel.store(job + offset * at.WORD, start.like(word))
             kernel.call_kernel(tiling.kernel, 0, 0, job, 0, columns, totals + room * 8)

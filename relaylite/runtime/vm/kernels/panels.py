@@ -5,12 +5,21 @@ where it is read in order and stays in the second cache. Six rows of the left op
 the nearest cache while they meet every panel, and their tile of the result lives in registers.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from relaylite.runtime.vm.kernels import shuffling
 from relaylite.runtime.vm.kernels.jobs import Job, strip_bytes
-from relaylite.runtime.vm.kernels.simd import Kernel, Value, Variable, compiled, vector_bytes
+from relaylite.runtime.vm.kernels.simd import (
+    Kernel,
+    Value,
+    Variable,
+    compiled,
+    item_bytes,
+    vector_bytes,
+)
 
 _TILE_ROWS, _TILE_LANES = 6, 8
 _BLOCK_BYTES = 192 << 10
@@ -21,6 +30,18 @@ _NEAR_BYTES = 16 << 10
 _Row = Callable[[Value], Value]
 
 
+def _depths(k: Any, lanes: int) -> tuple[Any, Any]:
+    """Into how many blocks `k` rows are cut, and the rows in each. For a number or a Value."""
+    most = 384 if vector_bytes() < 64 else 160
+    blocks = (k + (most - 1)) // most
+    return blocks, ((k + blocks - 1) // blocks + (lanes - 1)) & -lanes
+
+
+def bytes_of_a_strip(k: int, dtype: str) -> int:
+    """As panels."""
+    return math.prod(_depths(k, vector_bytes() // item_bytes(dtype))) * strip_bytes()
+
+
 class _Block:
     """Rows `start` to `start + depth` of the right operand, and columns `first` to `stop`."""
 
@@ -28,22 +49,23 @@ class _Block:
         self.job, self.kernel = job, job.kernel
         self.vectors = job.strip // job.lanes
         self.address = (job.kernel.scratch + 63) & -64
-        self.start = self.depth = self.first = self.stop = self._room = job.kernel.constant(0)
+        self.start = self.depth = self.first = self.stop = self._step = job.kernel.constant(0)
 
     def positions(self, k: Value, is_narrow: Value | None = None) -> Iterator[None]:
         """Move over a right operand of `k` rows. The caller's loop body is emitted once."""
-        job, most = self.job, 384 if vector_bytes() < 64 else 160
-        blocks = (k + (most - 1)) // most
-        even = ((k + blocks - 1) // blocks + (job.lanes - 1)) & -job.lanes
-        self._room = even * strip_bytes()
+        job, (blocks, even) = self.job, _depths(k, self.job.lanes)
+        room, is_kept, scratch = even * strip_bytes(), job.panels > 0, self.address
+        self._step = is_kept.choose(blocks * room, room)
         strips = (job.n + (job.strip - 1)) // job.strip
-        groups = (strips - 1) // (k.like(_BLOCK_BYTES) // self._room) + 1
+        groups = (strips - 1) // (k.like(_BLOCK_BYTES) // room) + 1
         width = ((strips - 1) // groups + 1) * job.strip
         if is_narrow is not None:
             width = is_narrow.choose(k.like(job.strip), width)
         with self.kernel.loop(job.n, width) as self.first:
             self.stop = (self.first + width).at_most(job.n)
+            kept = job.panels + (self.kernel.first + self.first // job.strip) * self._step
             with self.kernel.loop(k, even) as self.start:
+                self.address = is_kept.choose(kept + self.start * strip_bytes(), scratch)
                 self.depth = (k - self.start).at_most(even)
                 yield
 
@@ -52,7 +74,7 @@ class _Block:
         panel = Variable(self.address)
         with self.kernel.loop(self.stop - self.first, self.job.strip) as offset:
             yield self.first + offset, panel.get()
-            panel.set(panel.get() + self._room)
+            panel.set(panel.get() + self._step)
 
     def _mask(self, column: Value, vector: int) -> Value:
         return self.kernel.first_lanes(
@@ -154,10 +176,11 @@ def many_rows(kernel: Kernel, transposed: bool, dtype: str) -> None:
     for _ in block.positions(
         job.k, job.count * job.k * job.size <= _NEAR_BYTES if transposed else None
     ):
-        if transposed:
-            block.copy_columns()
-        else:
-            block.copy_rows(lambda row: job.matrix + row * job.stride)
+        with kernel.when(job.has_panels ^ 1):
+            if transposed:
+                block.copy_columns()
+            else:
+                block.copy_rows(lambda row: job.matrix + row * job.stride)
         block.multiply(job.count, left, job.right)
 
 

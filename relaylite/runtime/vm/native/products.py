@@ -1,7 +1,7 @@
 """Matrix products as jobs for the kernels: rows against one weight, and a sum of outer products."""
 
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.native.heap import give_buffer
+from relaylite.runtime.vm.native.heap import free_buffer, give_buffer, new_buffer
 from relaylite.runtime.vm.native.operands import (
     addend_of,
     finish,
@@ -15,6 +15,8 @@ from relaylite.runtime.vm.native.primitives import call, increase, load, native,
 
 #: The products of a batch lie far apart, so each is fetched this many before its turn.
 _AHEAD = 4
+#: Panels are kept if they serve this many rows now, and as many later.
+_PANEL_ROWS = 3
 
 
 @native
@@ -22,7 +24,9 @@ def _run_job(machine: int, plan: int) -> None:
     """Multiply the pairs listed so far, and empty the list."""
     job, sizes = machine + at.CURRENT_JOB * at.WORD, load(plan, at.PARAMETERS)
     count, kernel = load(job, at.JOB_COUNT), load(plan, at.KERNEL)
-    if count <= load(sizes, at.FEW_ROWS):
+    if count <= (1 if load(job, at.JOB_PANELS) else load(sizes, at.FEW_ROWS)) and load(
+        sizes, at.FEW_ROWS
+    ):
         kernel = load(sizes, at.FEW_ROWS_KERNEL)
     work = count * load(job, at.JOB_N) * load(job, at.JOB_K)
     run_parts(machine, kernel, 0, job, load(plan, at.PARTS), work)
@@ -40,6 +44,8 @@ def _begin_job(machine: int, node: int, matrix: int, k: int, accumulates: int) -
     store(job, at.JOB_N, parameter(node, at.N))
     store(job, at.JOB_K, k)
     store(job, at.JOB_ACCUMULATES, accumulates)
+    store(job, at.JOB_PANELS, 0)
+    store(job, at.JOB_HAS_PANELS, False)
     store(job, at.JOB_BACKWARDS, load(machine, at.BACKWARDS))
 
 
@@ -67,11 +73,31 @@ def _finish_rows(machine: int, node: int) -> None:
 
 
 @native
+def _run_rows(machine: int, node: int, leader: int, members: int) -> None:
+    """Run the job of some of a group's members. A recurrence meets its weight at every level, so
+    the panels that the kernel makes of it are kept until the group's last product."""
+    job, size = machine + at.CURRENT_JOB * at.WORD, parameter(node, at.PANEL_BYTES)
+    if leader < 0 or not size:
+        _run_job(machine, load(node, at.PLAN))
+        return
+    left = increase(load(machine, at.MEMBERS), leader, -members)
+    panels = load(load(machine, at.PANELS), leader)
+    store(job, at.JOB_HAS_PANELS, panels != 0)
+    if not panels and min(load(job, at.JOB_COUNT), left * parameter(node, at.M)) >= _PANEL_ROWS:
+        panels = new_buffer(machine, size)
+        store(load(machine, at.PANELS), leader, panels)
+    store(job, at.JOB_PANELS, panels)
+    _run_job(machine, load(node, at.PLAN))
+    if panels and not left:
+        free_buffer(machine, panels, size)
+
+
+@native
 def run_row_products(machine: int, slot: int) -> None:
     """Run the products that share a weight, chained through LINKS from `slot` to -1."""
     pending, links = load(machine, at.PENDING), load(machine, at.LINKS)
     while slot >= 0:
-        first, node, rows = slot, load(pending, slot), 0
+        first, node, rows, members = slot, load(pending, slot), 0, 0
         _begin_job(machine, node, operand_data(node, 1), parameter(node, at.K), False)
         while slot >= 0 and (
             not rows or rows + parameter(load(pending, slot), at.M) <= at.BATCH_ROWS
@@ -85,8 +111,8 @@ def run_row_products(machine: int, slot: int) -> None:
             prefetch(load(pending, max(ahead, 0)))
             prefetch(load(pending, max(ahead, 0)) + (at.OPERANDS + 2) * at.WORD)
             _list_rows(machine, node, m, operand_data(node, 0), load(node, at.DATA))
-            rows, slot = rows + m, load(links, slot)
-        _run_job(machine, load(node, at.PLAN))
+            rows, members, slot = rows + m, members + 1, load(links, slot)
+        _run_rows(machine, node, load(load(machine, at.LEADERS), first), members)
         while first != slot:
             _finish_rows(machine, load(pending, first))
             first = load(links, first)

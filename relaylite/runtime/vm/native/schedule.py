@@ -95,7 +95,10 @@ def _find_groups(machine: int, count: int) -> int:
             if load(leaders, leader) == _ALONE:
                 store(leaders, leader, leader)
                 store(load(machine, at.GROUP_BITS), leader, min(bits, at.MAX_GROUP_BITS - 1))
+                store(load(machine, at.MEMBERS), leader, 1)
+                store(load(machine, at.PANELS), leader, 0)
                 bits += 1
+            increase(load(machine, at.MEMBERS), leader, 1)
             store(leaders, slot, leader)
     return min(bits, at.MAX_GROUP_BITS)
 

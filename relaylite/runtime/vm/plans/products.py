@@ -13,6 +13,7 @@ from relaylite.runtime.vm.plans.plan import Plan
 _BATCHED_ROWS = 256
 #: Beyond this many terms, the kernels' float32 sums would start to lose digits.
 _MOST_TERMS = {"plain": 1 << 16, "transposed": 1 << 15, "outer": 1 << 18}
+_KEPT_PANEL_BYTES = 4 << 20
 _TILE_ROWS, _TILE_COLUMNS, _SPAN = 96, 128, 2048
 
 
@@ -73,6 +74,8 @@ def _scheduled(form: str, dtype: str, m: int, n: int, k: int) -> Plan:
         at.ADD_KERNEL: loops.addition(dtype),
     }
     strips = -(-n * size // jobs.strip_bytes())
+    panel_bytes = strips * panels.bytes_of_a_strip(k, dtype)
+    fields[at.PANEL_BYTES] = panel_bytes if panel_bytes <= _KEPT_PANEL_BYTES else 0
     kind = at.ROW_PRODUCT if m <= _BATCHED_ROWS else at.PRODUCT
     if form == "outer":
         kind = at.OUTER_PRODUCT
