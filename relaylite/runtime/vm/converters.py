@@ -13,6 +13,7 @@ the walk in crossing.py, which alone defines what is accepted.
 import struct
 from collections.abc import Callable
 from functools import cache, lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ DEPTH = 64
 BYTES_HEADER = bytes.__basicsize__ - 1
 _MAX_FIELDS = 256
 _MAX_SHAPES = 256
+_NO_SHAPE = SimpleNamespace(dims=None, address=0)
 
 _RECORD = """
 def convert(value, passage, depth):
@@ -67,11 +69,12 @@ def _without_fields(tag: int) -> bytes:
 
 
 class Table(dict[type, Converter]):
-    __slots__ = ("_form", "shapes")
+    __slots__ = ("_form", "shape", "shapes")
 
     def __init__(self, form: Form) -> None:
         self._form = form
         #: For a tensor's form, the latest shapes that were found to suit it
+        self.shape: Any = _NO_SHAPE  # of a result
         self.shapes: dict[tuple[int, ...], Shape] = {}
 
     def __missing__(self, cls: type) -> Converter:

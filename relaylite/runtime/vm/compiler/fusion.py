@@ -6,9 +6,9 @@
     %c = %i * %b + %old
 
 A region is looked up once and planned as a whole, where plans/fusing.py decides which of its calls
-share a node. Here a call only moves up to the first region that has its operands. Nothing crosses
-a function call, a branch or an operator with an effect, and cells and faults keep their order.
-Arithmetic on a few elements stays outside, where the interpreter and machine code are quickest.
+share a node. Here a call joins the first region that has its operands, or that needs it. Nothing
+crosses a function call, a branch or an operator with an effect, and cells and faults keep their
+order. Arithmetic on a few elements stays outside, where machine code is quickest.
 """
 
 import math
@@ -125,7 +125,7 @@ class _Regions:
         """Each instruction takes the first *turn* that it can: odd in a region, else even."""
         if len(stretch) < 2:
             return stretch
-        turns: dict[int, list[Instruction]] = defaultdict(list)
+        turn_of: dict[Instruction, int] = {}
         made_in: dict[Operand | str, int] = {}
         members = self._members(stretch, few)
         for instruction in stretch:
@@ -134,13 +134,30 @@ class _Regions:
             for position in instruction.detail.by_value if is_member else ():
                 turn = max(turn, made_in.get(instruction.inputs[position], 0) + 1)
             turn += turn % 2 != is_member
-            turns[turn].append(instruction)
+            turn_of[instruction] = turn
             made_in.update(dict.fromkeys((*instruction.outputs, *orders), turn))
+        self._sink(turn_of)
+        turns: dict[int, list[Instruction]] = defaultdict(list)
+        for instruction, turn in turn_of.items():
+            turns[turn].append(instruction)
         ordered = []
         for turn in sorted(turns):
             for calls in _connected(turns[turn]) if turn % 2 else ([x] for x in turns[turn]):
                 ordered += self._joined(calls) if len(calls) > 1 else calls
         return ordered
+
+    def _sink(self, turn_of: dict[Instruction, int]) -> None:
+        """Move a call that only later regions read down to the first of them."""
+        read_in: dict[Operand, list[int]] = defaultdict(list)
+        for call, turn in reversed(turn_of.items()):
+            if turn % 2 and call.removable:
+                later = read_in[call.outputs[0]]
+                if len(later) == self._reads[call.outputs[0]] and later and min(later) % 2:
+                    turn = turn_of[call] = min(later)
+            for position, operand in enumerate(call.inputs):
+                by_value = call.detail.by_value if turn % 2 else ()
+                is_key = position in by_value or position - len(call.inputs) in by_value
+                read_in[operand].append(turn - is_key)
 
     def _members(self, stretch: list[Instruction], few: int) -> set[Instruction]:
         """Work on a few elements joins a region only to finish arithmetic on many."""
