@@ -9,6 +9,8 @@ import itertools
 import math
 import operator
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,3 +192,8 @@ def test_each_function_of_numpy_and_scipy_is_tried():
     untried = {entry.name for entry in ours if entry.code not in tried}
     only_in_newer_versions = {"np.vecdot", "special.softplus", "np.trapezoid", "np.trapz"}
     assert {name for name in untried if not re.search(r"\d|bool_", name)} <= only_in_newer_versions
+
+
+def test_the_manual_lists_the_vocabulary():
+    writer = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "write_supported.py"))
+    assert writer["PAGE"].read_text("utf-8") == writer["page"](), "run docs/write_supported.py"
