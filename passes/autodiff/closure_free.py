@@ -44,7 +44,10 @@ from relaylite.passes.partial.specialization import specialize
 @collector_paused()
 def specialized(mod: IRModule, name: str) -> IRModule:
     """A module in which the functions that `@name` reaches take no known function, and have one
-    type each. It is `mod` itself if that is so already, or cannot be had. Every fault stays."""
+    type each. It is `mod` itself if that is so already, or cannot be had.
+
+    Every fault stays, except that a program with `grad` loses the work that nothing uses.
+    """
     try:
         _, functions = infer_reachable(mod.get_global_var(name), mod)
     except Undetermined:
