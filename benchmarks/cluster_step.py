@@ -16,7 +16,7 @@ from relaylite.models import DataParallel, read_trees
 from relaylite.models.parallel import connect
 from relaylite.models.training import Trainer, start_run
 
-WORKERS, STEPS, SAMPLE = 2, 31, 1000
+WORKERS, STEPS, SAMPLE = 2, 21, 500
 
 
 def seconds_per_tree(trees):
@@ -42,7 +42,7 @@ def main():
     print(f"a tree takes {per_tree * 1e3:.2f} ms")
     print(f"{'batch':>6}{'MB':>6}{'sending ms':>12}{'saved ms':>10}")
     with connect(WORKERS) as client:
-        for batch_size in 25, 100, 200, 400:
+        for batch_size in 25, 50, 100, 400:
             size, cost = communication(client, trees, batch_size)
             saved = batch_size * per_tree * (1 - 1 / WORKERS)
             print(f"{batch_size:6}{size:6.1f}{cost * 1e3:12.1f}{saved * 1e3:10.1f}", flush=True)
