@@ -299,6 +299,8 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,
             silence_logs=logging.CRITICAL,
+            # Ctrl-C reaches the workers too, and each would print a traceback.
+            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
             env={"RELAYLITE_NUM_THREADS": "1"},
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
