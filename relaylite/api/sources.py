@@ -6,9 +6,9 @@ does not make itself, so it is free to have its own `@size` or `Tree`.
 
 import os
 from itertools import pairwise
-from pathlib import Path
 
 from relaylite.formats import load_module, parse, read_text
+from relaylite.formats.files import suffix_of
 from relaylite.formats.tokens import Tokens
 from relaylite.ir.equality import alpha_equal
 from relaylite.ir.errors import DiagnosticError, RelayError
@@ -29,7 +29,7 @@ def as_module(source: Source) -> IRModule:
     if isinstance(source, IRModule):
         return source
     if isinstance(source, os.PathLike):
-        if Path(source).suffix.lower() == ".json":
+        if suffix_of(source) == ".json":
             return load_module(source)
         return parse_program(read_text(source), os.fspath(source))
     if not isinstance(source, str):
