@@ -37,9 +37,11 @@ _MODES = ("auto", "interpreted", "compiled")
 # Estimates, in nanoseconds
 _SAVED_BY_INSTRUCTION, _SAVED_BY_OPERATOR = 5, 60
 _TO_FLATTEN_A_WORD = 10_000
-_TO_START_LLVM, _TO_COMPILE_A_STEP = 30_000_000, 600_000
+_TO_START_LLVM, _TO_COMPILE_A_STEP = 40_000_000, 1_200_000
 #: What has run for a while tends to go on, so it need earn only this share of its cost.
-_PROGRAM_SHARE, _ROUTINE_SHARE = 0.1, 0.4
+_PROGRAM_SHARE, _ROUTINE_SHARE = 0.05, 0.25
+#: Patient code gains little, and takes longer to compile.
+_PATIENT_SHARE = 2.0
 #: Time that goes almost wholly on other things, such as kernels, earns nothing.
 _LEAST_GAIN = 0.02
 #: A routine that is seen with ever new layouts gets no more regions than this.
@@ -99,12 +101,13 @@ class Tier:
         whole = None if batching else self._region(main, self._declared(main, False), False)
         if whole and routine in whole.routines and self._compile_if_paid(whole, _PROGRAM_SHARE):
             return
-        if self._earned[routine] < _TO_START_LLVM * _ROUTINE_SHARE:
-            return
         for patient in (True,) if batching else (False, True):
+            share = _PATIENT_SHARE if patient else _ROUTINE_SHARE
+            if self._earned[routine] < share * _TO_START_LLVM:
+                return
             own = self._region(routine, self._observed(routine, frame, patient), patient)
             if own is not None:
-                self._compile_if_paid(own, _ROUTINE_SHARE)
+                self._compile_if_paid(own, share)
                 return
 
     def _compile_if_paid(self, region: Region, share: float) -> bool:
