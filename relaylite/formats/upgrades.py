@@ -39,7 +39,7 @@ def _where(args: Sequence[Expr], attributes: Mapping[str, Any]) -> Expr | None:
     if len(args) != 3 or attributes:
         return None
     condition, x, y = args
-    own, rank = (t and len(t.shape) for t in map(_tensor_type, (condition, x)))
+    own, rank = (None if t is None else len(t.shape) for t in map(_tensor_type, (condition, x)))
     if own is None or (own == 1 and rank is None):
         # With every axis reversed, broadcasting starts from the first, whatever the ranks.
         return ops.transpose(ops.where(*map(ops.transpose, args)))
