@@ -21,13 +21,13 @@ def perceptron():
     function = relay.Function(params, relay.sum(relay.nn.log_softmax(y)))
     gradient = relay.value_and_grad(function, wrt=list(range(1, len(params))))
     arrays = [rng.standard_normal(shape, "float32") / 20 for shape in shapes]
-    return lambda: [gradient(*arrays)[0] for _ in range(50)]
+    return lambda: gradient(*arrays)
 
 
 def with_threads(count, run):
     threads.use_threads(count)
     run()
-    return seconds(run)
+    return statistics.median(seconds(run) for _ in range(50))
 
 
 def cycling(shapes):
@@ -45,7 +45,7 @@ if __name__ == "__main__":
     if platform.usable_cores() > 1:
         run = perceptron()
         times = [(with_threads(1, run), with_threads(2, run)) for _ in range(7)]
-        one, two = (statistics.median(column) * 20 for column in zip(*times, strict=True))
+        one, two = (statistics.median(column) * 1e3 for column in zip(*times, strict=True))
         print(f"perceptron: {one:.2f} ms on one core, {two:.2f} ms on two, ratio {one / two:.2f}")
     else:
         print(f"perceptron: needs two cores, and this process has one of {os.cpu_count()}")
