@@ -313,17 +313,16 @@ class Emitter(Kernel):
         bits, mark = self.bits_of(scalar), at.MARKS.get(scalar.dtype)
         if mark is None:
             return self._box_in_tensor(bits, scalar.dtype)
-        word: Value
         if mark == at.FLOAT64_MARK:
-            biased = bits + at.FLOAT64_BIAS
+            biased: Value = bits + at.FLOAT64_BIAS
             word = biased.intrinsic("fshl", biased, at.FLOAT64_ROTATION)
             misfit = (word & mark).compare("!=", mark)
         elif mark == at.INT64_MARK:
             word = bits << at.INT64_SHIFT | mark
             misfit = (word >> at.INT64_SHIFT).compare("!=", bits)
         else:
-            word = bits << 32 | mark
-            return word
+            narrow: Value = bits << 32 | mark
+            return narrow
         with self.rarely(misfit):
             if mark == at.FLOAT64_MARK:
                 with self.when((bits << 32).compare("==", 0)):
@@ -348,16 +347,17 @@ class Emitter(Kernel):
 
     @_inlined
     def _unboxed_bits(self, value: Value, dtype: str, consume: bool) -> Value:
-        is_float64, bits = dtype == "float64", value
+        is_float64 = dtype == "float64"
         with self.rarely((value & 2).compare("==", 0) if is_float64 else self.is_object(value)):
             if is_float64:
                 with self.when((value & 1).astype("bool")):
                     self.give(value - at.SHORT_FLOAT64_MARK)
             self.give(self._bits_in_tensor(value, dtype, "consumed" if consume else "borrowed"))
+        bits: Value
         if is_float64:
             bits = value.intrinsic("fshr", value, at.FLOAT64_ROTATION) - at.FLOAT64_BIAS
         else:
-            bits >>= at.INT64_SHIFT if dtype == "int64" else 32
+            bits = value >> (at.INT64_SHIFT if dtype == "int64" else 32)
         return bits
 
     @_cold

@@ -51,7 +51,8 @@ from relaylite.runtime.vm.tier.values import (
     without_sizes,
 )
 
-_MAX_STEPS = 40_000
+#: LLVM cannot be interrupted, and takes seconds over so many.
+_MAX_STEPS = 12_000
 #: Each unit can take a frame of the native stack.
 _MAX_UNITS, _MAX_UNITS_OF_A_ROUTINE = 400, 24
 #: A routine is inlined once, and again while its copies have no more instructions than this.
@@ -224,7 +225,7 @@ class Region:
                 call.values.update(zip(instruction.outputs, results, strict=False))
                 continue
             if value is None or not instruction.outputs:
-                return value
+                return cast(Value | None, value)
             call.values[instruction.outputs[0]] = value
         raise AssertionError("a block has no end")
 

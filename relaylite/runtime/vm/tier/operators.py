@@ -41,14 +41,10 @@ _REDUCTIONS = {
 }
 
 
-class NeedsPatience(Unsuitable):
-    """See Note [Patient code] in flattening.py."""
-
-
 def applied(steps: Steps, instruction: Instruction, operands: Sequence[Value]) -> Value:
     site = instruction.detail
     if is_product(site) and not steps.patient:
-        raise NeedsPatience("it has products to batch")
+        raise Unsuitable("it has products to batch")  # See Note [Patient code].
     call = _described(steps, instruction, operands)
     if call is None:
         return steps.issue(instruction.position, operands, removable=instruction.removable)
