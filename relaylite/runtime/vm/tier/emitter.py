@@ -353,11 +353,12 @@ class Emitter(Kernel):
                 with self.when((value & 1).astype("bool")):
                     self.give(value - at.SHORT_FLOAT64_MARK)
             self.give(self._bits_in_tensor(value, dtype, "consumed" if consume else "borrowed"))
-        bits: Value
-        if is_float64:
-            bits = value.intrinsic("fshr", value, at.FLOAT64_ROTATION) - at.FLOAT64_BIAS
-        else:
-            bits = value >> (at.INT64_SHIFT if dtype == "int64" else 32)
+        shift = at.INT64_SHIFT if dtype == "int64" else 32
+        bits: Value = (
+            value.intrinsic("fshr", value, at.FLOAT64_ROTATION) - at.FLOAT64_BIAS
+            if is_float64
+            else value >> shift
+        )
         return bits
 
     @_cold
