@@ -58,7 +58,10 @@ def arithmetic(
         return matmul(cx, a, b)
     is_python = a.weak and b.weak and not as_numpy
     if method in COMPARISONS:
-        result = cx.op(COMPARISONS[method], *promoted(cx, [a, b]))
+        is_exact = not is_float(a) and not is_float(b)  # A Python integer may not fit the other.
+        result = cx.op(
+            COMPARISONS[method], *promoted(cx, [strong(a), strong(b)] if is_exact else [a, b])
+        )
         return weak(result) if is_python else result
     if a.dtype == b.dtype == "bool":
         if method in ("and", "or", "xor") or (method in _ON_BOOLS and not is_python):

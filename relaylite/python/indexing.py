@@ -7,7 +7,7 @@ import numpy as np
 
 from relaylite.ir.dims import ANY
 from relaylite.python.context import Context
-from relaylite.python.errors import Raises, Refusal
+from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.tensors import (
     Size,
     arange,
@@ -26,7 +26,16 @@ from relaylite.python.tensors import (
     view,
     with_axes,
 )
-from relaylite.python.values import Box, Fields, Static, Tensor, Value, is_none, is_tuple
+from relaylite.python.values import (
+    Box,
+    Fields,
+    Static,
+    Tensor,
+    Value,
+    is_long_tuple,
+    is_none,
+    is_tuple,
+)
 
 _FIRST, _LAST = -(2**63), 2**63 - 1
 
@@ -94,6 +103,8 @@ def stretch(cx: Context, part: Fields) -> Stretch:
 
 def _entries(cx: Context, key: Value) -> list[Any]:
     key = cx.decided(key)
+    if is_long_tuple(key):
+        raise NeedsConstant("the length of this index is not known", "write out its parts")
     entries: list[Any] = []
     for item in map(cx.decided, key.items if isinstance(key, Fields) and is_tuple(key) else [key]):
         if isinstance(item, Fields) and item.cls is slice:

@@ -10,7 +10,7 @@ import numpy as np
 from relaylite.python import arithmetic, indexing, lists, tensors
 from relaylite.python.constants import class_name, class_of, computed, constant, is_constant
 from relaylite.python.context import Context, scalar
-from relaylite.python.errors import NeedsConstant, Raises, Refusal
+from relaylite.python.errors import Raises, Refusal
 from relaylite.python.flow import branch, deciding
 from relaylite.python.iteration import MOST_COPIES
 from relaylite.python.kinds import Number
@@ -28,6 +28,7 @@ from relaylite.python.values import (
     as_value,
     is_box,
     is_dict,
+    is_long_tuple,
     is_none,
     is_tuple,
     new_dict,
@@ -86,6 +87,8 @@ def _binary(cx: Context, method: str, a: Value, b: Value) -> Any:
         and is_tuple(b)
     ):
         return (*a.items, *b.items)
+    if method == "add" and all(is_tuple(x) or is_long_tuple(x) for x in (a, b)):
+        return cx.call(tuple, binary(cx, method, cx.call(list, a), cx.call(list, b)))
     if (method, class_of(a), class_of(b)) in (("add", list, list), ("or", dict, dict)):
         assert isinstance(a, Box)
         return in_place(cx, method, Box(a.cls, cx.read(a)), b)
@@ -93,8 +96,6 @@ def _binary(cx: Context, method: str, a: Value, b: Value) -> Any:
         return text([*shown(cx, a), *shown(cx, b)])
     if method == "mod" and class_of(a) is str:
         return cx.call(str.__mod__, a, b)
-    if {class_of(a), class_of(b)} == {list, tuple}:
-        raise NeedsConstant("a tuple is joined to what may be a list", "use lists for both")
     raise Raises(TypeError, f"unsupported operands for {method}: {class_name(a)}, {class_name(b)}")
 
 
@@ -118,7 +119,7 @@ def _compared(cx: Context, method: str, a: Value, b: Value) -> Any:
         return negated(cx, binary(cx, "eq", a, b))
     if Text in (class_of(a), class_of(b)):
         constant(cx, a if isinstance(a, Text) else b, "a string that is compared")
-    if (is_tuple(a) and is_tuple(b)) or class_of(a) is class_of(b) is list:
+    if all(is_tuple(x) or is_long_tuple(x) for x in (a, b)) or class_of(a) is class_of(b) is list:
         if method == "eq":
             return cx.call(sequences.equal, a, b)
         return cx.call(sequences.ordered, a, b, getattr(operator, method))
@@ -170,6 +171,8 @@ def in_place(cx: Context, method: str, left: Value, right: Value) -> Value:
                 raise Raises(ValueError, f"a result of shape {new.shape} does not fit {old.shape}")
             new = tensors.cast(cx, new, old.dtype)
             cx.write(a, tensors.claimed(cx, new, old.shape))
+        elif is_long_tuple(a):
+            return binary(cx, method, a, right)
         elif (class_of(a), method) == (list, "add"):
             cx.call(list.extend, a, right)
         elif (class_of(a), method) == (list, "mul"):
@@ -298,7 +301,8 @@ def _get_item(cx: Context, whole: Value, key: Value) -> Any:
     if isinstance(key, Fields) and key.cls is slice:
         if isinstance(whole, Box) and whole.cls is list:
             bounds = (None if is_none(cx.decided(x)) else integer(cx, x) for x in key.items)
-            return lists.get_slice(cx, whole, *bounds)
+            part = lists.get_slice(cx, whole, *bounds)
+            return cx.call(tuple, part) if is_long_tuple(whole) else part
         if isinstance(whole, Fields) and is_tuple(whole):
             return whole.items[constant(cx, key, "a slice of a tuple")]
     if class_of(whole) is range:

@@ -248,3 +248,12 @@ def is_tuple(value: Any) -> bool:
 
 def is_dict(value: Any) -> bool:
     return isinstance(value, Box) and issubclass(value.cls, dict)
+
+
+#: Why a list that stands for a tuple of unknown length must not be changed.
+A_TUPLE = "a tuple"
+
+
+def is_long_tuple(value: Any) -> bool:
+    """Whether it may be a tuple of unknown length, which is held as a list."""
+    return isinstance(value, Box) and value.owners.get(list) == A_TUPLE

@@ -7,7 +7,8 @@ those of a version that they are akin to, which the result replaces. A size that
 is then `?` for good, so each function is compiled only as often as a kind can widen.
 
 If the general code is refused, say because a loop has to be unrolled over an integer argument, the
-function is compiled for these very sizes and integers instead.
+function is compiled for these very sizes and integers instead. Such versions are joined in turn,
+for as long as the join compiles.
 """
 
 import inspect
@@ -123,14 +124,15 @@ class Versions:
         else:
             self._passed_kinds.clear()
         signature = Signature(tuple(found), keywords, dict(lattice.family))
+        exact = (v for v in self._versions if _takes(v, values, keywords) and v.is_exact)
+        earlier = next(exact, None) if is_joined else None
         lowered, used = lower_somehow(
-            self._root, signature, values, self._passed, self._passed_kinds
+            self._root, signature, values, self._passed, self._passed_kinds, earlier
         )
         self.compiles += 1
         is_exact = used is not signature
-        self._keep(
-            Version(used, lowered, self._build(lowered), is_exact), None if is_exact else replaced
-        )
+        version = Version(used, lowered, self._build(lowered), is_exact)
+        self._keep(version, None if is_exact else replaced)
 
 
 def _takes(version: Version, values: Sequence[Any], keywords: tuple[str, ...]) -> bool:
@@ -157,6 +159,7 @@ def lower_somehow(
     values: Sequence[Any],
     passed: dict[Hashable, Source] | None,
     passed_kinds: dict[Hashable, Kind],
+    earlier: Version | None = None,
 ) -> tuple[Lowered, Signature]:
     """The code for `signature`, or failing that for `values` alone. See Note [Few compiles]."""
     names = [
@@ -171,7 +174,13 @@ def lower_somehow(
     exact = Signature(
         tuple(describe(lattice, values, exactly=True)), signature.keywords, lattice.family
     )
-    for narrower in (signature, exact):
+    options = [signature, exact]
+    if earlier is not None:  # What differs between the two may not be what has to be known.
+        both = Lattice(earlier.signature.family, kept_apart=True)
+        pairs = zip(earlier.signature.kinds, describe(both, values, exactly=True), strict=True)
+        joined = tuple(plain(both.join(*pair)) for pair in pairs)
+        options.insert(1, Signature(joined, signature.keywords, both.family))
+    for narrower in options:
         try:
             return lower(
                 root, narrower, names, passed, dict(passed_kinds), is_thorough=True

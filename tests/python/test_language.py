@@ -38,6 +38,16 @@ def test_a_generator_that_is_seeded_inside_has_numpys_stream():
     agree(f, (V,), (V[:2],))
 
 
+def test_a_tuple_of_unknown_length_is_no_list():
+    def f(xs):
+        first = second = tuple(xs)
+        second += (1,)
+        return len(first), second[1:] == (2, 1), isinstance(second, tuple)
+
+    agree(f, ([0, 2],), ([],))
+    agree(lambda xs: np.arange(9).reshape(3, 3)[tuple(xs)], ([0, 2],), ([1],))
+
+
 def test_jumps_and_else_clauses():
     def f(xs, limit):
         seen = 0

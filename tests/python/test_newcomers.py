@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers.newcomers import MODELS, dynamics, networks, structures  # noqa: F401
+from helpers.newcomers import MODELS, dynamics, networks, others, structures  # noqa: F401
 from helpers.python_checks import check_model
 
 

@@ -43,7 +43,7 @@ LINES = [
         f"np.arc{name}(u), math.a{name}(x)" for name in ("sin", "cos", "tan", "sinh", "tanh")
     ),
     *"""
-np.reciprocal(v), np.arccosh(u + 1)
+np.ascontiguousarray(m.T), i.astype(np.uint8) > -1, np.reciprocal(v), np.arccosh(u + 1)
 math.acosh(x + 1), math.atan2(x, k), math.copysign(x, -k), math.erf(x)
 math.fabs(-x), math.fmod(-k, x), math.isnan(x), math.isinf(x), math.isfinite(x), math.floor(-x)
 math.ceil(x), math.trunc(-x), math.log(x, k), math.pow(x, k), math.hypot(x, k), math.dist(v, u)

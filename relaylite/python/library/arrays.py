@@ -285,13 +285,14 @@ def open_grid(*args: Any) -> Any:
 
 @means("np.lib.stride_tricks.sliding_window_view")
 def windows(x: Any, window_shape: Any, axis: Any = None) -> Any:
+    whole = x
     sizes = window_shape if isinstance(window_shape, tuple) else (window_shape,)
     axes = tuple(range(x.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     for size, n in zip(sizes, [n % x.ndim for n in axes], strict=True):
         x = np.moveaxis(
             along(x, n, np.arange(x.shape[n] - size + 1)[:, None] + np.arange(size)), n + 1, -1
         )
-    return x
+    return shares_memory_with(whole, x)
 
 
 @means("np.unravel_index")

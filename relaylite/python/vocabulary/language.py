@@ -25,6 +25,7 @@ from relaylite.python.table import enter_intrinsic, means
 from relaylite.python.tensors import count, int64, integer, is_numeric, size_at, tensor
 from relaylite.python.text import Piece, Text, emit_print, shown, text
 from relaylite.python.values import (
+    A_TUPLE,
     Box,
     Fields,
     KnownSet,
@@ -34,6 +35,7 @@ from relaylite.python.values import (
     as_value,
     is_box,
     is_dict,
+    is_long_tuple,
     is_none,
     is_tuple,
     new_dict,
@@ -134,6 +136,7 @@ def _tuple(cx: Context, iterable: Any = (), /) -> Any:
     """A tuple of unknown length is held as a list."""
     made = listed(cx, iterable)
     items = lists.known_items(cx, made)
+    made.own({list: A_TUPLE})
     return made if items is None else items
 
 
@@ -205,6 +208,7 @@ def _isinstance(cx: Context, obj: Value, classes: Value, /) -> bool:
     is_doubtful = cls is float and isinstance(value, Tensor) and cx.lattice.has_promoted
     if is_doubtful and computed(issubclass, int, wanted) != issubclass(float, wanted):
         raise NeedsConstant("this float may have been an integer", "write 0.0 for 0")
+    cls = tuple if is_long_tuple(value) else cls
     cls = set if isinstance(value, KnownSet) else getattr(cls, "stands_for", cls)
     cls = str if cls is Text else type(_isinstance) if isinstance(cls, Definition) else cls
     return bool(computed(issubclass, cls, wanted))

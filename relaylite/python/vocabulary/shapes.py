@@ -109,7 +109,13 @@ def _array(
     return new_array(cast(cx, x, _dtype(cx, dtype, x.dtype)))
 
 
-@means("np.asarray np.asanyarray np.ascontiguousarray")
+@means("np.ascontiguousarray")
+def _contiguous(cx: Context, a: Value, dtype: Any = None) -> Value:
+    found = _asarray(cx, a, dtype)
+    return possible_view(cx, found, tensor(cx, found))
+
+
+@means("np.asarray np.asanyarray")
 def _asarray(cx: Context, a: Value, dtype: Any = None) -> Value:
     x = tensor(cx, a)
     wanted = _dtype(cx, dtype, x.dtype)
