@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from relaylite.ir.expr import Clause, Expr, If, Let, Match, Pattern, Var
 from relaylite.ir.span import CallSpan
-from relaylite.ir.traversal import Task, run
+from relaylite.ir.traversal import ATOMS, Task, run
 from relaylite.python.values import Box, Node, Value
 
 
@@ -98,8 +98,8 @@ def _finish(block: Block, placeholder: Callable[[], Expr]) -> Task[Expr]:
             end = If(end.subject, arms[0], arms[1], end.span)
     elif end is None:
         end = placeholder()
-    elif steps and steps[-1][0] is end:
-        end = steps.pop()[1]
+    elif steps and steps[-1][0] is end and not isinstance(steps[-1][1], ATOMS):
+        end = steps.pop()[1]  # An atom is bound only to give it another type, which has to stay.
     for var, value in reversed(steps):
         end = Let(var, value, end)
     return end

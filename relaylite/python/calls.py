@@ -131,7 +131,7 @@ def _construct(cx: Context, cls: Any, args: Sequence[Value], kwargs: Keywords) -
     if special(made, "init"):
         call(cx, Static(special(made, "init")), [made, *args], kwargs)
     elif dataclasses.is_dataclass(cls):
-        given = _generated(cx, cls.__init__, args, kwargs)
+        given = _generated(cx, inspect.getattr_static(cls, "__init__"), args, kwargs)
         for field in dataclasses.fields(cls):
             value = given.pop(field.name, None)
             if field.default_factory is not dataclasses.MISSING and value is None:

@@ -137,7 +137,7 @@ def pack(cx: Context, value: Value, kind: Kind) -> Expr:
     if isinstance(kind, kinds.Array):
         content = _content(cx, value)
         assert isinstance(content, Tensor)
-        return content.expr
+        return _as_type(cx, content.expr, cx.program.type_of(kind))
     if isinstance(kind, kinds.Record):
         return cx.tupled(_packed_parts(cx, value, kind))
     if isinstance(kind, kinds.Listed):
@@ -153,6 +153,11 @@ def pack(cx: Context, value: Value, kind: Kind) -> Expr:
     if isinstance(case, kinds.Record):
         return cx.invoke(maker, _packed_parts(cx, value, case), of)
     return cx.invoke(maker, [pack(cx, value, part) for part in fields_of(case)], of)
+
+
+def _as_type(cx: Context, atom: Expr, of: Type) -> Expr:
+    """Branches that differ in a size agree only once each has said `?` for it."""
+    return atom if type_of(atom) is of else cx.bind(atom, of)
 
 
 def _content(cx: Context, value: Value) -> Value:
@@ -209,6 +214,7 @@ def chain_of(cx: Context, content: Value, item: Kind, form: Form) -> Chain:
     cells, count = content.cells, content.length
     if not fits(content.item, item):
         cells = _converted(cx, content, item)
+    cells = _as_type(cx, cells, cx.program.cells_type(item, content.form))
     if content.form is not form:
         forward = cx.program.cells_type(item, Form.FORWARD)
         count, nothing = length_of(cx, content), _cells(cx, [], forward, Form.FORWARD)
@@ -308,7 +314,7 @@ def unpack_content(cx: Context, kind: Kind, source: Expr | Iterator[Expr]) -> Va
     if isinstance(kind, kinds.Record):
         parts: Sequence[Expr | Iterator[Expr]]
         parts = cx.fields(source) if isinstance(source, Expr) else [source] * len(kind.parts)
-        items = [unpack(cx, *pair) for pair in zip(kind.parts, parts, strict=True)]
+        items = [unpack(cx, part, parts[n]) for n, part in enumerate(kind.parts)]
         return Fields(kind.cls, items, kind.keys)
     if isinstance(kind, kinds.Same):
         return kind.value  # type: ignore[no-any-return]

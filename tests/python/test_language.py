@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers.python_checks import agree
+from helpers.python_checks import agree, check_model
 
 import relaylite
 
@@ -46,6 +46,17 @@ def test_a_tuple_of_unknown_length_is_no_list():
 
     agree(f, ([0, 2],), ([],))
     agree(lambda xs: np.arange(9).reshape(3, 3)[tuple(xs)], ([0, 2],), ([1],))
+
+
+def test_branches_can_differ_in_their_sizes():
+    def f(w, n):
+        a = w[:2] if n else np.tanh(w)
+        rows = [w[:1] * k for k in range(n)] if n > 1 else [w * k for k in range(n + 1)]
+        rows.append(a)
+        return sum((row * row).sum() for row in rows) + a.prod()
+
+    agree(f, (V, 0), (V, 2))
+    check_model(f, V, [0, 1, 3])
 
 
 def test_jumps_and_else_clauses():

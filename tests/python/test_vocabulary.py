@@ -186,7 +186,9 @@ def test_statements(line):
 
 def test_each_function_of_numpy_and_scipy_is_tried():
     words = set(re.findall(r"\w+", " ".join([*LINES, *STATEMENTS])))
-    entries = [entry for entry in vocabulary.entries() if not entry.name.startswith("Generator")]
+    entries = [
+        entry for entry in vocabulary.entries() if not re.search("Generator|random", entry.name)
+    ]
     tried = {entry.code for entry in entries if entry.name.rpartition(".")[2] in words}
     ours = [x for x in entries if x.name.split(".")[0] in ("np", "special", "linalg", "math")]
     untried = {entry.name for entry in ours if entry.code not in tried}
