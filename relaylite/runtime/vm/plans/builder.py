@@ -275,9 +275,6 @@ class Builder:
         return [Value(source.shape, source) for source in step.results]
 
 
-_tensor_type = lru_cache(maxsize=256)(TensorType)
-
-
 def _sizes_of(operand: Any) -> Any:
     if isinstance(operand, Value):
         return operand.shape.dtype, operand.shape.dims
