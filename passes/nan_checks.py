@@ -10,14 +10,13 @@ every executor, and whatever later passes make of the code around them.
 
 from relaylite.infer import infer_module
 from relaylite.ir.anf import normalize_function
-from relaylite.ir.dtypes import is_float
 from relaylite.ir.expr import Call, Expr, Function, TupleGetItem, Var
 from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.span import place_of
 from relaylite.ir.traversal import collector_paused, rewrite
-from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.ir.types import TupleType, is_float_tensor
 from relaylite.ops.debugging import CHECK_GRADIENT, nan_check
 
 
@@ -36,7 +35,7 @@ def _checked_function(function: Function) -> Function:
     aliases: dict[Expr, Expr] = {
         param: block.bind(_summed(param, f"%{param.name_hint}"), param.name_hint)
         for param in function.params
-        if _is_real(param.known_type)
+        if is_float_tensor(param.known_type)
     }
     body = rewrite(function.body, lambda old, new: aliases.get(old) or _checked(old, new))
     rest = function.ret_type, function.type_params, function.attrs
@@ -48,12 +47,8 @@ def _summed(value: Expr, name: str) -> Expr:
     return CHECK_GRADIENT.call(value, culprit=f"adding up the gradients of {name}")
 
 
-def _is_real(known: Type | None) -> bool:
-    return isinstance(known, TensorType) and is_float(known.dtype)
-
-
 def _checked(old: Expr, new: Expr) -> Expr:
-    if isinstance(old, TupleGetItem) and _is_real(old.known_type):
+    if isinstance(old, TupleGetItem) and is_float_tensor(old.known_type):
         place, block = place_of(old), LetBuilder()
         name = f"a field at {place}" if place else "a field"
         return block.finish(_summed(block.bind(new), name))
@@ -62,19 +57,19 @@ def _checked(old: Expr, new: Expr) -> Expr:
     assert isinstance(new, Call)
     known = old.known_type
     parts = known.fields if isinstance(known, TupleType) else [known]
-    if op.facts.movement or op.facts.fill is not None or not any(map(_is_real, parts)):
+    if op.facts.movement or op.facts.fill is not None or not any(map(is_float_tensor, parts)):
         return new  # It cannot make a NaN.
     place = place_of(old)
     culprit, block = f"{op.name} at {place}" if place else op.name, LetBuilder()
     operands = [
         block.bind(CHECK_GRADIENT.call(x, culprit=f"the gradient of {culprit}"))
-        if isinstance(x, Var) and _is_real(given.known_type) and n not in op.facts.shape_only
+        if isinstance(x, Var) and is_float_tensor(given.known_type) and n not in op.facts.shape_only
         else x
         for n, (x, given) in enumerate(zip(new.args, old.args, strict=True))
     ]
     result = block.bind(Call(op, operands, new.attrs, None, place))
     for position, part in enumerate(parts):
-        if _is_real(part):
+        if is_float_tensor(part):
             tensor = result if part is known else block.bind(TupleGetItem(result, position))
             guard = nan_check(tensor, culprit)
             guard.span = place

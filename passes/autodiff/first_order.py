@@ -34,10 +34,10 @@ from relaylite.ir.expr import (
 from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task, run
-from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.ir.types import TensorType, TupleType, Type, is_float_tensor
 from relaylite.ops import evaluate, ones_like
 from relaylite.passes.autodiff.checkpoints import is_recomputed
-from relaylite.passes.autodiff.forms import fields_of_type, fold, is_float_tensor, tuple_leaves
+from relaylite.passes.autodiff.forms import fields_of_type, fold, tuple_leaves
 from relaylite.passes.autodiff.program import Program, type_of
 from relaylite.passes.autodiff.rules import Rules, unflatten, unshared
 from relaylite.passes.autodiff.sweep import Step, Sweep, Tensor

@@ -49,6 +49,7 @@ from relaylite.ir.types import (
     Type,
     TypeCall,
     definition_of,
+    is_float_tensor,
 )
 from relaylite.passes.autodiff.checkpoints import is_recomputed
 from relaylite.passes.autodiff.forms import (
@@ -61,7 +62,6 @@ from relaylite.passes.autodiff.forms import (
     fold_shared,
     header_of,
     instantiate,
-    is_float_tensor,
     part_types,
     substitute,
     tuple_leaves,

@@ -8,12 +8,10 @@ analysis leaves on a leaf decide how tensors are represented there.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from relaylite.ir.dtypes import is_float
 from relaylite.ir.types import (
     FuncType,
     GlobalTypeVar,
     RefType,
-    TensorType,
     TupleType,
     Type,
     TypeCall,
@@ -120,10 +118,6 @@ def fields_of_form(form: Form) -> Sequence[Form] | None:
 
 def fields_of_type(of: Type) -> Sequence[Type] | None:
     return of.fields if isinstance(of, TupleType) else None
-
-
-def is_float_tensor(of: Type) -> bool:
-    return isinstance(of, TensorType) and is_float(of.dtype)
 
 
 def header_of(of: Type) -> GlobalTypeVar | None:

@@ -25,10 +25,10 @@ from relaylite.ir.expr import (
 from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import ATOMS, binders, children, post_order, rewrite, with_children
-from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.ir.types import TensorType, TupleType, Type, is_float_tensor
 from relaylite.ops.registry import differentiate, has_users_rule
 from relaylite.ops.shapes import broadcasts_to
-from relaylite.passes.autodiff.forms import fields_of_type, fold, is_float_tensor, tuple_leaves
+from relaylite.passes.autodiff.forms import fields_of_type, fold, tuple_leaves
 from relaylite.passes.autodiff.program import type_of
 
 

@@ -29,7 +29,15 @@ from relaylite.ir.expr import (
 from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import Task, run, with_children
-from relaylite.ir.types import GlobalTypeVar, TensorType, TupleType, Type, TypeCall, TypeData
+from relaylite.ir.types import (
+    GlobalTypeVar,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    TypeData,
+    bundle_type,
+)
 from relaylite.ops import zeros
 from relaylite.passes.flat.code import (
     Atom,
@@ -71,10 +79,6 @@ def emit(
         emitter.mod.define(emitter.globals[routine], function)
     emitter.define_types()
     return emitter.mod
-
-
-def bundle_type(types: Sequence[Type]) -> Type:
-    return types[0] if len(types) == 1 else TupleType(types)
 
 
 def _signature(routine: Routine) -> tuple[Sequence[Var], Type]:

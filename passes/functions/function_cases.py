@@ -8,7 +8,6 @@ type arguments.
 from dataclasses import dataclass, field
 from functools import cache
 
-from relaylite.ir.dims import ANY
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import (
     Clause,
@@ -27,11 +26,11 @@ from relaylite.ir.type_traversal import field_types, rewrite_type, type_rewriter
 from relaylite.ir.types import (
     FuncType,
     GlobalTypeVar,
-    TensorType,
     Type,
     TypeCall,
     TypeData,
     definition_of,
+    with_any_sizes,
 )
 from relaylite.passes.framework.typed_nodes import has_open_size
 from relaylite.passes.functions.data_types import declares_function
@@ -140,10 +139,7 @@ class Representation:
         return self._families[signature]
 
     def _blurred(self, root: Type) -> Type:
-        def blur(t: Type) -> Type:
-            return TensorType([ANY] * len(t.shape), t.dtype) if isinstance(t, TensorType) else t
-
-        return rewrite_type(root, blur) if self._blurs else root
+        return rewrite_type(root, with_any_sizes) if self._blurs else root
 
     def _finish_twins(self) -> None:
         while self._unfinished:

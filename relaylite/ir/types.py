@@ -6,14 +6,14 @@ where the names of the type parameters must be ignored.
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakValueDictionary
 
 from relaylite.ir import hooks
-from relaylite.ir.dims import Shape, ShapeLike, as_shape, is_static
-from relaylite.ir.dtypes import canonical_dtype
+from relaylite.ir.dims import ANY, Shape, ShapeLike, as_shape, is_static
+from relaylite.ir.dtypes import canonical_dtype, is_float
 from relaylite.ir.errors import RelayError
 from relaylite.ir.node import Items, Node
 
@@ -232,6 +232,20 @@ class TypeData(Type):
 
 def scalar_type(dtype: Any) -> TensorType:
     return TensorType((), dtype)
+
+
+def is_float_tensor(of: Type | None) -> bool:
+    return isinstance(of, TensorType) and is_float(of.dtype)
+
+
+def with_any_sizes(of: Type) -> Type:
+    """A tensor type with its rank and dtype alone. Any other type stays as it is."""
+    return TensorType([ANY] * len(of.shape), of.dtype) if isinstance(of, TensorType) else of
+
+
+def bundle_type(types: Sequence[Type]) -> Type:
+    """The type of several values that travel as one: a tuple, unless there is just one."""
+    return types[0] if len(types) == 1 else TupleType(types)
 
 
 def definition_of(adt: Type) -> TypeData:

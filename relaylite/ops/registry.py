@@ -26,7 +26,7 @@ from relaylite.ir.expr import Call, Expr, as_expr
 from relaylite.ir.facts import Facts, Fails, Movement
 from relaylite.ir.op import GRADIENT, STATEFUL, Op
 from relaylite.ir.type_traversal import type_post_order
-from relaylite.ir.types import TensorType, TupleType, Type
+from relaylite.ir.types import TensorType, TupleType, Type, is_float_tensor
 from relaylite.ops.limiting import with_room
 from relaylite.ops.released_names import RELEASED_NAMES
 from relaylite.ops.widening import narrowed, widened
@@ -366,9 +366,7 @@ def has_users_rule(op: Op) -> bool:
 def _holds_floats(root: Type) -> bool:
     if isinstance(root, TensorType):
         return is_float(root.dtype)
-    return any(
-        isinstance(part, TensorType) and is_float(part.dtype) for part in type_post_order(root)
-    )
+    return any(map(is_float_tensor, type_post_order(root)))
 
 
 def get(op_name: str) -> Op:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from relaylite.ir.expr import Call, Expr, Function, Pattern, Tuple, Var
-from relaylite.ir.types import TupleType, Type
+from relaylite.ir.types import TupleType, Type, bundle_type
 from relaylite.python.blocks import Block, Exit, Fork, Path, common_block, finish
 from relaylite.python.context import Context, Ended, Undecided
 from relaylite.python.errors import NeedsConstant
@@ -121,10 +121,6 @@ def gather(cx: Context, label: object) -> Value:
 
 def finished(cx: Context, block: Block, of: Type) -> Expr:
     return finish(block, lambda: cx.program.placeholder(of))
-
-
-def bundle_type(types: Sequence[Type]) -> Type:
-    return types[0] if len(types) == 1 else TupleType(types)
 
 
 def bundle(atoms: Sequence[Expr]) -> Expr:

@@ -8,10 +8,11 @@ count. Each further attempt assumes what the one before found.
 from collections.abc import Callable
 
 from relaylite.ir.expr import Function, Var
+from relaylite.ir.types import bundle_type
 from relaylite.python.blocks import Exit, Path
 from relaylite.python.context import Context, Ended
 from relaylite.python.errors import Refusal
-from relaylite.python.flow import Passes, bundle, bundle_type, finished, unbundle
+from relaylite.python.flow import Passes, bundle, finished, unbundle
 from relaylite.python.junction import Junction
 from relaylite.python.kinds import NEVER
 from relaylite.python.packing import nodes_in

@@ -7,11 +7,15 @@ so in a list of (input, state) pairs only the states are active.
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from relaylite.ir.dims import ANY
 from relaylite.ir.expr import Var
 from relaylite.ir.type_traversal import type_rewriter
-from relaylite.ir.types import GlobalTypeVar, TensorType, Type, TypeCall
-from relaylite.passes.autodiff.forms import is_float_tensor
+from relaylite.ir.types import (
+    GlobalTypeVar,
+    Type,
+    TypeCall,
+    is_float_tensor,
+    with_any_sizes,
+)
 from relaylite.passes.autodiff.records.templates import Templates
 from relaylite.passes.flat.code import (
     Atom,
@@ -53,7 +57,7 @@ class Activity:
         self._ignores_sizes = any(
             step.action is Control.RETYPE and is_data(type_of(step.inputs[0])) for step in steps
         )
-        self._without_sizes = type_rewriter(_without_sizes)
+        self._without_sizes = type_rewriter(with_any_sizes)
         self._varied, self._active = Implications(), Implications()
         for claim in self._held_by(wrt, budget):
             self._varied.assume(claim)
@@ -168,7 +172,3 @@ class Activity:
 
 def _can_vary(of: Type) -> bool:
     return is_float_tensor(of) or is_data(of)
-
-
-def _without_sizes(of: Type) -> Type:
-    return TensorType([ANY] * len(of.shape), of.dtype) if isinstance(of, TensorType) else of

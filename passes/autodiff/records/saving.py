@@ -12,8 +12,7 @@ from collections.abc import Callable, Sequence
 from relaylite.ir.dims import is_static
 from relaylite.ir.expr import Var, typed_var
 from relaylite.ir.facts import Fails
-from relaylite.ir.types import TensorType
-from relaylite.passes.autodiff.forms import is_float_tensor
+from relaylite.ir.types import TensorType, is_float_tensor
 from relaylite.passes.flat.code import Atom, Case, Operator, Step, Test, is_view, type_of
 
 #: A tensor of up to this many elements costs about as little as a scalar.

@@ -11,9 +11,8 @@ from relaylite import ops
 from relaylite.ir.dims import Dim, Shape, SizeVar
 from relaylite.ir.expr import Call, Constant, Expr, Function, Tuple, Var, typed_var
 from relaylite.ir.facts import Movement
-from relaylite.ir.types import TupleType, Type
+from relaylite.ir.types import TupleType, Type, is_float_tensor
 from relaylite.ops.registry import has_users_rule
-from relaylite.passes.autodiff.forms import is_float_tensor
 from relaylite.passes.autodiff.records.shapes import Sizes, has_open_shape
 from relaylite.passes.autodiff.rules import Rule, Rules, flatten
 from relaylite.passes.flat.code import (

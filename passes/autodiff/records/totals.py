@@ -2,8 +2,7 @@
 
 from relaylite.ir.expr import typed_var
 from relaylite.ir.op import Op
-from relaylite.ir.types import TensorType, Type
-from relaylite.passes.autodiff.forms import is_float_tensor
+from relaylite.ir.types import TensorType, Type, is_float_tensor
 from relaylite.passes.flat.code import (
     Atom,
     Block,
