@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relaylite.ops.shapes import differ
 from relaylite.python import arithmetic, indexing, lists, tensors
 from relaylite.python.constants import class_name, class_of, computed, constant, is_constant
 from relaylite.python.context import Context, scalar
@@ -167,7 +168,7 @@ def in_place(cx: Context, method: str, left: Value, right: Value) -> Value:
             old, new = tensor(cx, a), arithmetic.arithmetic(cx, method, a, cx.decided(right))
             if not np.can_cast(new.dtype, old.dtype, "same_kind"):
                 raise Raises(TypeError, f"cannot cast the result from {new.dtype} to {old.dtype}")
-            if new.rank != old.rank or any(map(_differ, old.shape, new.shape)):
+            if new.rank != old.rank or any(map(differ, old.shape, new.shape)):
                 raise Raises(ValueError, f"a result of shape {new.shape} does not fit {old.shape}")
             new = tensors.cast(cx, new, old.dtype)
             cx.write(a, tensors.claimed(cx, new, old.shape))
@@ -187,10 +188,6 @@ def in_place(cx: Context, method: str, left: Value, right: Value) -> Value:
         return a
 
     return deciding(cx, update)
-
-
-def _differ(first: Any, second: Any) -> bool:
-    return isinstance(first, int) and isinstance(second, int) and first != second
 
 
 def unary(cx: Context, method: str, operand: Value) -> Value:

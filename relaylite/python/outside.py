@@ -15,6 +15,7 @@ import numpy as np
 from relaylite.python.context import scalar
 from relaylite.python.errors import Refusal, StartAgain
 from relaylite.python.kinds import is_mutable
+from relaylite.python.source import Identity
 from relaylite.python.table import is_foreign
 from relaylite.python.values import Box, Fields, Static, Value
 from relaylite.python.wrappers import Derivative, Wrapper, unwrapped
@@ -97,16 +98,8 @@ def _fingerprint(root: Any) -> list[Any]:
         elif isinstance(value, int | float | str | np.generic | set):
             found.append((type(value), repr(value)))
         else:
-            found.append(_Identity(value))
+            found.append(Identity(value))
     return found
-
-
-class _Identity:
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
 
 
 def can_be_passed(root: Any) -> bool:

@@ -52,10 +52,12 @@ class Definition:
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
     # Equal code objects can come from different files, and run with different globals.
-    return _definition(code, code.co_filename, _Identity(function.__globals__))
+    return _definition(code, code.co_filename, Identity(function.__globals__))
 
 
-class _Identity:
+class Identity:
+    """Compares and hashes as the very object that it holds."""
+
     def __init__(self, value: Any) -> None:
         self.value = value
 
@@ -63,11 +65,11 @@ class _Identity:
         return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
+        return isinstance(other, Identity) and other.value is self.value
 
 
 @lru_cache(maxsize=1024)
-def _definition(code: CodeType, file: str, namespace: _Identity) -> Definition:
+def _definition(code: CodeType, file: str, namespace: Identity) -> Definition:
     for is_retry in (False, True):
         if is_retry:
             linecache.checkcache(file)  # The module may have been edited and loaded again.
