@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from relaylite.python.lowering import Lowered
     from relaylite.runtime.vm import Profile
 
-__all__ = ["PythonFunction", "grad", "jacobian", "jvp", "lower", "vjp"]
+__all__ = ["grad", "jacobian", "jvp", "lower", "vjp"]
 
 #: Parameters by position or name: one, several in a sequence or as a dict's keys, or None for all.
 Wrt = int | str | Iterable[int | str] | None

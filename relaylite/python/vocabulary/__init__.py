@@ -1,27 +1,19 @@
-"""The part of the vocabulary that emits code. Importing this fills the table."""
+"""The part of the vocabulary that emits code.
 
-from relaylite.python.library import linear_algebra
-from relaylite.python.table import (
-    check_arguments,
-    entries,
-    entry_for,
-    is_foreign,
-    is_pure,
-    unsupported,
+Importing this fills the table, so whoever looks a function up does it through here.
+"""
+
+from relaylite.python.library import linear_algebra  # noqa: F401
+from relaylite.python.table import check_arguments as check_arguments
+from relaylite.python.table import entries as entries
+from relaylite.python.table import entry_for as entry_for
+from relaylite.python.table import is_foreign as is_foreign
+from relaylite.python.table import is_pure as is_pure
+from relaylite.python.table import unsupported as unsupported
+from relaylite.python.vocabulary import (  # noqa: F401
+    elementwise,
+    language,
+    randomness,
+    reductions,
+    shapes,
 )
-from relaylite.python.vocabulary import elementwise, language, randomness, reductions, shapes
-
-__all__ = [
-    "check_arguments",
-    "elementwise",
-    "entries",
-    "entry_for",
-    "is_foreign",
-    "is_pure",
-    "language",
-    "linear_algebra",
-    "randomness",
-    "reductions",
-    "shapes",
-    "unsupported",
-]
