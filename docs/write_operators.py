@@ -20,12 +20,16 @@ defaults. `...` marks an attribute that has to be given. In Python, the builder 
 - Elementwise operators broadcast as in NumPy. Operands must agree in dtype.
 - Integers wrap on overflow. Their `divide` and `mod` truncate toward zero, and refuse a zero
   divisor.
+- Of floats, `floor_divide` is `floor(a / b)`, as in Relay, so 1.0 by 0.1 gives 10. Python's and
+  NumPy's `//` and `%` are `exact_floor_divide` and `exact_floor_mod`.
+- A reduction with `axis=[]` reduces every axis, as in Relay, where NumPy reduces none.
 - A builder picks the `dyn.` form when it is given an expression in place of a shape, an axis or a
   bound. The result's dimensions are then `Any`.
 - `std` builds `sqrt` of `variance`, and `reverse_reshape` builds `contrib_reverse_reshape`.
   `mean_variance` and `mean_std` build pairs, and global pooling in one or three dimensions builds
   adaptive pooling.
-- [Images and random numbers](images.md) has the rules of convolution, pooling, resizing and keys.
+- [Images and random numbers](images.md) has the rules of convolution, pooling, resizing and keys,
+  and [numerical edges](kernels.md#numerical-edges) those of NaN, casts and shifts.
 - Where **Gradient** says yes, the operator can be differentiated in both directions and to any
   order. The others count as constant. [Differentiation](autodiff.md) gives the conventions at
   kinks, and shows how to add an operator of your own.

@@ -27,6 +27,9 @@ adjoint, runs the tape, and reads the parameter's adjoint.
     reverse, forward        its two modes: a box holds an adjoint's reference, or a tangent
     first_order             traces the program instead, when it has no recursion
     rules                   copies the operators' gradient rules, for all three
+
+That is the general form. `pipeline`, which serves `value_and_grad`, first tries `closure_free`,
+whose gradients keep `records/` in place of a tape.
 """
 
 from relaylite.passes.autodiff.transforms import gradient, hvp, jvp, vjp
