@@ -22,6 +22,8 @@ def small_cache(monkeypatch):
     monkeypatch.setattr(tables._cache, "budget", 64 << 10)
     monkeypatch.setattr(tables._cache, "met", bytearray(len(tables._cache.met)))
     monkeypatch.setattr(tables._cache, "repeated_bytes", 0)
+    # A call that another test left waiting for its backward half would hold all that is evicted.
+    monkeypatch.setattr(tables._cache, "borrowers", weakref.WeakSet())
     monkeypatch.setattr(machine, "_MIN_BORROWED", 16)
     monkeypatch.setattr(machine, "_idle", [])
 
