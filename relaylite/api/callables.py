@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, overload
 
 from relaylite.api.data import Data, data_class
-from relaylite.api.functions import PythonFunction, derivative
+from relaylite.api.functions import PythonFunction, Wrt, derivative
 from relaylite.api.plain import Plain
 from relaylite.api.sources import Entry, Source, as_module, select
 from relaylite.infer import infer_module
@@ -29,7 +29,7 @@ from relaylite.runtime import CompiledFunction
 if TYPE_CHECKING:
     from relaylite.runtime.vm import Profile
 
-__all__ = ["Compiled", "compile", "constructors", "value_and_grad"]
+__all__ = ["Compiled", "compile", "constructors", "grad", "value_and_grad"]
 
 #: How gradients are handed back: in a tuple, the only one by itself, or under the keys of `wrt`.
 _Packing = None | str | tuple[Any, ...]
@@ -103,6 +103,45 @@ def value_and_grad(
     if is_python(mod):  # It has no entry, so a second argument is `wrt`.
         chosen = wrt if entry == "main" else entry
         return derivative("value_and_grad", mod, chosen, batching, check_nan)
+    return _differentiated(mod, entry, wrt, batching, check_nan, gives_value=True)
+
+
+@overload
+def grad(
+    function: Source,
+    wrt: Selection | None = ...,
+    *,
+    entry: Entry = ...,
+    batching: bool = ...,
+    check_nan: bool = ...,
+) -> "Compiled": ...
+@overload
+def grad(
+    function: Callable[..., Any], wrt: Wrt = ..., *, batching: bool = ..., check_nan: bool = ...
+) -> PythonFunction: ...
+def grad(
+    function: Any,
+    wrt: Any = 0,
+    *,
+    entry: Entry = "main",
+    batching: bool = True,
+    check_nan: bool = False,
+) -> Any:
+    """As `value_and_grad`, but a call gives only the gradient. It also works in compiled code."""
+    if is_python(function):
+        return derivative("grad", function, wrt, batching, check_nan)
+    return _differentiated(function, entry, wrt, batching, check_nan, gives_value=False)
+
+
+def _differentiated(
+    mod: Source,
+    entry: Entry,
+    wrt: Selection | None,
+    batching: bool,
+    check_nan: bool,
+    *,
+    gives_value: bool,
+) -> "Compiled":
     packing: _Packing = None
     if isinstance(wrt, Mapping):
         wrt = packing = tuple(wrt)
@@ -113,7 +152,7 @@ def value_and_grad(
     private, name = select(mod, entry)
     _warn_of_dropout(private)
     private = with_nan_checks(private) if check_nan else private
-    return Compiled(gradient_module(private, name, wrt), name, batching, packing)
+    return Compiled(gradient_module(private, name, wrt), name, batching, packing, gives_value)
 
 
 def _warn_of_dropout(mod: IRModule) -> None:
@@ -125,7 +164,7 @@ def _warn_of_dropout(mod: IRModule) -> None:
                 warnings.warn(
                     f"{place_of(node)}nn.dropout drops nothing, in a gradient either. To train "
                     "with dropout, pass in a key and draw the mask with random.uniform",
-                    stacklevel=3,
+                    stacklevel=4,
                 )
                 return
 
@@ -142,11 +181,18 @@ class Compiled:
     It can be called from several threads at once, and it pickles.
     """
 
-    def __init__(self, mod: IRModule, name: str, batching: bool, packing: _Packing = None) -> None:
+    def __init__(
+        self,
+        mod: IRModule,
+        name: str,
+        batching: bool,
+        packing: _Packing = None,
+        gives_value: bool = True,
+    ) -> None:
         with suppress(Undetermined):  # then the arguments of each call settle the types
             mod = infer_module(mod)
         self._name, self._batching, self._packing = name, batching, packing
-        self._function = mod[name]
+        self._function, self._gives_value = mod[name], gives_value
         self._run = CompiledFunction("vm", mod, mod.get_global_var(name), {}, batching, Plain)
         self._mod = self._run._mod  # with its own copy of the constants
         self._pickled: bytes | None = None
@@ -154,11 +200,13 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         result = self._run(*args, **kwargs)
         if self._packing is None:
-            return result
+            return result if self._gives_value else result[1]
         value, gradients = result
         if self._packing == _ALONE:
-            return value, gradients[0]
-        return value, dict(zip(self._packing, gradients, strict=True))
+            gradients = gradients[0]
+        else:
+            gradients = dict(zip(self._packing, gradients, strict=True))
+        return (value, gradients) if self._gives_value else gradients
 
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """Where the VM spends the time of one call, operator by operator. It prints as a table."""
@@ -174,7 +222,8 @@ class Compiled:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._pickled is None:
-            self._pickled = pickle.dumps((self._mod, self._name, self._batching, self._packing))
+            state = self._mod, self._name, self._batching, self._packing, self._gives_value
+            self._pickled = pickle.dumps(state)
         return _unpickle, (self._pickled,)
 
 

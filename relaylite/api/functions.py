@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from relaylite.python.lowering import Lowered
     from relaylite.runtime.vm import Profile
 
-__all__ = ["grad", "jacobian", "jvp", "lower", "vjp"]
+__all__ = ["jacobian", "jvp", "lower", "vjp"]
 
 #: Parameters by position or name: one, several in a sequence or as a dict's keys, or None for all.
 Wrt = int | str | Iterable[int | str] | None
@@ -87,20 +87,13 @@ def derivative(
     if not callable(function) or isinstance(function, Expr):
         raise TypeError(
             f"{mode}: expected a Python function, got {type(function).__name__}."
-            " For the IR there are value_and_grad and relaylite.transform"
+            " For the IR there are grad, value_and_grad and relaylite.transform"
         )
     if isinstance(wrt, set | frozenset):
         raise ArgumentError("wrt: expected parameters in some order, got a set")
     if isinstance(wrt, Iterable) and not isinstance(wrt, str):
         wrt = dict.fromkeys(wrt) if isinstance(wrt, Mapping) else tuple(wrt)
     return PythonFunction(Derivative(mode, function, wrt), batching, check_nan)
-
-
-def grad(
-    function: Callable[..., Any], wrt: Wrt = 0, *, batching: bool = True, check_nan: bool = False
-) -> PythonFunction:
-    """As `value_and_grad`, but a call gives only the gradient. It also works in compiled code."""
-    return derivative("grad", function, wrt, batching, check_nan)
 
 
 def vjp(
