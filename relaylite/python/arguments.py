@@ -108,21 +108,23 @@ def are_akin(first: Kind, second: Kind) -> bool:
     if isinstance(first, kinds.Listed) and isinstance(second, kinds.Listed):
         return are_akin(first.item, second.item) or isinstance(first.item, kinds.Fixed)
     if all(isinstance(kind, kinds.Number | kinds.Array) for kind in (first, second)):
-        return first.key == second.key and first.dtype == second.dtype  # type: ignore[attr-defined]
+        return first.key == second.key and (isinstance(first, kinds.Array) or first == second)
     return first == second or not any(isinstance(kind, kinds.Fixed) for kind in (first, second))
 
 
 class Forms:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._forms: dict[Kind, Form] = {}
+        self._forms: dict[tuple[Kind, bool], Form] = {}
 
-    def of(self, kind: Kind) -> Form:
-        if kind not in self._forms:
-            self._forms[kind] = self._made(kind)
-        return self._forms[kind]
+    def of(self, kind: Kind, is_joined: bool = False) -> Form:
+        """Only a kind that `is_joined` from several values lets Python's numbers be NumPy's."""
+        key = kind, is_joined or isinstance(kind, kinds.OneOf) or kind is RECURSIVE
+        if key not in self._forms:
+            self._forms[key] = self._made(*key)
+        return self._forms[key]
 
-    def _made(self, kind: Kind) -> Form:
+    def _made(self, kind: Kind, is_joined: bool) -> Form:
         if kind == GENERATOR:
             key = objects.Array(TensorType(GENERATOR.shape, GENERATOR.dtype))
             return objects.Converted(np.random.Generator, key_from, key)
@@ -130,12 +132,12 @@ class Forms:
             return objects.Array(TensorType(kind.shape, kind.dtype))
         if isinstance(kind, kinds.Number):
             own = [cls for cls, dtype in WEAK_DTYPES.items() if dtype == kind.dtype]
-            classes = own if kind.weak else [np.dtype(kind.dtype).type, *own]
+            classes = own if kind.weak else [np.dtype(kind.dtype).type, *(own if is_joined else ())]
             return objects.Number(kind.dtype, kind.weak, classes)
         if isinstance(kind, kinds.Fixed):
             return objects.Fixed(kind.value)
         if isinstance(kind, kinds.Listed):
-            return objects.Listed(self.of(kind.item))
+            return objects.Listed(self.of(kind.item, True))
         if isinstance(kind, kinds.Record):
             if not isinstance(kind.cls, type) or not (
                 kinds.is_mutable(kind.cls) or issubclass(kind.cls, tuple)
@@ -147,11 +149,11 @@ class Forms:
             if kind.cls.__module__.startswith("relaylite.python.library.containers"):
                 cause = "a set, a deque, or a dict whose keys vary, cannot be returned"
                 raise NeedsConstant(cause, "return a list of its items")
-            return objects.Record(kind.cls, kind.keys, map(self.of, kind.parts))
+            return objects.Record(kind.cls, kind.keys, [self.of(x, is_joined) for x in kind.parts])
         if kind is NEVER:
             return objects.Never()
         assert isinstance(kind, kinds.OneOf) or kind is RECURSIVE
-        form = self._forms[kind] = objects.OneOf(self._program.type_of(kind))
+        form = self._forms[kind, True] = objects.OneOf(self._program.type_of(kind))
         for case, constructor in self._program.constructors(kind).values():
-            form.add(self.of(case), constructor)
+            form.add(self.of(case, True), constructor)
         return form
