@@ -15,6 +15,7 @@ from relaylite.python.tensors import (
     cast,
     is_float,
     promoted,
+    require_fit,
     strong,
     tensor,
     transposed,
@@ -73,6 +74,8 @@ def arithmetic(
     is_real = method == "truediv" or (method == "pow" and is_python and _is_negative(b))
     x, y = promoted(cx, [a, b], real=is_real)
     if not is_python:
+        require_fit(cx, a, x.dtype)
+        require_fit(cx, b, x.dtype)
         return strong(_computed(cx, method, x, y))
     if method in ("truediv", "floordiv", "mod") and (y.data is None or not y.data):
         cx.check(as_bool(cx, y), ZeroDivisionError, "division by zero")
@@ -81,6 +84,16 @@ def arithmetic(
         is_fine = cx.op("logical_not", cx.op("less", x, scalar(0, x.dtype)))
         if is_fine.data is None or not is_fine.data:
             cx.check(cx.op("logical_or", is_fine, is_whole), ValueError, "the power is complex")
+    if method == "pow" and is_float(x) and (y.data is None or y.data < 0):
+        is_pole = cx.op(
+            "logical_and",
+            cx.op("less", y, scalar(0, y.dtype)),
+            cx.op("logical_not", as_bool(cx, x)),
+        )
+        if x.data is None or not x.data:
+            cx.check(cx.op("logical_not", is_pole), ZeroDivisionError, "zero to a negative power")
+    if method in ("lshift", "rshift") and (y.data is None or y.data < 0):
+        cx.check(cx.op("greater_equal", y, scalar(0, y.dtype)), ValueError, "negative shift count")
     bits = 63 if is_float(x) else _checked_bits(cx, method, a, b, x, y)
     return weak(_computed(cx, method, x, y), bits)
 

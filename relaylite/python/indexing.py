@@ -18,6 +18,7 @@ from relaylite.python.tensors import (
     int64,
     integer,
     is_float,
+    require_fit,
     size_at,
     sizes_of,
     tensor,
@@ -68,6 +69,7 @@ def get_part(cx: Context, array: Value, key: Value) -> Value | Tensor:
 def set_part(cx: Context, array: Box, key: Value, new: Any, mode: str = "update") -> None:
     """`array[key] = new`; or with a `mode` such as "add", what `np.add.at` does."""
     x, given = tensor(cx, array), tensor(cx, new)
+    require_fit(cx, given, x.dtype)
     given, entries = cast(cx, given, x.dtype), _entries(cx, key)
     mask = entries[0] if len(entries) == 1 else None
     if isinstance(mask, Tensor) and mask.dtype == "bool" and not given.rank and mode == "update":

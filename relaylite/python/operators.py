@@ -157,6 +157,17 @@ def identical(cx: Context, left: Value, right: Value) -> Value:
     return deciding(cx, decide)
 
 
+def _require_no_growth(cx: Context, target: Tensor, operand: Tensor) -> None:
+    """An axis of unknown size may turn out to be 1, and must not be broadcast in place."""
+    for axis in range(-min(target.rank, operand.rank), 0):
+        if not isinstance(target.shape[axis], int) and operand.shape[axis] != 1:
+            own, other = (tensors.int64(tensors.size_at(cx, x, axis)) for x in (target, operand))
+            fits = cx.op(
+                "logical_or", cx.op("equal", own, other), cx.op("equal", other, tensors.int64(1))
+            )
+            cx.check(fits, ValueError, "an axis of size {} does not fit one of {}", other, own)
+
+
 def in_place(cx: Context, method: str, left: Value, right: Value) -> Value:
     """What `left += right` and its like assign."""
 
@@ -165,7 +176,10 @@ def in_place(cx: Context, method: str, left: Value, right: Value) -> Value:
         if isinstance(a, KnownSet):
             cx.generalize(a.site)
         if isinstance(a, Box) and a.cls is np.ndarray:
-            old, new = tensor(cx, a), arithmetic.arithmetic(cx, method, a, cx.decided(right))
+            old, operand = tensor(cx, a), tensor(cx, right)
+            if method != "matmul":
+                _require_no_growth(cx, old, operand)
+            new = arithmetic.arithmetic(cx, method, old, operand)
             if not np.can_cast(new.dtype, old.dtype, "same_kind"):
                 raise Raises(TypeError, f"cannot cast the result from {new.dtype} to {old.dtype}")
             if new.rank != old.rank or any(map(differ, old.shape, new.shape)):

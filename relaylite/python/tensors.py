@@ -82,6 +82,17 @@ def cast(cx: Context, x: Tensor, dtype: str) -> Tensor:
     return x if x.dtype == dtype else cx.op("cast", x, dtype=dtype)
 
 
+def require_fit(cx: Context, x: Tensor, dtype: str) -> None:
+    """Raise if `x` is a Python integer that an integer `dtype` cannot hold, as NumPy 2 does."""
+    if not x.weak or x.dtype != "int64" or dtype == "int64" or np.dtype(dtype).kind not in "iu":
+        return
+    low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)
+    if x.data is None or not low <= x.data <= high:
+        within = cx.op("greater_equal", x, int64(low)), cx.op("less_equal", x, int64(high))
+        message = f"Python integer {{}} out of bounds for {dtype}"
+        cx.check(cx.op("logical_and", *within), OverflowError, message, x)
+
+
 def is_float(x: Tensor) -> bool:
     return x.dtype.startswith("float")
 

@@ -27,10 +27,37 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 @means("np.round np.around ndarray.round")
 def rounded(a: Any, decimals: Any = 0) -> Any:
-    if decimals == 0:
-        return np.rint(a).astype(np.result_type(a))
-    scale = 10.0 ** abs(decimals)
-    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    dtype, scale = np.result_type(a), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return (np.rint(np.divide(a, scale)) * scale).astype(dtype)
+    return np.rint(np.multiply(a, scale)) / scale if dtype.kind == "f" else np.multiply(a, 1)
+
+
+def _halves(x: float) -> tuple[float, float]:
+    """Two floats of 26 bits that add up to `x`, so that products of such are exact."""
+    spread = x * (2.0**27 + 1)
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def round_number(x: Any, digits: int) -> Any:
+    """Python's `round`, which unlike NumPy's goes by the exact value: 2.675 is below the tie."""
+    if digits < 0:
+        unit = 10 ** abs(digits)
+        units, rest = divmod(x, unit)
+        return (units + (2 * rest > unit or (2 * rest == unit and units % 2 == 1))) * unit
+    if np.result_type(x).kind != "f":
+        return +x
+    scale = 10.0**digits
+    scaled = x * scale
+    if not abs(scaled) < 2.0**53:
+        return x
+    whole = float(np.rint(scaled))
+    if abs(scaled - whole) == 0.5:
+        (a, b), (c, d) = _halves(x), _halves(scale)
+        lost = a * c - scaled + a * d + b * c + b * d
+        whole = scaled + math.copysign(0.5, lost) if lost else whole
+    return whole / scale
 
 
 @means("np.deg2rad np.radians math.radians")

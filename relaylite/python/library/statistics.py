@@ -114,7 +114,8 @@ def is_in(element: Any, test_elements: Any) -> Any:
 @means("np.unique")
 def unique(ar: Any, *, return_inverse: bool = False, return_counts: bool = False) -> Any:
     ordered = np.sort(np.ravel(ar))
-    values = ordered[np.append(np.ones(min(len(ordered), 1), bool), ordered[1:] != ordered[:-1])]
+    is_new = (ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1])  # All NaNs count as one.
+    values = ordered[np.append(np.ones(min(len(ordered), 1), bool), is_new)]
     found: Any = (values, np.searchsorted(values, ar)) if return_inverse else (values,)
     if return_counts:
         found += (np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values),)

@@ -180,8 +180,7 @@ def _round(cx: Context, number: Value, ndigits: Any = None) -> Any:
     x = _number(cx, number)
     if is_none(ndigits):
         return _whole(cx, cx.op("rint", x) if is_float(x) else x)
-    found = tensor(cx, cx.call(np.round, x, ndigits))
-    return weak(found) if x.weak else found
+    return cx.call(formulas.round_number if x.weak else np.round, x, ndigits)
 
 
 @means("ndarray.item")
@@ -205,6 +204,8 @@ def _math(cx: Context, name: str, *operands: Tensor) -> Tensor:
 def _define_math(name: str, op: str) -> None:
     @means(f"math.{name}", folds=True)
     def function(cx: Context, *operands: Value) -> Tensor:
+        if name in ("floor", "ceil") and not is_float(first := _number(cx, operands[0])):
+            return _whole(cx, first)  # A float would lose its last digits.
         result = _math(cx, op, *(_real(cx, x) for x in operands))
         return _whole(cx, result) if name in ("floor", "ceil") else result
 
