@@ -52,7 +52,10 @@ def find_attribute(cx: Context, value: Value, name: str) -> Value | None:
     if isinstance(value, Static) and not isinstance(value.value, np.generic):
         if name == "_make" and hasattr(value.value, "_fields"):
             return bound(sequences.make_named, value)
-        return cx.outer(value.value, name) if hasattr(value.value, name) else None
+        if hasattr(value.value, name):
+            return cx.outer(value.value, name)
+        cx.rely_on_absence(value.value, name)
+        return None
     if name == "__class__":
         return Static(cls)
     if isinstance(value, Fields) and cls in (slice, range) and name in _BOUNDS:

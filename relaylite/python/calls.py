@@ -227,7 +227,7 @@ def _enter(
     if definition.scope.yields:
         if not _can_end(definition.body):
             raise Refusal(f"the generator {definition.name} never ends", "give it a count")
-        return cx.call(iter, ahead_of_time(cx, lambda: _call_once(cx, definition, arguments)))
+        return ahead_of_time(cx, lambda: _call_once(cx, definition, arguments))
     return _call_once(cx, definition, arguments)
 
 

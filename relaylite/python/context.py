@@ -23,7 +23,18 @@ from relaylite.python.errors import Raises, Refusal, StartAgain, place
 from relaylite.python.kinds import Cell, Form
 from relaylite.python.program import Program
 from relaylite.python.source import Definition
-from relaylite.python.values import NONE, Box, Chain, Choice, Fields, Node, Tensor, Value, as_value
+from relaylite.python.values import (
+    NONE,
+    Box,
+    Chain,
+    Choice,
+    Fields,
+    Node,
+    Tensor,
+    Value,
+    as_value,
+    now,
+)
 
 _MOST_FOLDED = 4096
 _NOUNS = {np.ndarray: "array", Cell: "variable"}
@@ -83,6 +94,8 @@ class Context(ABC):
         #: The operator and the operands behind each tensor.
         self.made_by: dict[Expr, tuple[str, Sequence[Any]]] = {}
         self.writes_to_shared = 0
+        #: When each object was last read.
+        self.read_at: dict[Box, int] = {}
         self.last_fault: tuple[Raises, CallSpan | None] | None = None
 
     @abstractmethod
@@ -92,6 +105,10 @@ class Context(ABC):
     @abstractmethod
     def outer(self, holder: Any, name: str) -> Value:
         """An attribute of an object outside the program, or an entry in a function's globals."""
+
+    @abstractmethod
+    def rely_on_absence(self, holder: Any, name: str) -> None:
+        """Have the function compiled again once `outer` could find this name."""
 
     @abstractmethod
     def imported(self, value: Any) -> Value:
@@ -244,6 +261,7 @@ class Context(ABC):
         if root in spoilt and root.home is not None and root.home.lease not in spoilt:
             root.home.reload()
         self.require_current([root])
+        self.read_at[root] = now()
         content = self.peek(box)
         if isinstance(content, Chain) and content.inside in self.path.spoilt:
             if not isinstance(content.origin, Fields):
@@ -255,13 +273,15 @@ class Context(ABC):
     def require_current(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node in self.path.spoilt:
-                is_variable = node.classes == {Cell}
+                usual = (
+                    "bind the value as a default argument, as in `lambda x, k=k: ...`"
+                    if Cell in node.classes
+                    else "change a copy (`.copy()`), or build a new value: `x = x + y`"
+                )
                 raise Refusal(
                     f"this may also change an object that is read, by another name or from a"
                     f" container, at {place(self.span)}",
-                    "bind the value as a default argument, as in `lambda x, k=k: ...`"
-                    if is_variable or Cell in node.classes
-                    else "change a copy (`.copy()`), or build a new value: `x = x + y`",
+                    node.remedy or usual,
                     self.path.spoilt[node],
                 )
 

@@ -136,6 +136,7 @@ def look_up(cx: Context, name: str) -> Value:
     if name not in frame.variables:
         if name in frame.definition.namespace:
             return cx.outer(frame.definition.namespace, name)
+        cx.rely_on_absence(frame.definition.namespace, name)
         if hasattr(builtins, name):
             return Static(getattr(builtins, name))
         raise Raises(NameError, f"name {name!r} is not defined")

@@ -20,6 +20,7 @@ from relaylite.python.kinds import Cell, Form
 from relaylite.python.packing import chain_of, lend, original
 from relaylite.python.tensors import Size, count, int64, integer, weak
 from relaylite.python.values import (
+    NOTHING,
     Box,
     Chain,
     Fields,
@@ -45,6 +46,8 @@ MOST_COPIES = 2048
 
 class Place(Box):
     """Holds how far an iterator has got."""
+
+    remedy = "make a list of the generator that takes from the same iterator"
 
     @classmethod
     def at(cls, start: Value) -> "Place":
@@ -192,7 +195,7 @@ def cursor_over(cx: Context, given: Value, *, backwards: bool = False) -> Cursor
     if isinstance(source, Cursor) and not backwards:
         return source
     if isinstance(source, Generator) and not backwards:
-        return cursor_over(cx, ahead_of_time(cx, lambda: listed(cx, source)))
+        return ahead_of_time(cx, lambda: listed(cx, source))
     if isinstance(source, Fields) and cls is range:
         start, stop, step = (integer(cx, bound) for bound in source.items)
         if not backwards:
@@ -223,6 +226,8 @@ def _entries(cx: Context, source: Value, backwards: bool) -> Cursor:
     cls = class_of(source)
 
     def entry(key: Value) -> Any:
+        if cx.read(table).keys != content.keys:  # type: ignore[attr-defined]
+            raise Raises(RuntimeError, "dictionary keys changed during iteration")
         if cls not in (ValuesView, ItemsView):
             return key
         value = cx.call(operator.getitem, table, key)
@@ -231,8 +236,37 @@ def _entries(cx: Context, source: Value, backwards: bool) -> Cursor:
     return Combined([ByIndex(cx, as_value(content.keys), backwards=backwards)], entry)
 
 
-def ahead_of_time(cx: Context, produce: Callable[[], Value]) -> Value:
-    """Make all of a generator's items now, which only its effects could tell from doing so late."""
+class Premade(Cursor):
+    """A generator's items, which are right for as long as what it read stays as it was `seen`.
+
+    The iterators that it has `drained` early are spoilt until its last item is taken.
+    """
+
+    def __init__(self, items: Cursor, seen: dict[Box, Value], drained: Sequence[Box]) -> None:
+        super().__init__()
+        self._items, self._seen, self._drained = items, seen, drained
+        self.state, self.most, self.is_listed = items.state, items.most, items.is_listed
+
+    def advance(self, cx: Context, done: object) -> Value:
+        for box, content in self._seen.items():
+            if original(cx.peek(box)) not in (content, NOTHING):
+                raise Refusal(
+                    "something that this generator reads is changed before its last item is taken",
+                    "make it a list if it should not see the change, or else write one loop",
+                )
+
+        def finish() -> None:
+            for place in self._drained:
+                cx.path.spoilt.pop(place, None)
+            cx.leave(done)
+
+        if self._drained:
+            return next_or(cx, self._items, lambda item: item, finish)
+        return self._items.advance(cx, done)
+
+
+def ahead_of_time(cx: Context, produce: Callable[[], Value]) -> Cursor:
+    """Make all of a generator's items now. What could tell that from doing so late is refused."""
     since, before = now(), cx.path.continued_in(cx.path.block)
     items = produce()
     for box, content in cx.path.contents.items():
@@ -242,7 +276,11 @@ def ahead_of_time(cx: Context, produce: Callable[[], Value]) -> Value:
                 "this generator changes something outside itself, and is not simply looped over",
                 "make it a list",
             )
-    return items
+    read = [box for box, when in cx.read_at.items() if box.born < since < when]
+    seen = {box: original(cx.peek(box)) for box in read if not isinstance(box, Place)}
+    drained = [box for box in read if isinstance(box, Place)]
+    cx.spoil(drained)
+    return Premade(cursor_over(cx, items), seen, drained)
 
 
 def each(

@@ -22,7 +22,7 @@ from relaylite.python.errors import (
 )
 from relaylite.python.flow import finished, labelled
 from relaylite.python.kinds import Kind, Lattice, plain, varying
-from relaylite.python.outside import OUTSIDE, Guard, Outside, Source
+from relaylite.python.outside import OUTSIDE, Absence, Guard, Outside, Source
 from relaylite.python.packing import kind_of, nodes_in, pack, unpack
 from relaylite.python.program import Program
 from relaylite.python.roots import root_value
@@ -49,7 +49,7 @@ class Lowered:
     params: Sequence[Form]
     result: Form
     passed: Sequence[Source]
-    guards: Sequence[Guard]
+    guards: Sequence[Guard | Absence]
 
 
 class Interpreter(Context):
@@ -62,12 +62,19 @@ class Interpreter(Context):
         return calls.call(self, as_value(function), [as_value(arg) for arg in args], named)
 
     def outer(self, holder: Any, name: str) -> Value:
-        is_ours = vocabulary.is_foreign(holder) or bool(
+        return self._outside.get(Source(holder, (name,)), self._is_ours(holder))
+
+    def rely_on_absence(self, holder: Any, name: str) -> None:
+        if not self._is_ours(holder):
+            source = Source(holder, (name,))
+            self._outside.guards[source.key] = Absence(source)
+
+    def _is_ours(self, holder: Any) -> bool:
+        return vocabulary.is_foreign(holder) or bool(
             self.frame
             and self.frame.definition.is_library
             and holder is self.frame.definition.namespace
         )
-        return self._outside.get(Source(holder, (name,)), is_ours)
 
     def imported(self, value: Any) -> Value:
         return self._outside.computed(value)
@@ -157,4 +164,4 @@ def _attempt(
     inputs, output = [forms.of(each) for each in every], forms.of(kind)
     program.check_family()
     program.module.define("main", Function(params, finished(cx, body, of), of))
-    return Lowered(program.module, inputs, output, sources, outside.guards)
+    return Lowered(program.module, inputs, output, sources, list(outside.guards.values()))

@@ -136,12 +136,22 @@ class Guard:
         return (self._is_fixed and value is self._value) or _fingerprint(value) == self._fingerprint
 
 
+class Absence(NamedTuple):
+    """Guards that a name stays undefined: a global that would hide a builtin, or an attribute."""
+
+    source: Source
+
+    def holds(self) -> bool:
+        holder, (name,) = self.source
+        return name not in holder if type(holder) is dict else not hasattr(holder, name)
+
+
 class Outside:
     """One attempt's view. `passed` lasts, and is None if everything has to be compiled in."""
 
     def __init__(self, passed: dict[Hashable, Source] | None) -> None:
         self.passed = passed
-        self.guards: list[Guard] = []
+        self.guards: dict[Hashable, Guard | Absence] = {}
         self.values: dict[Hashable, Value] = {}
         self._objects: dict[int, tuple[Any, Value]] = {}
 
@@ -157,7 +167,7 @@ class Outside:
                 self.passed[source.key] = source
                 raise StartAgain
             if not is_ours:
-                self.guards.append(Guard(source, value))
+                self.guards[source.key] = Guard(source, value)
             name = "a default argument" if "__defaults__" in source.path else OUTSIDE
             self._objects[id(source)] = source, Static(None)  # so that its key stays its own
             self.values[source.key] = self._lift(value, name, self._objects)

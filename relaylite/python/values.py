@@ -91,6 +91,9 @@ NOTHING = Fields(Cell, [FORGOTTEN])
 class Node:
     """Something that a write can spoil. See Note [Objects that may be the same]."""
 
+    #: What to do about having read it while it is spoilt, if not the usual.
+    remedy = ""
+
     def __init__(self, classes: Iterable[Any] = ()) -> None:
         self.born = now()
         self.classes = frozenset(classes)

@@ -1,5 +1,6 @@
 """Dicts whose keys only the run knows, sets, deques and heaps."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,12 @@ class HashTable:
         return len(self.names)
 
     def __iter__(self) -> Any:
-        return iter(self.names)
+        return map(partial(self._still_of, len(self.names)), self.names)
+
+    def _still_of(self, size: int, key: Any) -> Any:
+        if len(self.names) != size:
+            raise RuntimeError("dictionary changed size during iteration")
+        return key
 
     def __eq__(self, other: Any) -> bool:
         return len(self) == len(other) and all(k in other and self[k] == other[k] for k in self)
@@ -85,7 +91,7 @@ class HashTable:
         return self.contents
 
     def items(self) -> Any:
-        return zip(self.names, self.contents, strict=False)
+        return zip(self, self.contents, strict=False)
 
     def get(self, key: Any, default: Any = None) -> Any:
         position = self.slots[self._slot(key)]

@@ -131,12 +131,6 @@ def sort(xs: Any, *, key: Any = None, reverse: Any = False) -> None:
     xs[:] = sorted(xs, key=key, reverse=reverse)
 
 
-@means("list.extend")
-def extend(xs: Any, items: Any, /) -> None:
-    for item in list(items):
-        xs.append(item)
-
-
 @means("list.insert")
 def insert(xs: Any, index: Any, item: Any, /) -> None:
     xs[index:index] = [item]

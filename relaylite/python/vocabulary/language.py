@@ -17,7 +17,15 @@ from relaylite.python.attributes import find_attribute, get_attribute, set_attri
 from relaylite.python.constants import class_name, class_of, computed, constant, is_constant
 from relaylite.python.context import Context
 from relaylite.python.errors import NeedsConstant, Raises, Refusal
-from relaylite.python.iteration import Combined, Counter, cursor_over, listed
+from relaylite.python.iteration import (
+    Combined,
+    Counter,
+    Cursor,
+    Generator,
+    cursor_over,
+    for_each,
+    listed,
+)
 from relaylite.python.library import containers, sequences
 from relaylite.python.operators import entries, key_given, special, truth
 from relaylite.python.source import Definition
@@ -163,6 +171,13 @@ def _sorted(cx: Context, iterable: Value, /, *, key: Any = None, reverse: Any = 
 @means("list.append")
 def _append(cx: Context, xs: Box, item: Value, /) -> None:
     lists.append(cx, xs, item)
+
+
+@means("list.extend")
+def _extend(cx: Context, xs: Box, iterable: Value, /) -> None:
+    source = cx.decided(iterable)
+    items = source if isinstance(source, Cursor | Generator) else listed(cx, source)
+    for_each(cx, items, partial(lists.append, cx, xs), eagerly=True)
 
 
 @means("list.pop")
