@@ -58,6 +58,7 @@ def _updated(site, old, t):
         )
     if form == 1:
         at, rows = positions(site, (1, count), t.shape[0]), site.expr(resized(t, 0, count), 0.3)
+        at = ops.reshape(at, [1, count])  # The first size must be static.
         return ops.scatter_nd(old, at, rows, site.choice(["update", "add"]))
     if form == 2:  # One element or row, as a loop over cells writes it.
         at = ops.reshape(positions(site, (), t.shape[0]), [1, 1])
@@ -109,7 +110,7 @@ def gathered(site, t):
         source = of_unknown_size(site, resized(t, axis, size))
         return ops.gather(source, axis, positions(site, t.shape, size))
     source = of_unknown_size(site, shaped(t, size, size, *t.shape[1:]))
-    return ops.gather_nd(source, positions(site, (2, t.shape[0]), size))
+    return ops.gather_nd(source, positions(site, (2, t.shape[0]), size), index_rank=2)
 
 
 @rule(1, has_axes)
