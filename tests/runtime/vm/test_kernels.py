@@ -147,3 +147,11 @@ def test_products_with_narrow_vectors():
     command = [sys.executable, "-c", NARROW, __file__, code_cache._fingerprint("native")]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("body, expected", [("exp(%none)", [1, 1, 1]), ("%none + %x", [2, 2, 2])])
+def test_short_zeros_whose_size_is_hidden(body, expected):
+    hidden = "Tensor[(?), float64]"
+    zeros = 'zeros(shape=[3], dtype="float64")'
+    function = load(f"def @main(%x: {hidden}) {{ let %none: {hidden} = {zeros}; {body} }}")
+    assert function(np.array([2.0])).numpy().tolist() == expected

@@ -323,13 +323,14 @@ class Lowering:
             elif position in facts.shape_only:
                 inputs.append(self._static_zero(declared) or self._shaped_like(atom, operand))
             elif isinstance(operand, _PlainZero) and _is_long(result):
-                inputs.append(self._static_zero(declared))  # which may save the work on a tensor
+                inputs.append(self._static_zero(declared) or operand)  # It may save the work.
             else:
                 inputs.append(operand)
-        if facts.neutral and facts.neutral[0] == 0 and types[0] is types[1]:
+        adds = facts.neutral and facts.neutral[0] == 0 and types[0] is types[1]
+        if facts.neutral and adds and (zero := self._static_zero(result)):
             for position in facts.neutral[1]:
                 operand = inputs[position]
-                if isinstance(operand, _PlainZero) or operand == self._static_zero(result):
+                if isinstance(operand, _PlainZero) or operand == zero:
                     return inputs[1 - position]
         if measure := measure_of(call):
             inputs.append(self._inlined(measure, [self._atom(x) for x in call.args], arm))
