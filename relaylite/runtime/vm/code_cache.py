@@ -99,11 +99,13 @@ def object_code(name: str, text: str, entry: str, processor: platform.Processor)
             symbol.linkage = "internal"
     module.get_function(entry).name = name
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    is_interpreter = name.startswith("native.")
+    options = llvm.create_pipeline_tuning_options(speed_level=3 if is_interpreter else 2)
     # The kernels are vectorised by hand, and the interpreter's loops run a few times at most.
     options.loop_vectorization = options.loop_unrolling = options.slp_vectorization = False
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    for _ in range(2 if is_interpreter else 1):  # The first round shrinks what the second inlines.
+        builder = llvm.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
     return bytes(machine.emit_object(module))
 
 

@@ -53,6 +53,8 @@ def _compile_in_child() -> bytes | None:
     if not sys.executable or getattr(sys, "frozen", False):
         return None
     environment = {name: os.environ[name] for name in os.environ.keys() - _settings()}
+    # Numba would optimise each function again in every caller. The cache does the whole, once.
+    environment["NUMBA_OPT"] = "0"
     this_copy = Path(__file__).parents[__name__.count(".")]
     paths = [os.path.abspath(path) for path in sys.path]
     if str(this_copy) not in paths:  # the process has changed its folder or its path

@@ -113,13 +113,13 @@ def in_child(monkeypatch, expression):
 
 
 def test_numba_compiles_without_the_user_s_settings(monkeypatch, tmp_path):
-    monkeypatch.setenv("NUMBA_OPT", "0")
+    monkeypatch.setenv("NUMBA_OPT", "1")
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     monkeypatch.chdir(tmp_path)
     (tmp_path / ".numba_config.yaml").write_text("boundscheck: 1")
     settings = "[int((c := __import__('numba').config).OPT), c.DISABLE_JIT, c.BOUNDSCHECK]"
-    assert in_child(monkeypatch, settings) == b"[3, 0, None]"
-    assert os.environ["NUMBA_OPT"] == "0"
+    assert in_child(monkeypatch, settings) == b"[0, 0, None]"
+    assert os.environ["NUMBA_OPT"] == "1"
 
 
 def test_a_failure_to_compile_is_reported(monkeypatch):
