@@ -1,5 +1,6 @@
 """The manual is true: each page's Python runs, and its links lead somewhere."""
 
+import importlib.util
 import re
 import subprocess
 import sys
@@ -22,6 +23,9 @@ def code_of(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
 def test_the_code_runs(page, tmp_path):
+    for framework in re.findall(r"^import (torch|jax)\b", code_of(page), re.MULTILINE):
+        if importlib.util.find_spec(framework) is None:
+            pytest.skip(f"the page needs {framework}")
     # In a process of its own, because a page may register operators or install `tvm`.
     script = tmp_path / f"{page.stem}_page.py"
     script.write_text(code_of(page), "utf-8")

@@ -25,7 +25,8 @@ print(loops.strided_copy(4) > 0)
 
 
 def start(script, folder):
-    environment = os.environ | {"RELAYLITE_CACHE_DIR": str(folder)}
+    # On one thread, so that the files are the same on any machine: a pool has code of its own.
+    environment = os.environ | {"RELAYLITE_CACHE_DIR": str(folder), "RELAYLITE_NUM_THREADS": "1"}
     return subprocess.Popen(
         [sys.executable, "-c", script],
         env=environment,

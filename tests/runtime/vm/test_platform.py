@@ -4,17 +4,21 @@ import contextlib
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from relaylite.runtime.vm import code_cache, platform
+from relaylite.runtime.vm.kernels import pool
 
 APPLE = platform.Processor("arm64-apple-darwin", "apple-m1", "")
 MACH_O_FOR_ARM64 = bytes.fromhex("cffaedfe0c000001")
 
 
 def compiles_for_apple(name, source):
-    return code_cache.object_code(name, *source(), APPLE).startswith(MACH_O_FOR_ARM64)
+    with mock.patch.object(pool, "cpu_features", return_value=APPLE.features):  # for how it spins
+        written = source()
+    return code_cache.object_code(name, *written, APPLE).startswith(MACH_O_FOR_ARM64)
 
 
 def compile_the_samples():
