@@ -108,7 +108,8 @@ class _Reader:
 
     def root(self, document: dict[str, Any]) -> Task[Any]:
         definitions = IRModule()
-        listed = _expect(self.attrs.get(DEFINITIONS_KEY, ""), str, DEFINITIONS_KEY).split()
+        place = f"attrs: {DEFINITIONS_KEY}"
+        listed = _expect(self.attrs.get(DEFINITIONS_KEY, ""), str, place).split()
         indices = [int(word) if word.isdecimal() and len(word) < 19 else word for word in listed]
         for index in _part(document, "type_definitions", list) + indices:  # Format 1 had a key.
             data = yield from self.node(index, "type_definitions: ")
