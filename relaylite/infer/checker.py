@@ -321,7 +321,11 @@ class Checker:
             arm = self._known(clause.rhs) or (yield self._visit(clause.rhs))
             self._unbind(variables)
             result = arm if result is None else self._join(node, "the arms of a match", result, arm)
-        if node.complete and (missed := unmatched_cases(node)):
+        try:
+            missed = unmatched_cases(node) if node.complete else []
+        except RelayError as error:  # a constructor that differs from its type's own
+            raise self.error(node, str(error)) from None
+        if missed:
             cases = ", ".join(map(str, missed[:5])) + (", ..." if len(missed) > 5 else "")
             raise self.error(node, f"the match does not handle every case: it misses {cases}")
         result = self.types[node] = result or self.solver.unknown()
