@@ -48,7 +48,7 @@ def test_only_the_wanted_words_are_kept(tmp_path, dialect):
         (b"a 1 2\ncaf\xe9 1 2", ":2: expected a word in UTF-8"),
         (b"3 2\na 1 2\nb 1 2", ":1: expected the 3 vectors that this line announces, got 2"),
         (b"1 1\na \x00\x00\x80?", ":2: expected lines of UTF-8 text"),
-        (gzip.compress(b"a 1 2\n")[:-4], ": its gzip data is damaged"),
+        (gzip.compress(b"a 1 2\n", mtime=0)[:-4], ": its gzip data is damaged"),
     ],
 )
 def test_a_malformed_line_is_refused_with_its_place(tmp_path, content, message):
