@@ -61,24 +61,26 @@ def map_leaves(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
     Each of `others` has the form of `nest`, but its dicts may have more keys, and where `nest` has
     a leaf it may have anything.
     """
-    opened: set[int] = set()
+    return run(_mapped(function, "", nest, list(others), set()))
 
-    def visit(place: str, nest: Any, others: list[Any]) -> Task[Any]:
-        parts = parts_of(nest)
-        if parts is None or _is_written_array(nest, others):
-            return function(place, nest, *others)
-        if id(nest) in opened:
-            raise ArgumentError(f"{place}: expected a finite nest, got one that contains itself")
-        opened.add(id(nest))
-        matching = [_matching_parts(place, nest, parts, other) for other in others]
-        mapped = {}
-        for key, part in parts.items():
-            inner = [other.get(key) for other in matching]
-            mapped[key] = yield visit(_place_of(place, nest, key), part, inner)
-        opened.remove(id(nest))
-        return _rebuilt(nest, mapped)
 
-    return run(visit("", nest, list(others)))
+def _mapped(
+    function: Callable[..., Any], place: str, nest: Any, others: list[Any], opened: set[int]
+) -> Task[Any]:
+    """As a closure it would refer to itself, and keep the leaves until Python next collects."""
+    parts = parts_of(nest)
+    if parts is None or _is_written_array(nest, others):
+        return function(place, nest, *others)
+    if id(nest) in opened:
+        raise ArgumentError(f"{place}: expected a finite nest, got one that contains itself")
+    opened.add(id(nest))
+    matching = [_matching_parts(place, nest, parts, other) for other in others]
+    mapped = {}
+    for key, part in parts.items():
+        inner = [other.get(key) for other in matching]
+        mapped[key] = yield _mapped(function, _place_of(place, nest, key), part, inner, opened)
+    opened.remove(id(nest))
+    return _rebuilt(nest, mapped)
 
 
 def leaves(nest: Any, *others: Any) -> list[tuple[Any, ...]]:

@@ -1,6 +1,7 @@
 """The optimizers against their published formulas."""
 
 import pickle
+import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import pytest
 
 from relaylite import Data
 from relaylite.ir.errors import ArgumentError
+from relaylite.ir.traversal import collector_paused
 from relaylite.models import SGD, Adagrad, Adam, AdamW, cosine_schedule, linear_schedule
 
 START, *GRADIENTS = np.random.default_rng(0).standard_normal((6, 4, 3))
@@ -206,3 +208,14 @@ def test_elsewhere_an_unused_row_goes_on_moving(count, options):
     for size in 1, 0:
         optimizer.step(weight, np.full_like(weight, size))
     assert (weight == -1.5).all()
+
+
+def test_a_step_leaves_no_gradient_for_the_collector_to_free():
+    weights, optimizer = {"cell": [np.ones(3)]}, Adam()
+    optimizer.step(weights, {"cell": [np.ones(3)]})  # The first may compile a kernel.
+    with collector_paused():
+        gradient = np.ones(3)
+        watcher = weakref.ref(gradient)
+        optimizer.step(weights, {"cell": [gradient]})
+        del gradient
+        assert watcher() is None
