@@ -108,6 +108,8 @@ class _Graph:
                 return False
             if maker in totals and maker.results[0].shape.size > _TINY_BYTES:
                 return False  # each may absorb a product that some other call has made
+            if maker in totals and self.escapes(maker):
+                return False  # a product may be waiting for it, but not for the next total
             if self.escapes(maker) and "float" not in maker.results[0].shape.dtype:
                 return False  # a branch may be waiting for it
             read = (x for x in reader.inputs if x.source in maker.results)
