@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 
 from relaylite.ir.dtypes import FLOAT_DTYPES, INT_DTYPES
+from relaylite.ir.tensor import NDArray
 from relaylite.runtime.forms import Case, Form, Items, RecordForm, TensorForm
-from relaylite.runtime.values import Snapshot
+from relaylite.runtime.values import ConstructorValue, Snapshot
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.layout import IMMORTAL
 from relaylite.runtime.vm.memory import NUMBER_WORDS, Shape, address_of, shape_of, tensor_words
@@ -93,12 +94,15 @@ def _converter(form: Form, cls: type) -> Converter:
         if cls is form.number:
             word = NUMBER_WORDS[form.type.dtype]
             return lambda value, passage, _: word(value) or passage.make_tensor(value, form)
-        if cls is np.ndarray and form.type.shape and form.type.dtype in FLOAT_DTYPES + INT_DTYPES:
-            return _array(form)
+        is_plain = form.type.shape and form.type.dtype in FLOAT_DTYPES + INT_DTYPES
+        if is_plain and cls in (np.ndarray, NDArray):
+            return _array(form, is_wrapped=cls is NDArray)
         return lambda value, passage, _: passage.make_tensor(value, form)
     if isinstance(form, RecordForm):
         if issubclass(cls, Snapshot) and form.is_only_data:
             return _frozen(form)
+        if cls is ConstructorValue:
+            return lambda value, passage, _: passage.recall(value, form) or passage.walk(value, form)
         case, read = form.reader(cls) or (None, None)
         if isinstance(case, Items) and case.chain:
             return _list(form, next(case.forms), *case.chain)
@@ -107,17 +111,18 @@ def _converter(form: Form, cls: type) -> Converter:
     return lambda value, passage, _: passage.walk(value, form)
 
 
-def _array(form: TensorForm) -> Converter:
+def _array(form: TensorForm, *, is_wrapped: bool) -> Converter:
     table, dtype = table_of(form), np.dtype(form.type.dtype)
     pack = packer(len(tensor_words(0, 0)))
 
-    def convert(array: Any, passage: Any, _: int) -> int:
+    def convert(value: Any, passage: Any, _: int) -> int:
+        array = value._array if is_wrapped else value
         shape, flags = table.shapes.get(array.shape), array.flags
         if shape is not None and array.dtype == dtype and flags.c_contiguous and flags.aligned:
             block = pack(*tensor_words(shape.address, address_of(array)))
             passage.owners += block, array, shape
             return id(block) + BYTES_HEADER
-        word: int = passage.make_tensor(array, form)
+        word: int = passage.make_tensor(value, form)
         if len(table.shapes) >= _MAX_SHAPES:
             table.shapes.clear()
         shape = shape_of(word)

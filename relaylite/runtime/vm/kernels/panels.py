@@ -89,6 +89,8 @@ class _Block:
                 masks = [self._mask(column, vector) for vector in range(self.vectors)]
                 with kernel.loop((self.depth - top).at_most(8)) as row:
                     source = row_address(self.start + top + row) + column * job.size
+                    later = (top + row + 8).at_most(self.depth - 1)  # Rows may lie far apart.
+                    kernel.prefetch(row_address(self.start + later) + column * job.size)
                     for vector, mask in enumerate(masks):
                         offset = vector * vector_bytes()
                         values = kernel.load(source + offset, job.dtype, job.lanes, mask)
@@ -122,9 +124,8 @@ class _Block:
         """Add to, or set, the block's columns of each row of the result. `left(first, count)`
         gives rows of the left operand, and `output(row)` the address of a row of the result."""
         kernel, job = self.kernel, self.job
-        with kernel.loop(rows, _TILE_ROWS) as first:
-            remaining = (rows - first).at_most(_TILE_ROWS)
-            for height in kernel.cases(remaining, range(1, _TILE_ROWS + 1)):
+        for first, tile_rows in _even_tiles(rows):
+            for height in kernel.cases(tile_rows, range(1, _TILE_ROWS + 1)):
                 lefts = left(first, height)
                 for column, panel in self._panels():
                     needed = ((job.n - column + (job.lanes - 1)) // job.lanes).at_most(self.vectors)
@@ -135,7 +136,8 @@ class _Block:
     def _tile(self, lefts: list[_Row], panel: Value, vectors: int) -> list[list[Value]]:
         kernel, dtype, lanes = self.kernel, self.job.dtype, self.job.lanes
         sums = [[Variable(kernel.constant(0, dtype, lanes)) for _ in range(vectors)] for _ in lefts]
-        with kernel.loop(self.depth) as index:
+        is_whole = (len(lefts), vectors) == (_TILE_ROWS, self.vectors)
+        for index in _unrolled(self.depth, 4 if is_whole else 1):
             strip = panel + index * strip_bytes()
             rights = [kernel.load(strip + n * vector_bytes(), dtype, lanes) for n in range(vectors)]
             for left, row_sums in zip(lefts, sums, strict=True):
@@ -156,6 +158,30 @@ class _Block:
                         if adding:
                             total += kernel.load(place, job.dtype, job.lanes, mask)
                         kernel.store(place, total, mask)
+
+
+def _unrolled(count: Value, times: int) -> Iterator[Value]:
+    """Count from 0, with the caller's loop body emitted `times` times, and once for the rest."""
+    whole = count & -times
+    with count.kernel.loop(whole, times) as index:
+        yield from (index + offset for offset in range(times))
+    if times > 1:
+        with count.kernel.loop(count - whole) as index:
+            yield whole + index
+
+
+def _even_tiles(rows: Value) -> Iterator[tuple[Value, Value]]:
+    """Each tile's first row and height. The last few share what is left, as a tile of under four
+    rows waits for its own sums. The caller's loop body is emitted once."""
+    kernel, start = rows.kernel, Variable(rows.like(0))
+    with kernel.while_(lambda: start.get() < rows):
+        first = start.get()
+        left = rows - first
+        spare = (left + (_TILE_ROWS - 1)) // _TILE_ROWS * _TILE_ROWS - left
+        evened = (left > _TILE_ROWS) & (left <= 3 * _TILE_ROWS) & (spare > 2)
+        height = evened.choose(rows.like(4), left.at_most(_TILE_ROWS))
+        yield first, height
+        start.set(first + height)
 
 
 def _element(start: Value, step: int, index: Value) -> Value:
