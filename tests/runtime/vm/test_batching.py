@@ -74,6 +74,34 @@ def test_each_weight_s_gradient_is_one_product():
     assert counts["nn.dense"] + counts["nn.matmul"] == 4 + 3 + 2
 
 
+def test_a_bias_s_gradient_does_not_hold_up_the_products_behind_a_split():
+    wide, bias = tensor(12, 6), tensor(12)
+    mod = parsed(
+        f"""{LIST}
+        type Tree {{ Leaf({ROW}), Fork(Tree, Tree) }}
+        def @gated(%gate: {ROW}, %x: {ROW}) -> {ROW} {{ sigmoid(%gate) * tanh(%x) }}
+        def @encode(%t: Tree, %w: {wide}, %b: {bias}) -> {ROW} {{
+          match (%t) {{
+            Leaf(%x) => %x,
+            Fork(%l, %r) => {{
+              let %kids = @encode(%l, %w, %b) + @encode(%r, %w, %b);
+              let %gates = split(nn.dense(%kids, %w) + %b, indices_or_sections=2, axis=1);
+              @gated(%gates.0, %gates.1)
+            }},
+          }}
+        }}
+        def @main(%ts: List[Tree], %w: {wide}, %b: {bias}) -> float32 {{
+          match (%ts) {{
+            Nil => 0f,
+            Cons(%t, %rest) => sum(@encode(%t, %w, %b)) + @main(%rest, %w, %b),
+          }}
+        }}""",
+        gradient=True,
+    )
+    counts = runs(load(mod), full_trees(mod, 5, 3), normal(12, 6), normal(12))
+    assert counts["nn.dense"] + counts["nn.matmul"] == 3 + 2 + 1
+
+
 def test_a_sequence_s_inputs_are_one_product_and_its_zero_state_none():
     mod = parsed(SEQUENCE)
     assert runs(load(mod), listed(mod, normal(10, 1, 6)), W, V)["nn.dense"] == 1 + 9
