@@ -61,11 +61,11 @@ def function_address(name: str, source: Source) -> int:
 class PrivateCode:
     """A function made for one program, and unloaded with it. It is cached by its content."""
 
-    def __init__(self, text: str, entry: str, *, keep: bool) -> None:
+    def __init__(self, text: str, entry: str, *, keep: bool, optimize: bool = True) -> None:
         name, host = f"tier.{hashlib.sha256(text.encode()).hexdigest()}", platform.host()
-        make = partial(object_code, name, text, entry, host)
+        make = partial(object_code, name, text, entry, host, optimize=optimize)
         with _lock:
-            code = _cached(name, ".o", make) if keep else make()
+            code = _cached(name, ".o", make) if keep and optimize else make()
             self._engine = llvm.create_mcjit_compiler(
                 llvm.parse_assembly(""), host.target_machine()
             )
@@ -89,9 +89,11 @@ def interpreter_source() -> tuple[str, str]:
     return text, entry
 
 
-def object_code(name: str, text: str, entry: str, processor: platform.Processor) -> bytes:
+def object_code(
+    name: str, text: str, entry: str, processor: platform.Processor, *, optimize: bool = True
+) -> bytes:
     """An object file that exports the function `entry` of some LLVM IR, as `name`."""
-    machine = processor.target_machine()
+    machine = processor.target_machine(effort=3 if optimize else 0)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for symbol in (*module.functions, *module.global_variables):
@@ -99,14 +101,18 @@ def object_code(name: str, text: str, entry: str, processor: platform.Processor)
             symbol.linkage = "internal"
     module.get_function(entry).name = name
     module.verify()
-    is_interpreter = name.startswith("native.")
+    if optimize:
+        _optimize(module, machine, is_interpreter=name.startswith("native."))
+    return bytes(machine.emit_object(module))
+
+
+def _optimize(module: Any, machine: Any, *, is_interpreter: bool) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=3 if is_interpreter else 2)
     # The kernels are vectorised by hand, and the interpreter's loops run a few times at most.
     options.loop_vectorization = options.loop_unrolling = options.slp_vectorization = False
     for _ in range(2 if is_interpreter else 1):  # The first round shrinks what the second inlines.
         builder = llvm.create_pass_builder(machine, options)
         builder.getModulePassManager().run(module, builder)
-    return bytes(machine.emit_object(module))
 
 
 @cache

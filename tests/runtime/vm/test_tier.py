@@ -204,6 +204,19 @@ def test_a_short_tensor_of_another_size_is_refused():
         function(np.ones(2))
 
 
+@pytest.mark.parametrize("tier", ["compiled", "unoptimized"])
+@pytest.mark.parametrize("use", ["0", "take(%exact, 1)"])
+def test_a_size_is_checked_even_if_its_elements_are_not_needed(tier, use):
+    source = f"""def @main(%x: {VECTOR}, %y: {VECTOR}, %first: bool) {{
+      let %exact: {tensor(3, dtype="float64")} = if (%first) {{ %x }} else {{ %y }};
+      {use}
+    }}"""
+    function = call_on(tier, source)
+    assert float(function(np.zeros(3), np.zeros(4), True)) == 0
+    with pytest.raises(relay.ExecutionError, match=r"expected Tensor\[\(3.*got Tensor\[\(4"):
+        function(np.zeros(3), np.zeros(4), False)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

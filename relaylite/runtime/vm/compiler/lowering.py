@@ -57,7 +57,7 @@ from relaylite.runtime.vm.memory import (
     intern_shape,
     shape_of,
 )
-from relaylite.runtime.vm.plans.sites import OperatorSite
+from relaylite.runtime.vm.plans.sites import OperatorSite, TypeCheck
 
 #: A static type beyond this many elements is left to run time, where the memory limit applies.
 _MAX_STATIC_ELEMENTS = 1 << 28
@@ -156,7 +156,9 @@ class Lowering:
     def _check(self, value: Operand, declared: Type | None, arm: Arm) -> None:
         """See dynamic_types.py."""
         if any(may_pass_for(dynamic, declared) for dynamic in self._dynamic_types):
-            site = self._site(Op.get("copy"), None, [declared], None)
+            if declared not in self.sites:
+                self.sites[declared] = TypeCheck(cast(TensorType, declared))
+            site = self.sites[declared]
             _emit(arm, op.APPLY, [value], site, removable=False)
 
     def _record(self, tag: int, fields: list[Operand], arm: Arm) -> Operand:

@@ -118,8 +118,6 @@ class OperatorSite(Site):
             raise self._refusal(error) from None
 
     def _refusal(self, error: Exception) -> ExecutionError:
-        if self.name == "copy":  # which is how lowering checks a type
-            return ExecutionError(str(error))
         prefix = f"{self.name}: "
         return ExecutionError(prefix + str(error).removeprefix(prefix))
 
@@ -135,6 +133,17 @@ class OperatorSite(Site):
     def _flat_types(self) -> Iterator[Type | None]:
         for declared in self.types:
             yield from declared.fields if isinstance(declared, TupleType) else (declared,)
+
+
+class TypeCheck(OperatorSite):
+    """Gives its operand, if that has the declared type. See compiler/dynamic_types.py."""
+
+    def __init__(self, declared: TensorType) -> None:
+        super().__init__(Op.get("copy"), None, [declared])
+        self.declared = declared
+
+    def _refusal(self, error: Exception) -> ExecutionError:
+        return ExecutionError(str(error))
 
 
 class Member(NamedTuple):

@@ -25,11 +25,11 @@ from relaylite.runtime.vm.tier.values import BOXED, Layout
 _ENTER = op.offsets(op.ENTER)
 
 
-def install(code: Bytecode, region: Region, *, keep: bool) -> None:
+def install(code: Bytecode, region: Region, *, keep: bool, optimize: bool) -> None:
     """Make calls of a region's doors run as machine code."""
     assembly = Assembly(function_address("native.serve", interpreter_source), code.block.address)
     _emit_entry(assembly, region, emit_region(assembly, region))
-    compiled = PrivateCode(str(assembly.module), "entry", keep=keep)
+    compiled = PrivateCode(str(assembly.module), "entry", keep=keep, optimize=optimize)
     for number, door in enumerate(region.doors):
         assembly.table[DOOR] = number
         table, start = Block(assembly.table), code.block.address + door.routine.start * at.WORD

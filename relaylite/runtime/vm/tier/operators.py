@@ -23,13 +23,15 @@ from relaylite.runtime.vm.compiler.instructions import Instruction
 from relaylite.runtime.vm.compiler.short import is_short
 from relaylite.runtime.vm.kernels import formulas
 from relaylite.runtime.vm.memory import intern_shape, shape_of
-from relaylite.runtime.vm.plans.sites import OperatorSite, RegionSite
+from relaylite.runtime.vm.plans.sites import OperatorSite, RegionSite, TypeCheck
 from relaylite.runtime.vm.tier import indexing
 from relaylite.runtime.vm.tier.calls import Make, OperatorCall, few_dims, static_dims
 from relaylite.runtime.vm.tier.emitter import Emitter
 from relaylite.runtime.vm.tier.steps import Steps, Unsuitable
-from relaylite.runtime.vm.tier.values import DTYPES, Leaf, Value
+from relaylite.runtime.vm.tier.values import DTYPES, Leaf, Small, Value
 
+#: A declared size may be absurd, and no shape is made for one above this.
+_MOST_ELEMENTS = 1 << 28
 #: A reduction -> the primitive that takes in one more element, and the result for none
 _REDUCTIONS = {
     **dict.fromkeys(("sum", "collapse_sum_like", "mean"), ("+", 0.0)),
@@ -48,6 +50,8 @@ def applied(steps: Steps, instruction: Instruction, operands: Sequence[Value]) -
     call = _described(steps, instruction, operands)
     if call is None:
         return steps.issue(instruction.position, operands, removable=instruction.removable)
+    if isinstance(site, TypeCheck):
+        return _checked(call)
     if make := _measured(call) or _unchanged(call):
         return make()
     make = indexing.indexed(call) or _elementwise(call) or _moved(call) or _reduced(call)
@@ -100,6 +104,18 @@ def _described(
     return OperatorCall(steps, instruction, operands, types, result)
 
 
+def _checked(call: OperatorCall) -> Value:
+    """Only `issue` can refuse, and it has to even if no element is read."""
+    (value,), dims = call.operands, static_dims(call.result)
+    if isinstance(value, Small) and value.dims == dims:
+        return value
+    if dims is None or math.prod(dims) > _MOST_ELEMENTS:
+        return call.issue()
+    shape = intern_shape(dims, call.result.dtype)
+    wanted = call.steps.immortal(lambda e: e.shape(shape))
+    return call.if_same_shape(call.shape(0), wanted, lambda: value)
+
+
 def _measured(call: OperatorCall) -> Make | None:
     """An operator that reads nothing but a shape."""
     steps, dtype = call.steps, call.result.dtype
@@ -135,7 +151,7 @@ def _unchanged(call: OperatorCall) -> Make | None:
         return None
     if call.few_elements(0) and dims is not None:
         return None
-    if dims is not None and math.prod(dims) <= 1 << 28:
+    if dims is not None and math.prod(dims) <= _MOST_ELEMENTS:
         shape = intern_shape(dims, source.dtype)
         wanted: Callable[[], Leaf] = partial(call.steps.immortal, lambda e: e.shape(shape))
     elif like and len(call.types) == 2 and call.has_default_attributes():

@@ -32,7 +32,8 @@ from relaylite.runtime.vm.tier.flattening import Region, recursive_routines
 from relaylite.runtime.vm.tier.steps import Unsuitable
 from relaylite.runtime.vm.tier.values import BOXED, DTYPES, Grouped, Layout, Layouts
 
-_MODES = ("auto", "interpreted", "compiled")
+_FORCED = ("compiled", "unoptimized")
+_MODES = ("auto", "interpreted", *_FORCED)
 
 # Estimates, in nanoseconds
 _SAVED_BY_INSTRUCTION, _SAVED_BY_OPERATOR = 5, 60
@@ -68,7 +69,7 @@ class Tier:
         if mode not in _MODES:
             raise RelayError(f"RELAYLITE_TIER: expected one of {', '.join(_MODES)}, got {mode!r}")
         self._mode = mode
-        if mode == "compiled":
+        if mode in _FORCED:
             self._compile_everything()
 
     def sampled(self, pc: int, frame: int, batching: bool) -> None:
@@ -78,7 +79,7 @@ class Tier:
         try:
             self._consider(self._code.routines[pc], frame, batching)
         except Exception:
-            if self._mode == "compiled":
+            if self._mode in _FORCED:
                 raise
             self._mode = "interpreted"  # which gives the same results
             _logger.debug("relaylite: could not compile a hot function", exc_info=True)
@@ -133,7 +134,7 @@ class Tier:
         # Patient code would be slower than what already runs those routines.
         if region.patient and region.routines & self._eager and self._mode == "auto":
             return
-        install(self._code, region, keep=self._mode == "auto")
+        install(self._code, region, keep=self._mode == "auto", optimize=self._mode != "unoptimized")
         if not region.patient:
             self._eager |= region.routines
         for routine in region.routines:
