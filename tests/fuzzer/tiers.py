@@ -13,7 +13,9 @@ def tiers_agree(trial):
     if not trial.fails and random.random() < 0.4:
         gradient = closure_free_gradient(trial.mod, "main", None)
     batching, results = random.random() < 0.7, {}
-    for tier in ("interpreted", "compiled"):
+    # LLVM's optimiser would be a third of a whole run, and what is under test comes before it.
+    forced = "compiled" if random.random() < 0.15 else "unoptimized"
+    for tier in ("interpreted", forced):
         with on_tier(tier):
             function = compiled(gradient or trial.mod, "vm", batching=batching)
             results[tier] = [outcome(function, arguments) for arguments in trial.program.calls]
@@ -27,4 +29,4 @@ def tiers_agree(trial):
         else:
             same = list(map(bits, parts(slow))) == list(map(bits, parts(fast)))
             assert same, f"the interpreter gives {slow}, and machine code {fast}"
-    trial.events.append(f"{'gradients' if gradient else 'programs'} run on both tiers")
+    trial.events.append(f"{'gradients' if gradient else 'programs'} run on both tiers, {forced}")
