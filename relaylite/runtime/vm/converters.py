@@ -102,7 +102,9 @@ def _converter(form: Form, cls: type) -> Converter:
         if issubclass(cls, Snapshot) and form.is_only_data:
             return _frozen(form)
         if cls is ConstructorValue:
-            return lambda value, passage, _: passage.recall(value, form) or passage.walk(value, form)
+            return lambda value, passage, _: (
+                passage.recall(value, form) or passage.walk(value, form)
+            )
         case, read = form.reader(cls) or (None, None)
         if isinstance(case, Items) and case.chain:
             return _list(form, next(case.forms), *case.chain)

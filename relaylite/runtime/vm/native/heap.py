@@ -18,6 +18,7 @@ from relaylite.runtime.vm.native.primitives import (
     load,
     malloc,
     native,
+    never_inlined,
     prefetch,
     store,
 )
@@ -84,6 +85,7 @@ def _allocate(size: int, size_class: int) -> int:
 
 @native
 def _new_block(machine: int, size: int, untouched: int) -> int:
+    never_inlined()
     size_class = _size_class(size)
     size, block = _class_bytes(size_class), 0
     if increase(machine, at.HEAP_BYTES, size) <= load(machine, at.MEMORY_LIMIT):
@@ -123,6 +125,7 @@ def detach(machine: int, block: int) -> None:
 @native
 def _adopt(machine: int, block: int) -> None:
     """Keep a detached block for reuse, if there is room."""
+    never_inlined()
     size_class, size = load(block, at.BLOCK_CLASS), load(block, at.BLOCK_BYTES)
     if not size_class:
         free(load(block, at.BLOCK_RAW))
@@ -243,16 +246,22 @@ def _object_list(tag: int, pairs: int) -> int:
 
 
 @native
-def _new_cell(machine: int) -> int:
-    if not load(machine, _CELL_LIST):
-        slab = _carve(machine, at.BUFFER_CHUNK, SLAB_BYTES)
-        if not slab:
-            return 0
+def _add_slab(machine: int) -> int:
+    never_inlined()
+    slab = _carve(machine, at.BUFFER_CHUNK, SLAB_BYTES)
+    if slab:
         store(slab, 0, load(machine, at.CELL_SLABS))
         store(machine, at.CELL_SLABS, slab)
         for cell in range(slab + SLAB_BYTES - CELL_BYTES, slab, -CELL_BYTES):
             store(cell, at.TAG, 0)
             _push(machine, _CELL_LIST, cell)
+    return slab
+
+
+@native
+def _new_cell(machine: int) -> int:
+    if not load(machine, _CELL_LIST) and not _add_slab(machine):
+        return 0
     if increase(machine, at.CELL_COUNT, 1) == load(machine, at.COLLECT_AT_CELLS):
         store(machine, at.FUEL, -1)
     return _pop(machine, _CELL_LIST)
@@ -335,6 +344,7 @@ def _drop_reference(value: int) -> int:
 
 @native
 def _destroy(machine: int, dead: int) -> None:
+    never_inlined()
     # The objects still to be freed are chained through their reference counts.
     while dead:
         waiting = load(dead, at.REFERENCES)

@@ -92,6 +92,12 @@ def load_byte(builder: Any, address: Any) -> Any:
 
 
 @_primitive
+def never_inlined(builder: Any) -> None:
+    """Keep the calling function out of line, so that the short cut before it can be inlined."""
+    builder.function.attributes.add("noinline")
+
+
+@_primitive
 def prefetch(builder: Any, address: Any) -> None:
     """Start fetching a cache line. Any address is harmless."""
     pointer = builder.inttoptr(address, _POINTER)
