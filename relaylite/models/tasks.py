@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from relaylite import ops
-from relaylite.api.data import Data, Frozen
+from relaylite.api.data import Data
 from relaylite.formats import read_text
 from relaylite.ir.dims import ANY
 from relaylite.ir.errors import RelayError
@@ -97,8 +97,8 @@ class Numbering:
 
     words: Mapping[str, tuple[int, ...]]
     labels: Mapping[Any, int]
-    #: Half of a treebank's nodes are leaves, and equal ones are laid out for the VM only once.
-    leaves: dict[tuple[int, int], Frozen] = field(default_factory=dict)
+    #: Half of a treebank's nodes are leaves, and equal ones are one object.
+    leaves: dict[tuple[int, int], Data] = field(default_factory=dict)
 
 
 class Task(ABC):
@@ -216,7 +216,7 @@ class TreeClassification(Task):
         )
 
     def encode(self, example: Example, numbering: Numbering) -> Any:
-        stack: list[Data | Frozen] = []
+        stack: list[Data] = []
         for word, label, children in example:
             node = (
                 ABSENT if word is None else numbering.words[word][0],
@@ -226,7 +226,7 @@ class TreeClassification(Task):
                 stack[-children:] = [Data("Rose", node, stack[-children:])]
                 continue
             if node not in numbering.leaves:
-                numbering.leaves[node] = Frozen(Data("Rose", node, []), _is_private=True)
+                numbering.leaves[node] = Data("Rose", node, [])
             stack.append(numbering.leaves[node])
         return stack[0]
 

@@ -1,7 +1,7 @@
 """The VM's side of a crossing: arguments become immortal values, and results are read back.
 
-Native code trusts what it is given, so nothing gets here but through a form's checks. Each object
-is a `bytes` of its own, which never moves and which Python's collector does not scan. Arrays are
+Native code trusts what it is given, so nothing gets here but through a form's checks. Objects
+lie in `bytes`, which never move and which Python's collector does not scan. Arrays are
 pointed to, not copied. A result shares nothing with the VM.
 """
 
@@ -22,7 +22,8 @@ from relaylite.runtime.forms import UNTYPED, Case, Form, FunctionForm, Reference
 from relaylite.runtime.values import Closure, RefValue
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import memory
-from relaylite.runtime.vm.converters import BYTES_HEADER, DEPTH, packer, table_of
+from relaylite.runtime.vm.converters import DEPTH, packer, table_of
+from relaylite.runtime.vm.kernels.arguments import BYTES_HEADER
 from relaylite.runtime.vm.machine import Machine
 from relaylite.runtime.vm.memory import WORDS, address_of, intern_shape, tensor_words
 
@@ -72,7 +73,7 @@ class Passage(Crossing):
     def inward(self, value: Any, form: Any, place: Place) -> Any:
         self._place = place
         try:
-            return table_of(form)[type(value)](value, self, DEPTH)
+            return table_of(form)[type(value)].convert(value, self, DEPTH)
         except ArgumentError as error:
             problem = error
         Crossing.inward(Passage(self.programs[0]), value, form, place)  # The walk knows the path.

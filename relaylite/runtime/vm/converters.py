@@ -1,18 +1,17 @@
-"""Straight-line Python that lays out ordinary values several times faster than the general walk.
+"""Lays out ordinary values many times faster than the general walk.
 
-Each form has a table from a value's class to a function, which is written when that class first
-turns up. For `Branch(label, left, right)` it amounts to
+Each form has a table from a value's class to a *converter*, which is made when that class first
+turns up. That for `Branch(label, left, right)` says that `read(value)` gives three fields, and has
+the table for each. Native code (kernels/arguments.py) follows the converters through records,
+lists and numbers, and calls Python for arrays and frozen values.
 
-    label, left, right = read(value)
-    return record(tag, word(label), trees[type(left)](left), trees[type(right)](right))
-
-These functions recurse, to a bounded depth. What lies deeper, or is unusual or wrong, they hand to
-the walk in crossing.py, which alone defines what is accepted.
+It recurses, to a bounded depth. What lies deeper, or is unusual or wrong, goes to the walk in
+crossing.py, which alone defines what is accepted.
 """
 
 import struct
-from collections.abc import Callable
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,42 +19,19 @@ import numpy as np
 
 from relaylite.ir.dtypes import FLOAT_DTYPES, INT_DTYPES
 from relaylite.ir.tensor import NDArray
-from relaylite.runtime.forms import Case, Form, Items, RecordForm, TensorForm
+from relaylite.runtime.forms import Case, Form, Items, Read, RecordForm, TensorForm
 from relaylite.runtime.values import ConstructorValue, Snapshot
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.layout import IMMORTAL
+from relaylite.runtime.vm.kernels import arguments
+from relaylite.runtime.vm.kernels.arguments import BYTES_HEADER, Rule, Walk, native_walk
 from relaylite.runtime.vm.memory import NUMBER_WORDS, Shape, address_of, shape_of, tensor_words
 
 #: (a value, the `Passage`, how many more levels may recurse) -> the value's word
-Converter = Callable[[Any, Any, int], int]
+Convert = Callable[[Any, Any, int], int]
 DEPTH = 64
-#: Where the content of a `bytes` starts. Its size counts the zero that ends the content.
-BYTES_HEADER = bytes.__basicsize__ - 1
-_MAX_FIELDS = 256
 _MAX_SHAPES = 256
 _NO_SHAPE = SimpleNamespace(dims=None, address=0)
-
-_RECORD = """
-def convert(value, passage, depth):
-    {recall}
-    try:
-        {names} = read(value)
-    except (AttributeError, TypeError, ValueError):
-        return passage.walk(value, form)
-    block = pack(IMMORTAL, {count}, tag, {words})
-    passage.owners.append(block)
-    {remember}word = id(block) + BYTES_HEADER
-    return word
-"""
-_RECALL = """if (key := id(value) + salt) in passage.seen:
-        return passage.seen[key]
-    if not depth:
-        return passage.walk(value, form)"""
-_WORDS = {
-    "number": "type(x{n}) is number{n} and word{n}(x{n}) or passage.make_tensor(x{n}, form{n})",
-    "tensor": "table{n}[type(x{n})](x{n}, passage, 0)",
-    "other": "table{n}[type(x{n})](x{n}, passage, depth - 1)",
-}
+_MISREAD = (AttributeError, TypeError, ValueError)
 
 
 @cache
@@ -66,7 +42,14 @@ def packer(count: int) -> Callable[..., bytes]:
 @cache
 def _without_fields(tag: int) -> bytes:
     """It is never freed."""
-    return packer(at.FIELDS)(IMMORTAL, 0, tag)
+    return packer(at.FIELDS)(at.IMMORTAL, 0, tag)
+
+
+class Converter(bytes):
+    """The words of a `Rule` and its tables, for native code. Python calls `convert`."""
+
+    convert: Convert
+    owners: tuple[Any, ...]
 
 
 class Table(dict[type, Converter]):
@@ -92,28 +75,56 @@ def table_of(form: Form) -> Table:
 def _converter(form: Form, cls: type) -> Converter:
     if isinstance(form, TensorForm):
         if cls is form.number:
-            word = NUMBER_WORDS[form.type.dtype]
-            return lambda value, passage, _: word(value) or passage.make_tensor(value, form)
+            return _in_python(_number(form), at.MARKS[form.type.dtype])
         is_plain = form.type.shape and form.type.dtype in FLOAT_DTYPES + INT_DTYPES
         if is_plain and cls in (np.ndarray, NDArray):
-            return _array(form, is_wrapped=cls is NDArray)
-        return lambda value, passage, _: passage.make_tensor(value, form)
+            return _in_python(_array(form, is_wrapped=cls is NDArray))
+        return _in_python(lambda value, passage, _: passage.make_tensor(value, form))
     if isinstance(form, RecordForm):
         if issubclass(cls, Snapshot) and form.is_only_data:
-            return _frozen(form)
+            return _in_python(_frozen(form))
         if cls is ConstructorValue:
-            return lambda value, passage, _: (
-                passage.recall(value, form) or passage.walk(value, form)
+            return _in_python(
+                lambda value, passage, _: passage.recall(value, form) or passage.walk(value, form)
             )
-        case, read = form.reader(cls) or (None, None)
-        if isinstance(case, Items) and case.chain:
-            return _list(form, next(case.forms), *case.chain)
-        if case is not None and len(case.forms) <= _MAX_FIELDS:
+        if found := form.reader(cls):
+            case, read = found
+            if isinstance(case, Items) and case.chain:
+                return _list(form, next(case.forms), *case.chain)
             return _record(form, case, read)
+    return _in_python(_walk(form))
+
+
+def _in_python(convert: Convert, kind: int = arguments.IN_PYTHON) -> Converter:
+    converter = Converter(packer(len(Rule._fields))(*Rule(kind, id(convert))))
+    converter.convert = convert
+    return converter
+
+
+def _native(form: Form, rule: Rule, parts: Iterable[Form], *owners: Any) -> Converter:
+    tables = [*map(table_of, parts)]
+    converter = Converter(packer(len(rule) + len(tables))(*rule, *map(id, tables)))
+    converter.convert = partial(_walk_natively, table_of(form))
+    converter.owners = tables, *owners
+    return converter
+
+
+def _walk_natively(table: Table, value: Any, passage: Any, depth: int) -> int:
+    owners, seen = passage.owners, passage.seen
+    walk = packer(len(Walk._fields))(*Walk(id(passage), id(owners), id(seen)))
+    return native_walk()(id(value), id(table), depth, 0, id(walk) + BYTES_HEADER, 0)
+
+
+def _walk(form: Form) -> Convert:
     return lambda value, passage, _: passage.walk(value, form)
 
 
-def _array(form: TensorForm, *, is_wrapped: bool) -> Converter:
+def _number(form: TensorForm) -> Convert:
+    word = NUMBER_WORDS[form.type.dtype]
+    return lambda value, passage, _: word(value) or passage.make_tensor(value, form)
+
+
+def _array(form: TensorForm, *, is_wrapped: bool) -> Convert:
     table, dtype = table_of(form), np.dtype(form.type.dtype)
     pack = packer(len(tensor_words(0, 0)))
 
@@ -134,60 +145,21 @@ def _array(form: TensorForm, *, is_wrapped: bool) -> Converter:
     return convert
 
 
-def _record(form: Form, case: Case, read: Any) -> Converter:
-    names = {"form": form, "salt": form.salt, "read": read, "tag": case.tag}
-    names.update(IMMORTAL=IMMORTAL, BYTES_HEADER=BYTES_HEADER)
-    names["pack"], kinds = packer(at.FIELDS + len(case.forms)), []
-    for n, part in enumerate(case.forms):
-        names[f"form{n}"], names[f"table{n}"] = part, table_of(part)
-        if not part.is_tensor:
-            kinds.append("other")
-        elif part.number:
-            kinds.append("number")
-            names.update({f"number{n}": part.number, f"word{n}": NUMBER_WORDS[part.type.dtype]})
-        else:
-            kinds.append("tensor")
-    exec(_record_code(tuple(kinds)), names)
-    convert: Any = names["convert"]
-    convert.__code__ = convert.__code__.replace()  # so that Python specialises it for these names
-    return convert  # type: ignore[no-any-return]
-
-
-@lru_cache(maxsize=256)
-def _record_code(kinds: tuple[str, ...]) -> Any:
+def _record(form: Form, case: Case, read: Read) -> Converter:
     """Only a record that holds others is worth remembering, in case it is shared."""
-    is_nested = "other" in kinds
-    source = _RECORD.format(
-        recall=_RECALL if is_nested else "",
-        names=f"[{', '.join(f'x{n}' for n in range(len(kinds)))}]",
-        count=len(kinds),
-        words=", ".join(_WORDS[kind].format(n=n) for n, kind in enumerate(kinds)),
-        remember="passage.seen[key] = " if is_nested else "",
-    )
-    return compile(source, "<a record's converter>", "exec")
+    walk, is_flat = _walk(form), all(part.is_tensor for part in case.forms)
+    salt = 0 if is_flat else id(form.salt)
+    rule = Rule(arguments.RECORD, id(walk), salt, case.tag, id(read), id(_MISREAD), len(case.forms))
+    return _native(form, rule, case.forms, walk, read)
 
 
 def _list(form: Form, item: Form, cons: Case, nil: Case) -> Converter:
-    table, pack, tag, salt = table_of(item), packer(at.FIELDS + 2), cons.tag, form.salt
-    end = id(_without_fields(nil.tag)) + BYTES_HEADER
-
-    def convert(items: list[Any], passage: Any, depth: int) -> int:
-        word: int = passage.seen.get(key := id(items) + salt)
-        if word or not depth:
-            return word or passage.walk(items, form)
-        word, words = end, []
-        for each in items:  # A comprehension would cost a call, and most lists are short.
-            words.append(table[type(each)](each, passage, depth - 1))
-        while words:
-            passage.owners.append(cell := pack(IMMORTAL, 2, tag, words.pop(), word))
-            word = id(cell) + BYTES_HEADER
-        passage.seen[key] = word
-        return word
-
-    return convert
+    walk, end = _walk(form), id(_without_fields(nil.tag)) + BYTES_HEADER
+    rule = Rule(arguments.LIST, id(walk), id(form.salt), cons.tag, end=end)
+    return _native(form, rule, [item], walk)
 
 
-def _frozen(form: Form) -> Converter:
+def _frozen(form: Form) -> Convert:
     table = table_of(form)
 
     def convert(frozen: Snapshot, passage: Any, depth: int) -> int:
@@ -197,7 +169,7 @@ def _frozen(form: Form) -> Converter:
         outer = passage.owners, passage.seen
         owners: list[Any] = []  # of its own, so that it keeps no other argument alive
         passage.owners, passage.seen = owners, {}
-        word = table[type(frozen._value)](frozen._value, passage, depth - 1)
+        word = table[type(frozen._value)].convert(frozen._value, passage, depth - 1)
         passage.owners, passage.seen = outer
         passage.keep(frozen, form, word, owners)
         return word
