@@ -3,9 +3,19 @@
 A plain value is made of `Data`, lists, tuples, dicts and a user's own objects, with arrays and
 numbers at the leaves. It knows its constructors by name only, so it belongs to no module. Nothing
 here recurses over a value, and a shared part is visited once.
+
+Note [Hidden from the collector]
+A frozen data set is millions of objects that live long. Python's cycle collector would scan them in
+each of its generations, and again in every full collection: seconds in all. But a snapshot has no
+cycle and never changes, so counting references is enough to free it, and its objects are taken off
+the collector's lists, as Python does for a tuple of numbers. A snapshot that holds something that
+could lead back to it, such as a function, stays on them.
 """
 
 import copyreg
+import ctypes
+import gc
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -102,6 +112,7 @@ class Frozen(Snapshot):
     def __init__(self, value: Any, *, _is_private: bool = False) -> None:
         self._value = value if _is_private else _copy(value)
         self._kept = ()
+        _hide_from_collector(self._value)
 
     @property
     def value(self) -> Any:
@@ -113,6 +124,43 @@ class Frozen(Snapshot):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _thaw, (_to_records(self._value),)
+
+
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyObject_GC_UnTrack", ctypes.pythonapi))
+
+
+def _hide_from_collector(snapshot: Any) -> None:
+    """See Note [Hidden from the collector]."""
+    classes: set[type] = {list, tuple}  # whose every instance in a snapshot is its own copy
+    met: set[int] = set()
+    parts: list[Any] = []
+    level = [snapshot]
+    while level:
+        unseen = []
+        for part in filter(gc.is_tracked, level):
+            if id(part) in met:
+                continue
+            met.add(id(part))
+            if type(part) not in classes:
+                if isinstance(part, type) and _lasts(part):
+                    continue
+                if split(part) is None:
+                    return
+                if not isinstance(part, dict):
+                    classes.add(type(part))
+                elif any(map(gc.is_tracked, part)):  # Keys are not copied.
+                    return
+            unseen.append(part)
+        parts += unseen
+        level = gc.get_referents(*unseen)
+    for address in map(id, parts):
+        _untrack(address)
+
+
+def _lasts(cls: type) -> bool:
+    """Whether a class lives as long as its module, so that no cycle through it is ever garbage."""
+    module = sys.modules.get(cls.__module__)
+    return isinstance(cls, _Constructor) or getattr(module, cls.__qualname__, None) is cls
 
 
 def _thaw(records: list[tuple[Any, Any]]) -> Frozen:

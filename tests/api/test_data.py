@@ -1,12 +1,16 @@
 """`Data` and frozen values by themselves, with no program."""
 
 import copy
+import gc
 import pickle
+import weakref
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 from relaylite import Data, freeze
+from relaylite.runtime import objects
 
 Leaf, Pair = type(Data("Leaf")), type(Data("Pair"))
 
@@ -75,3 +79,59 @@ def test_deep_and_shared_values_are_copied(duplicate):
 def test_constructors_and_frozen_values_pickle():
     assert pickle.loads(pickle.dumps(Leaf)) is Leaf
     assert pickle.loads(pickle.dumps(freeze([Leaf(1)]))).value == [Leaf(1)]
+
+
+@dataclass
+class Box:
+    content: object
+
+
+def test_the_collector_scans_no_part_of_a_snapshot():
+    shared = Box([Leaf(1), {"weights": [np.ones(2)]}])
+    given = Pair(shared, [shared])
+    snapshot = freeze(given)._value
+    box, boxes = snapshot.fields
+    parts = [snapshot, snapshot.fields, box, boxes, box.content, *box.content]
+    assert not any(map(gc.is_tracked, parts))
+    assert all(map(gc.is_tracked, [given, shared, shared.content, freeze(given).value]))
+
+
+def test_a_deep_snapshot_is_freed_without_the_collector():
+    chain = Leaf(np.ones(2))
+    for _ in range(50_000):
+        chain = Box([chain])
+    frozen = freeze([np.ones(2), chain])
+    watcher = weakref.ref(frozen._value[0])
+    del frozen
+    assert watcher() is None
+
+
+def holding_a_function(owner):
+    return [Box(lambda: owner)]
+
+
+def holding_a_key(owner):
+    return [{owner: 1}]
+
+
+def of_a_local_class(owner):
+    @dataclass
+    class Local:
+        def find(self):
+            return owner
+
+    return [Local()]
+
+
+@pytest.mark.parametrize("make", [holding_a_function, holding_a_key, of_a_local_class])
+def test_a_cycle_through_a_snapshot_is_collected(make):
+    class Owner:
+        pass
+
+    owner = Owner()
+    owner.frozen, watcher = freeze(make(owner)), weakref.ref(owner)
+    del owner
+    for cached in objects.builder, objects._declared_attributes:
+        cached.cache_clear()
+    gc.collect()
+    assert watcher() is None
