@@ -9,11 +9,13 @@ from relaylite.runtime.vm.native.heap import give_buffer, release
 from relaylite.runtime.vm.native.operands import (
     compute,
     finish,
+    operand_data,
     size_of,
     start_from,
     take_buffer,
 )
 from relaylite.runtime.vm.native.primitives import (
+    copy_bytes,
     increase,
     load,
     nanoseconds,
@@ -37,6 +39,17 @@ def _become_view(machine: int, node: int, offset: int) -> None:
     store(node, at.OPERANDS, at.NOTHING)
     finish(machine, node)
     store(node, at.OPERANDS, base)
+
+
+@native
+def _pick(machine: int, node: int) -> None:
+    """A view would keep a table on the heap from being updated in place, so that one is copied."""
+    table, offset = load(node, at.OPERANDS), load(operand_data(node, 1), 0) * size_of(node)
+    if load(table, at.REFERENCES) == at.IMMORTAL:
+        _become_view(machine, node, offset)
+    elif give_buffer(machine, node):
+        copy_bytes(load(node, at.DATA), load(table, at.DATA) + offset, size_of(node))
+        finish(machine, node)
 
 
 @native
@@ -99,6 +112,8 @@ def run_node(machine: int, node: int) -> None:
         _run_kernel(machine, node, plan)
     elif kind == at.VIEW:
         _become_view(machine, node, load(plan, at.OFFSET))
+    elif kind == at.PICK:
+        _pick(machine, node)
     elif kind == at.OUTER_PRODUCT:
         run_outer_products(machine, node)
     else:

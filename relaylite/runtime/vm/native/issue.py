@@ -8,7 +8,16 @@ so deferred work fails only in a guard or for lack of memory.
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.native.execute import list_addresses, run_node
 from relaylite.runtime.vm.native.heap import new_node, new_object, new_tensor, release, retain
-from relaylite.runtime.vm.native.operands import addend_of, compute, is_pending, size_of, take_all
+from relaylite.runtime.vm.native.operands import (
+    PLACE,
+    PLACED_FIELDS,
+    addend_of,
+    compute,
+    is_pending,
+    is_placed,
+    size_of,
+    take_all,
+)
 from relaylite.runtime.vm.native.primitives import copy_bytes, increase, load, native, store
 from relaylite.runtime.vm.native.scalars import immediate_of, payload_of, unboxed
 from relaylite.runtime.vm.native.schedule import flush
@@ -179,7 +188,7 @@ def _copy_of(machine: int, node: int, field_count: int) -> int:
     plan = load(node, at.PLAN)
     copy = new_node(machine, load(node, at.SHAPE), plan, field_count)
     if copy:
-        for position in range(at.OPERANDS, at.OPERANDS + load(plan, at.READ_COUNT)):
+        for position in range(at.OPERANDS, at.OPERANDS + load(node, at.FIELD_COUNT)):
             store(copy, position, retain(load(node, position)))
         _defer(machine, copy)
         # The node is about to go, and must not count twice towards the next flush.
@@ -219,6 +228,26 @@ def _added_to_a_node(machine: int, plan: int, first: int, second: int) -> int:
         store(node, at.SHAPE, load(plan, at.RESULT))
         store(node, at.OPERANDS + place, other)
         _also_wait_for(machine, node, other)
+    return node
+
+
+@native
+def _can_be_placed(term: int) -> int:
+    """Whether it is a pending outer product, with no further operand, that nothing else reads."""
+    if not is_pending(term) or load(load(term, at.PLAN), at.KIND) != at.OUTER_PRODUCT:
+        return False
+    is_bare = addend_of(term) == at.NOTHING and not is_placed(term)
+    return is_bare and load(term, at.REFERENCES) == 1
+
+
+@native
+def _placed(machine: int, plan: int, term: int, number: int) -> int:
+    """An outer product as a slice of the plan's result, which is zero elsewhere."""
+    node = _copy_of(machine, term, PLACED_FIELDS)
+    if node:
+        store(node, at.SHAPE, load(plan, at.RESULT))
+        store(node, at.OPERANDS + PLACE, number)
+        _also_wait_for(machine, node, number)
     return node
 
 
@@ -265,6 +294,8 @@ def _issue_step(machine: int, plan: int, operands: int) -> int:
             total = _added_to_a_node(machine, plan, load(operands, 0), load(operands, 1))
             if total or load(machine, at.STATUS):
                 return total
+        if load(plan, at.UNPICKS) and _can_be_placed(load(operands, 0)):
+            return _placed(machine, plan, load(operands, 0), load(operands, 1))
         if not waits and start >= 0 and load(plan, at.WORK) < size_of(load(operands, start)):
             updated = load(operands, start)  # its other readers may all be pending nodes
             waits = load(updated, at.REFERENCES) > 1 and size_of(updated) > _COPIED_BYTES

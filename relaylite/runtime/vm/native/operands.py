@@ -13,6 +13,8 @@ from relaylite.runtime.vm.native.primitives import (
 
 #: A table this large is not cleared just to have a few rows added to it.
 _UNTOUCHED_BYTES = 16 << 20
+#: An outer product that is *placed* has the number of a slice between its factors and its addend.
+PLACE, PLACED_FIELDS = 2, 4
 
 
 @native
@@ -57,6 +59,11 @@ def operand_data(node: int, position: int) -> int:
 def addend_of(node: int) -> int:
     """What an accumulating node adds its result to, or NOTHING."""
     return load(node, at.OPERANDS + load(node, at.FIELD_COUNT) - 1)
+
+
+@native
+def is_placed(outer_product: int) -> int:
+    return load(outer_product, at.FIELD_COUNT) == PLACED_FIELDS
 
 
 @native

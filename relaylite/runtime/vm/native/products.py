@@ -3,12 +3,15 @@
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.native.heap import free_buffer, give_buffer, new_buffer
 from relaylite.runtime.vm.native.operands import (
+    PLACE,
     addend_of,
     finish,
     is_pending,
+    is_placed,
     operand_data,
     parameter,
     run_parts,
+    size_of,
     start_from,
 )
 from relaylite.runtime.vm.native.primitives import call, increase, load, native, prefetch, store
@@ -77,7 +80,7 @@ def _run_rows(machine: int, node: int, leader: int, members: int) -> None:
     """Run the job of some of a group's members. A recurrence meets its weight at every level, so
     the panels that the kernel makes of it are kept until the group's last product."""
     job, size = machine + at.CURRENT_JOB * at.WORD, parameter(node, at.PANEL_BYTES)
-    if leader < 0 or not size:
+    if leader < 0 or not size or load(load(machine, at.PICKING), leader):
         _run_job(machine, load(node, at.PLAN))
         return
     left = increase(load(machine, at.MEMBERS), leader, -members)
@@ -93,7 +96,26 @@ def _run_rows(machine: int, node: int, leader: int, members: int) -> None:
 
 
 @native
-def run_row_products(machine: int, slot: int) -> None:
+def _split_off_others(machine: int, first: int) -> int:
+    """Unlink the products whose weight is not that of the first, and give their own chain."""
+    pending, links = load(machine, at.PENDING), load(machine, at.LINKS)
+    weight, slot = operand_data(load(pending, first), 1), load(links, first)
+    last, others = first, -1
+    while slot >= 0:
+        following = load(links, slot)
+        if operand_data(load(pending, slot), 1) == weight:
+            store(links, last, slot)
+            last = slot
+        else:
+            store(links, slot, others)
+            others = slot
+        slot = following
+    store(links, last, -1)
+    return others
+
+
+@native
+def _run_batch(machine: int, slot: int) -> None:
     """Run the products that share a weight, chained through LINKS from `slot` to -1."""
     pending, links = load(machine, at.PENDING), load(machine, at.LINKS)
     while slot >= 0:
@@ -119,21 +141,46 @@ def run_row_products(machine: int, slot: int) -> None:
 
 
 @native
+def run_row_products(machine: int, slot: int) -> None:
+    """Run a chain of a group's products. Those that picked their weights are sorted by them."""
+    leader = load(load(machine, at.LEADERS), slot)
+    have_picked = leader >= 0 and load(load(machine, at.PICKING), leader)
+    while slot >= 0 and not load(machine, at.STATUS):
+        others = _split_off_others(machine, slot) if have_picked else -1
+        _run_batch(machine, slot)
+        slot = others
+
+
+@native
+def _run_terms(machine: int, node: int, start: int, place: int) -> int:
+    """Run the terms of a chain that fall in one slice. Gives the next slice that has any."""
+    term, following = node, at.NEVER
+    while term != start:
+        own = load(operand_data(term, PLACE), 0) if is_placed(term) else 0
+        if own == place:
+            rows = parameter(term, at.K)
+            _list_rows(machine, node, rows, operand_data(term, 0), operand_data(term, 1))
+        elif own > place:
+            following = min(following, own)
+        term = addend_of(term)
+    if load(machine, at.CURRENT_JOB + at.JOB_COUNT):
+        _run_job(machine, load(node, at.PLAN))
+    return following
+
+
+@native
 def run_outer_products(machine: int, node: int) -> None:
     """Run `node` and the chain of outer products that it absorbed."""
     start = addend_of(node)
     while is_pending(start):
         start = addend_of(start)
-    accumulates = start != at.NOTHING
+    size = parameter(node, at.M) * parameter(node, at.N) * parameter(node, at.ITEM_BYTES)
+    accumulates = start != at.NOTHING or size < size_of(node)
     out = start_from(machine, node, start) if accumulates else give_buffer(machine, node)
     if not out:
         return
-    _begin_job(machine, node, out, parameter(node, at.M), accumulates)
-    term = node
-    while term != start:
-        _list_rows(
-            machine, node, parameter(term, at.K), operand_data(term, 0), operand_data(term, 1)
-        )
-        term = addend_of(term)
-    _run_job(machine, load(node, at.PLAN))
+    place = 0
+    while place < at.NEVER:
+        _begin_job(machine, node, out + place * size, parameter(node, at.M), accumulates)
+        place = _run_terms(machine, node, start, place)
     finish(machine, node)

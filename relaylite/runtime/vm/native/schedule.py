@@ -56,8 +56,19 @@ def _fetch_if(machine: int, slot: int, kind: int) -> None:
 
 
 @native
+def _is_picking(node: int) -> int:
+    """Whether a product's weight will be a view of a slice that is not known yet."""
+    weight = load(node, at.OPERANDS + 1)
+    if not load(weight, at.PLAN) or load(load(weight, at.PLAN), at.KIND) != at.PICK:
+        return False
+    return load(load(weight, at.OPERANDS), at.REFERENCES) == at.IMMORTAL
+
+
+@native
 def _weight_key(node: int) -> int:
     weight = load(node, at.OPERANDS + 1)
+    if _is_picking(node):
+        return load(weight, at.OPERANDS)
     return weight if load(weight, at.PLAN) else load(weight, at.DATA)
 
 
@@ -97,6 +108,7 @@ def _find_groups(machine: int, count: int) -> int:
                 store(load(machine, at.GROUP_BITS), leader, min(bits, at.MAX_GROUP_BITS - 1))
                 store(load(machine, at.MEMBERS), leader, 1)
                 store(load(machine, at.PANELS), leader, 0)
+                store(load(machine, at.PICKING), leader, _is_picking(node))
                 bits += 1
             increase(load(machine, at.MEMBERS), leader, 1)
             store(leaders, slot, leader)
@@ -193,7 +205,11 @@ def _extends_a_chain(node: int) -> int:
     if not is_pending(addend) or load(addend, at.REFERENCES) > 1:
         return False
     is_outer = load(load(addend, at.PLAN), at.KIND) == at.OUTER_PRODUCT
-    return is_outer and parameter(addend, at.M) == parameter(node, at.M)
+    return (
+        is_outer
+        and parameter(addend, at.M) == parameter(node, at.M)
+        and parameter(addend, at.N) == parameter(node, at.N)
+    )
 
 
 @native

@@ -1,8 +1,17 @@
-"""Plans that move whole rows: `concatenate`, and everything that reads or writes by index."""
+"""Plans that move whole rows: `concatenate`, and everything that reads or writes by index.
+
+Note [Weights chosen by an index]
+In `dense(x, take(experts, k, axis=0))` the weight is one of a few. Copying it out would cost more
+than the product, and give each product a weight of its own. So a *pick* from an argument is a view,
+and the products that pick alike are batched. In the gradient, an outer product that is to be added
+back takes the slice's number as an operand, and a sum of those is one product for each slice.
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from relaylite.ir.op import Op
 from relaylite.ops import terms
@@ -14,13 +23,15 @@ from relaylite.runtime.vm.kernels.indexing import Axis, Indices, Places
 from relaylite.runtime.vm.kernels.nests import dense_strides, levels_of, nest_of
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Shape
-from relaylite.runtime.vm.plans.builder import Request, Values
+from relaylite.runtime.vm.plans.builder import Request, Value, Values
 from relaylite.runtime.vm.plans.plan import Guard, Plan, view
 
 #: dtype -> how many terms can be added in one place before the sum may lose its digits
 _PLAIN_TERMS = {"float16": 2, "float32": 4096}
 #: Zeros of this size come straight from the system, as pages that nothing has touched.
 _MAPPED_BYTES = 16 << 20
+#: A smaller slice is cheap to copy. Sorting products by slice takes a pass for each.
+_LEAST_PICKED_BYTES, _MOST_SLICES = 1 << 10, 128
 
 
 def joined(call: Request) -> Plan:
@@ -92,8 +103,26 @@ def _lookup(call: Request, table: Shape, indices: Shape) -> _Lookup | None:
     return _Lookup(places, Indices(indices.dtype, mode, len(axes)), math.prod(picked))
 
 
-def gathered(call: Request) -> Plan | None:
+def _picked(call: Request, table: Shape, index: Value) -> Value | None:
+    """The number of the slice, if the call takes one of a few matrices or is its gradient."""
+    given, dims = call.attributes, table.dims
+    if not call.op.name.startswith("take") or index.dims or "float" not in table.dtype:
+        return None
+    if len(dims) < 3 or given["axis"] not in (0, -len(dims)) or not 0 < dims[0] <= _MOST_SLICES:
+        return None
+    if table.size < dims[0] * _LEAST_PICKED_BYTES:
+        return None
+    numbers = call.builder.constant(np.arange(dims[0], dtype="int64"))
+    number: Value = call.builder.call("take", numbers, index, axis=0, mode=given["mode"])
+    return number
+
+
+def gathered(call: Request) -> Plan | Values | None:
     table, indices = call.operands
+    if number := _picked(call, table, call.inputs[1]):
+        pick = Plan(kind=at.PICK, work=0, zero_if_any=(0,))
+        picked: Value = call.builder.apply(pick, call.result, call.inputs[0], number)
+        return picked
     if (lookup := _lookup(call, table, indices)) is None:
         return None
     places = lookup.places
@@ -121,14 +150,17 @@ def _written(lookup: _Lookup, rows: Shape, table: Shape, combiner: str | None, *
     return Plan(kernel, places, work=rows.size, **rest)
 
 
-def added_back(call: Request) -> Plan | None:
+def added_back(call: Request) -> Values | None:
     """The gradient of `take` or of a gather."""
-    rows, table, indices = call.operands
-    if (lookup := _lookup(call, table, indices)) is None:
+    (rows, _, indices), table = call.inputs, call.operands[1]
+    number = _picked(call, table, indices)
+    if (lookup := _lookup(call, table, (number or indices).shape)) is None:
         return None
-    plan = _written(lookup, rows, table, "add", guard=lookup.guard(2), zero_if_any=(0,))
-    plan.accumulates = plan.sparse = True
-    return plan
+    guard = None if number else lookup.guard(1)
+    plan = _written(lookup, rows.shape, table, "add", guard=guard, zero_if_any=(0,))
+    plan.accumulates, plan.sparse, plan.unpicks = True, True, number is not None
+    total: Value = call.builder.apply(plan, call.result, rows, number or indices)
+    return total
 
 
 def scattered(call: Request) -> Plan | Values | None:

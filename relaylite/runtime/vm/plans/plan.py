@@ -8,7 +8,7 @@ from relaylite.ops.terms import Term
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.memory import Block, Shape, in_order
 
-_NO_NEW_MEMORY = (at.VIEW, at.OUTER_PRODUCT, at.GUARD)
+_NO_NEW_MEMORY = (at.VIEW, at.PICK, at.OUTER_PRODUCT, at.GUARD)
 
 
 class Guard(NamedTuple):
@@ -44,6 +44,8 @@ class Plan:
     accumulates: bool = False
     #: Whether accumulating it costs no more than adding its result would
     sparse: bool = False
+    #: Whether it adds its first operand to the slice of `out` that its second, an int64, numbers
+    unpicks: bool = False
     #: Operands that, known to be zero, make the result zero: any one, or all together
     zero_if_any: Sequence[int] = ()
     zero_if_all: Sequence[int] = ()
@@ -95,6 +97,7 @@ def plan_words(plan: Plan, results: Sequence[Shape], operand_count: int) -> list
             at.STARTS_FROM: -1 if start is None else start,
             at.ACCUMULATES: plan.accumulates,
             at.SPARSE: plan.sparse,
+            at.UNPICKS: plan.unpicks,
             at.IS_SUM: plan.is_sum,
             at.IS_SCALAR: plan.kind == at.GUARD or (plan.kind == at.BY_KERNEL and is_scalar),
             at.IS_KEPT: plan.kind == at.GUARD or len(results) > 1,
