@@ -1,7 +1,7 @@
 """`einsum`: sums of products over labelled axes, as in NumPy.
 
 It runs as matrix products. Each operand first loses the axes that concern it alone, and then
-pairs are multiplied, always the one that gives the smallest tensor.
+pairs are multiplied: first those that share an axis, and of them the one that writes least.
 """
 
 import math
@@ -174,7 +174,8 @@ class _Evaluation:
         rows, columns = _outside(a.labels, b.labels), _outside(b.labels, a.labels)
         shared = _among(a.labels, b.labels)
         batch, inner = _among(shared, needed), _outside(shared, needed)
-        if not inner or not rows + columns:
+        is_outer = rows and columns and not shared  # which a sum of them can batch
+        if not (inner and rows + columns) and not is_outer:
             labels = a.labels + columns
             whole = _Factor(self.spread(a, labels) * self.spread(b, labels), labels)
             return self.summed(whole, needed)
@@ -193,13 +194,17 @@ class _Evaluation:
         def needed_besides(*chosen: int) -> str:
             return output + "".join(f.labels for at, f in enumerate(factors) if at not in chosen)
 
-        def size_of_product(pair: tuple[int, int]) -> int:
-            labels = _distinct(factors[pair[0]].labels + factors[pair[1]].labels)
-            return self.size(_among(labels, needed_besides(*pair)))
+        def cost(pair: tuple[int, int]) -> tuple[bool, int]:
+            a, b = (factors[at].labels for at in pair)
+            needed = needed_besides(*pair)
+            inner = _outside(_among(a, b), needed)
+            copied = [x for x in (a, b) if not (x.startswith(inner) or x.endswith(inner))]
+            written = map(self.size, [_among(_distinct(a + b), needed), *copied])
+            return not set(a) & set(b), sum(written)
 
         factors = [self.summed(factor, needed_besides(at)) for at, factor in enumerate(factors)]
         while len(factors) > 1:
-            first, second = min(combinations(range(len(factors)), 2), key=size_of_product)
+            first, second = min(combinations(range(len(factors)), 2), key=cost)
             factors[first] = self.product(
                 factors[first], factors[second], needed_besides(first, second)
             )

@@ -171,7 +171,13 @@ def large_and_elementwise(site, t):
 
 
 def _weight(site, t):
-    """Mostly one that other products use too."""
+    """Mostly one that other products use too. Some are transposed, or picked from a few."""
+    if len(t.shape) == 2 and site.chance(0.15):
+        return ops.transpose(_weight(site, shaped(t, *t.shape[::-1])))
+    if len(t.shape) == 2 and site.chance(0.15):
+        few = shaped(t, 2, *t.shape)
+        table = constant(site, few) if site.chance(0.3) else ops.stack(site.exprs([t, t], 0.3), 0)
+        return ops.take(table, site.expr(INT, 0.3), axis=0, mode=site.choice(["clip", "wrap"]))
     shared = site.pick(lambda other: other is t)
     return shared.use() if shared and site.chance(0.8) else site.expr(t, 0.3)
 

@@ -9,6 +9,7 @@ from relaylite.runtime.vm.native.heap import give_buffer, release
 from relaylite.runtime.vm.native.operands import (
     compute,
     finish,
+    list_addresses,
     operand_data,
     size_of,
     start_from,
@@ -26,7 +27,6 @@ from relaylite.runtime.vm.native.products import (
     run_outer_products,
     run_row_products,
 )
-from relaylite.runtime.vm.native.scalars import payload_of
 
 
 @native
@@ -45,23 +45,12 @@ def _become_view(machine: int, node: int, offset: int) -> None:
 def _pick(machine: int, node: int) -> None:
     """A view would keep a table on the heap from being updated in place, so that one is copied."""
     table, offset = load(node, at.OPERANDS), load(operand_data(node, 1), 0) * size_of(node)
-    if load(table, at.REFERENCES) == at.IMMORTAL:
+    base = table if load(table, at.OPERANDS) == at.NOTHING else load(table, at.OPERANDS)
+    if load(base, at.REFERENCES) == at.IMMORTAL:
         _become_view(machine, node, offset)
     elif give_buffer(machine, node):
         copy_bytes(load(node, at.DATA), load(table, at.DATA) + offset, size_of(node))
         finish(machine, node)
-
-
-@native
-def list_addresses(machine: int, operands: int, count: int) -> None:
-    for position in range(count):
-        value = load(operands, position)
-        if value & 1:
-            data = load(machine, at.PAYLOADS) + position * at.WORD
-            store(data, 0, payload_of(value))
-        else:
-            data = load(value, at.DATA)
-        store(load(machine, at.ADDRESSES), position, data)
 
 
 @native

@@ -6,7 +6,7 @@ so deferred work fails only in a guard or for lack of memory.
 """
 
 from relaylite.runtime.vm import layout as at
-from relaylite.runtime.vm.native.execute import list_addresses, run_node
+from relaylite.runtime.vm.native.execute import run_node
 from relaylite.runtime.vm.native.heap import new_node, new_object, new_tensor, release, retain
 from relaylite.runtime.vm.native.operands import (
     PLACE,
@@ -15,6 +15,8 @@ from relaylite.runtime.vm.native.operands import (
     compute,
     is_pending,
     is_placed,
+    list_addresses,
+    parameter,
     size_of,
     take_all,
 )
@@ -183,6 +185,14 @@ def _also_wait_for(machine: int, node: int, operand: int) -> None:
 
 
 @native
+def _take_over(machine: int, node: int, old: int) -> None:
+    """Defer a node in place of one reference to another, whose work must not count twice."""
+    _defer(machine, node)
+    increase(machine, at.PENDING_WORK, -load(load(old, at.PLAN), at.WORK))
+    release(machine, old)
+
+
+@native
 def _copy_of(machine: int, node: int, field_count: int) -> int:
     """A new pending node with the same plan and operands, in place of one reference to `node`."""
     plan = load(node, at.PLAN)
@@ -190,10 +200,7 @@ def _copy_of(machine: int, node: int, field_count: int) -> int:
     if copy:
         for position in range(at.OPERANDS, at.OPERANDS + load(node, at.FIELD_COUNT)):
             store(copy, position, retain(load(node, position)))
-        _defer(machine, copy)
-        # The node is about to go, and must not count twice towards the next flush.
-        increase(machine, at.PENDING_WORK, -load(plan, at.WORK))
-        release(machine, node)
+        _take_over(machine, copy, node)
     return copy
 
 
@@ -232,7 +239,7 @@ def _added_to_a_node(machine: int, plan: int, first: int, second: int) -> int:
 
 
 @native
-def _can_be_placed(term: int) -> int:
+def _is_bare_outer_product(term: int) -> int:
     """Whether it is a pending outer product, with no further operand, that nothing else reads."""
     if not is_pending(term) or load(load(term, at.PLAN), at.KIND) != at.OUTER_PRODUCT:
         return False
@@ -249,6 +256,32 @@ def _placed(machine: int, plan: int, term: int, number: int) -> int:
         store(node, at.OPERANDS + PLACE, number)
         _also_wait_for(machine, node, number)
     return node
+
+
+@native
+def _swapped(machine: int, plan: int, term: int) -> int:
+    """The transpose of an outer product, as in the gradient of `x @ w.T`, is another."""
+    node = new_node(machine, load(plan, at.RESULT), load(load(term, at.PLAN), at.SWAPPED), 3)
+    if node:
+        store(node, at.OPERANDS, retain(load(term, at.OPERANDS + 1)))
+        store(node, at.OPERANDS + 1, retain(load(term, at.OPERANDS)))
+        _take_over(machine, node, term)
+    return node
+
+
+@native
+def _folded(machine: int, plan: int, operands: int) -> int:
+    """The result as a pending node that one of the operands has become; or else 0."""
+    first = load(operands, 0)
+    if load(plan, at.IS_SUM):
+        return _added_to_a_node(machine, plan, first, load(operands, 1))
+    if load(plan, at.UNPICKS) and _is_bare_outer_product(first):
+        return _placed(machine, plan, first, load(operands, 1))
+    if load(plan, at.SWAPS_ROWS) and _is_bare_outer_product(first):
+        fits = parameter(first, at.M) == load(plan, at.SWAPS_ROWS)
+        if fits and load(load(first, at.PLAN), at.SWAPPED):
+            return _swapped(machine, plan, first)
+    return 0
 
 
 @native
@@ -290,12 +323,9 @@ def _issue_step(machine: int, plan: int, operands: int) -> int:
     if load(machine, at.PENDING_COUNT):
         for position in range(count):
             waits |= is_pending(load(operands, position))
-        if load(plan, at.IS_SUM):
-            total = _added_to_a_node(machine, plan, load(operands, 0), load(operands, 1))
-            if total or load(machine, at.STATUS):
-                return total
-        if load(plan, at.UNPICKS) and _can_be_placed(load(operands, 0)):
-            return _placed(machine, plan, load(operands, 0), load(operands, 1))
+        folded = _folded(machine, plan, operands)
+        if folded or load(machine, at.STATUS):
+            return folded
         if not waits and start >= 0 and load(plan, at.WORK) < size_of(load(operands, start)):
             updated = load(operands, start)  # its other readers may all be pending nodes
             waits = load(updated, at.REFERENCES) > 1 and size_of(updated) > _COPIED_BYTES

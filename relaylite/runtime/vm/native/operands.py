@@ -10,6 +10,7 @@ from relaylite.runtime.vm.native.primitives import (
     native,
     store,
 )
+from relaylite.runtime.vm.native.scalars import payload_of
 
 #: A table this large is not cleared just to have a few rows added to it.
 _UNTOUCHED_BYTES = 16 << 20
@@ -102,6 +103,18 @@ def start_from(machine: int, node: int, start: int) -> int:
         else:
             copy_bytes(load(node, at.DATA), load(start, at.DATA), size)
     return load(node, at.DATA)
+
+
+@native
+def list_addresses(machine: int, operands: int, count: int) -> None:
+    for position in range(count):
+        value = load(operands, position)
+        if value & 1:
+            data = load(machine, at.PAYLOADS) + position * at.WORD
+            store(data, 0, payload_of(value))
+        else:
+            data = load(value, at.DATA)
+        store(load(machine, at.ADDRESSES), position, data)
 
 
 @native

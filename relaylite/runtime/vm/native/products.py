@@ -5,9 +5,11 @@ from relaylite.runtime.vm.native.heap import free_buffer, give_buffer, new_buffe
 from relaylite.runtime.vm.native.operands import (
     PLACE,
     addend_of,
+    compute,
     finish,
     is_pending,
     is_placed,
+    list_addresses,
     operand_data,
     parameter,
     run_parts,
@@ -152,11 +154,19 @@ def run_row_products(machine: int, slot: int) -> None:
 
 
 @native
+def _place_of(term: int) -> int:
+    """The slice that a term of a chain falls in, or -1 if it is not an outer product."""
+    if load(load(term, at.PLAN), at.KIND) != at.OUTER_PRODUCT:
+        return -1
+    return load(operand_data(term, PLACE), 0) if is_placed(term) else 0
+
+
+@native
 def _run_terms(machine: int, node: int, start: int, place: int) -> int:
     """Run the terms of a chain that fall in one slice. Gives the next slice that has any."""
     term, following = node, at.NEVER
     while term != start:
-        own = load(operand_data(term, PLACE), 0) if is_placed(term) else 0
+        own = _place_of(term)
         if own == place:
             rows = parameter(term, at.K)
             _list_rows(machine, node, rows, operand_data(term, 0), operand_data(term, 1))
@@ -170,7 +180,7 @@ def _run_terms(machine: int, node: int, start: int, place: int) -> int:
 
 @native
 def run_outer_products(machine: int, node: int) -> None:
-    """Run `node` and the chain of outer products that it absorbed."""
+    """Run `node` and the chain of terms that it absorbed."""
     start = addend_of(node)
     while is_pending(start):
         start = addend_of(start)
@@ -183,4 +193,11 @@ def run_outer_products(machine: int, node: int) -> None:
     while place < at.NEVER:
         _begin_job(machine, node, out + place * size, parameter(node, at.M), accumulates)
         place = _run_terms(machine, node, start, place)
+    term = node
+    while term != start:
+        plan = load(term, at.PLAN)
+        if load(plan, at.KIND) == at.BY_KERNEL:
+            list_addresses(machine, term + at.OPERANDS * at.WORD, load(plan, at.READ_COUNT))
+            compute(machine, plan, out)
+        term = addend_of(term)
     finish(machine, node)

@@ -20,7 +20,8 @@ with `dense(h, V)` after each word. The program asks for one word's work after a
     stage 3, V   level 1   a1 a2 a3 b1 b2
 
 An outer product whose only reader adds another to it is *absorbed* and computed by that reader, so
-a weight's gradient becomes one product.
+a weight's gradient becomes one product. So are the lookups' gradients between two such, as when a
+table is also the output layer.
 """
 
 from relaylite.runtime.vm import layout as at
@@ -199,17 +200,19 @@ def _sort(machine: int, count: int, bits: int) -> int:
 
 
 @native
-def _extends_a_chain(node: int) -> int:
-    """Whether an outer product is added to another, which nothing else reads."""
+def _earlier_in_chain(node: int) -> int:
+    """The outer product that one is added to, past any lookups' gradients, if nothing else reads
+    these; or else 0."""
     addend = addend_of(node)
-    if not is_pending(addend) or load(addend, at.REFERENCES) > 1:
-        return False
-    is_outer = load(load(addend, at.PLAN), at.KIND) == at.OUTER_PRODUCT
-    return (
-        is_outer
-        and parameter(addend, at.M) == parameter(node, at.M)
-        and parameter(addend, at.N) == parameter(node, at.N)
-    )
+    while is_pending(addend) and load(addend, at.REFERENCES) == 1:
+        plan = load(addend, at.PLAN)
+        if load(plan, at.KIND) == at.OUTER_PRODUCT:
+            is_alike = parameter(addend, at.M) == parameter(node, at.M)
+            return addend if is_alike and parameter(addend, at.N) == parameter(node, at.N) else 0
+        if load(plan, at.KIND) != at.BY_KERNEL or not load(plan, at.SPARSE):
+            break
+        addend = addend_of(addend)
+    return 0
 
 
 @native
@@ -224,12 +227,13 @@ def _absorb(machine: int, count: int) -> None:
         store(load(machine, at.LINKS), slot, _END)
         if node and load(load(machine, at.KINDS), slot) == at.OUTER_PRODUCT:
             rows = parameter(node, at.K)
-            if load(machine, at.BATCHING) and _extends_a_chain(node):
-                earlier = load(addend_of(node), at.SLOT)
-                # A longer chain would be no faster, and would keep all its operands alive.
-                if rows + load(chain_rows, earlier) <= at.BATCH_ROWS:
-                    store(leaders, earlier, _ABSORBED)
-                    rows += load(chain_rows, earlier)
+            earlier = _earlier_in_chain(node) if load(machine, at.BATCHING) else 0
+            # A longer chain would be no faster, and would keep all its operands alive.
+            if earlier and rows + load(chain_rows, load(earlier, at.SLOT)) <= at.BATCH_ROWS:
+                rows += load(chain_rows, load(earlier, at.SLOT))
+                while node != earlier:
+                    node = addend_of(node)
+                    store(leaders, load(node, at.SLOT), _ABSORBED)
             store(chain_rows, slot, rows)
 
 

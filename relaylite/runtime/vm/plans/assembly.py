@@ -5,6 +5,7 @@ steps that pass values through numbered registers, the first of which hold the o
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from relaylite.runtime.vm import layout as at
@@ -97,7 +98,8 @@ def _without_views(steps: list[Step], outputs: list[Value]) -> tuple[list[Step],
 def _step_plan(step: Step, made: Assembled, key: Sequence[int] = ()) -> Block:
     plan: Plan = step.plan
     results = [source.shape for source in step.results]
-    block = packed([*plan_words(plan, results, len(step.inputs)), *key])
+    swapped = plan.swapped and _step_plan(replace(step, plan=plan.swapped), made)
+    block = packed([*plan_words(plan, results, len(step.inputs), swapped), *key])
     made.values += results
     if step.refusal is not None:
         made.refusals = (made.refusals or {}) | {block.address: step.refusal}

@@ -45,7 +45,7 @@ def _size_class(step: Step) -> int:
     sizes = [x.shape.size for x in step.inputs] + [x.shape.size for x in step.results]
     if plan.kind != at.BY_KERNEL or len(sizes) > chains.MAX_PLACES:
         return _APART
-    if plan.accumulates or plan.starts_from is not None:
+    if plan.accumulates or plan.swaps_rows or plan.starts_from is not None:
         return _SMALL if max(sizes) <= _TINY_BYTES else _APART
     if plan.is_sum and any(_takes_addend(x) for x in step.inputs):
         return _APART

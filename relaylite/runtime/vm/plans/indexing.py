@@ -9,6 +9,7 @@ back takes the slice's number as an operand, and a sum of those is one product f
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,15 +107,27 @@ def _lookup(call: Request, table: Shape, indices: Shape) -> _Lookup | None:
 def _picked(call: Request, table: Shape, index: Value) -> Value | None:
     """The number of the slice, if the call takes one of a few matrices or is its gradient."""
     given, dims = call.attributes, table.dims
-    if not call.op.name.startswith("take") or index.dims or "float" not in table.dtype:
+    if call.op.name.startswith("take"):
+        axes = 1 if not index.dims and given["axis"] in (0, -len(dims)) else 0
+        look_up = partial(call.builder.call, "take", axis=0, mode=given["mode"])
+    else:
+        is_one = "axis" not in given and not given.get("batch_dims") and len(index.dims) == 1
+        axes, look_up = index.dims[0] if is_one else 0, partial(call.builder.call, "gather_nd")
+    count = math.prod(dims[:axes])
+    if not 0 < axes <= len(dims) - 2 or "float" not in table.dtype:
         return None
-    if len(dims) < 3 or given["axis"] not in (0, -len(dims)) or not 0 < dims[0] <= _MOST_SLICES:
+    if not 0 < count <= min(_MOST_SLICES, table.size // _LEAST_PICKED_BYTES):
         return None
-    if table.size < dims[0] * _LEAST_PICKED_BYTES:
-        return None
-    numbers = call.builder.constant(np.arange(dims[0], dtype="int64"))
-    number: Value = call.builder.call("take", numbers, index, axis=0, mode=given["mode"])
+    numbers = call.builder.constant(np.arange(count, dtype="int64").reshape(dims[:axes]))
+    number: Value = look_up(numbers, index)
     return number
+
+
+def _slices(table: Shape, one: Shape) -> _Lookup:
+    """Where a slice lies in its table, given its number."""
+    axis = Axis(table.size // one.size, one.size, 0)
+    places = Places(nest_of([], 2), 1, one.elements, [axis], 1)
+    return _Lookup(places, Indices("int64", "clip", 1), 1)
 
 
 def gathered(call: Request) -> Plan | Values | None:
@@ -154,7 +167,8 @@ def added_back(call: Request) -> Values | None:
     """The gradient of `take` or of a gather."""
     (rows, _, indices), table = call.inputs, call.operands[1]
     number = _picked(call, table, indices)
-    if (lookup := _lookup(call, table, (number or indices).shape)) is None:
+    lookup = _slices(table, rows.shape) if number else _lookup(call, table, indices.shape)
+    if lookup is None:
         return None
     guard = None if number else lookup.guard(1)
     plan = _written(lookup, rows.shape, table, "add", guard=guard, zero_if_any=(0,))

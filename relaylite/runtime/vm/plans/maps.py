@@ -149,7 +149,10 @@ def _copy_or_view(part: Any, whole: Any) -> Plan:
     else:
         kernel = loops.strided_copy(part.itemsize)
     rows, count = _rows(outer, 1, length, offset, stride)
-    return Plan(kernel, rows, count, work=part.nbytes, zero_if_any=(0,))
+    is_matrix = len(outer) == 1 and part.size == whole.size
+    swaps = is_matrix and (stride, outer[0][1]) == (outer[0][0] * part.itemsize, part.itemsize)
+    swaps_rows = length if swaps else 0
+    return Plan(kernel, rows, count, work=part.nbytes, zero_if_any=(0,), swaps_rows=swaps_rows)
 
 
 def arange(call: Request) -> Values | None:

@@ -46,6 +46,10 @@ class Plan:
     sparse: bool = False
     #: Whether it adds its first operand to the slice of `out` that its second, an int64, numbers
     unpicks: bool = False
+    #: If it transposes a matrix, the rows of that
+    swaps_rows: int = 0
+    #: Of an outer product: the plan for its factors exchanged, which gives its transpose
+    swapped: "Plan | None" = None
     #: Operands that, known to be zero, make the result zero: any one, or all together
     zero_if_any: Sequence[int] = ()
     zero_if_all: Sequence[int] = ()
@@ -75,7 +79,9 @@ def view(offset: int = 0) -> Plan:
     return Plan(kind=at.VIEW, offset=offset, work=0)
 
 
-def plan_words(plan: Plan, results: Sequence[Shape], operand_count: int) -> list[Any]:
+def plan_words(
+    plan: Plan, results: Sequence[Shape], operand_count: int, swapped: Block | None
+) -> list[Any]:
     """A plan's record, for `packed`."""
     start = operand_count if plan.accumulates else plan.starts_from
     is_scalar = len(results) == 1 and results[0].is_immediate and start is None
@@ -98,6 +104,8 @@ def plan_words(plan: Plan, results: Sequence[Shape], operand_count: int) -> list
             at.ACCUMULATES: plan.accumulates,
             at.SPARSE: plan.sparse,
             at.UNPICKS: plan.unpicks,
+            at.SWAPS_ROWS: plan.swaps_rows,
+            at.SWAPPED: swapped or 0,
             at.IS_SUM: plan.is_sum,
             at.IS_SCALAR: plan.kind == at.GUARD or (plan.kind == at.BY_KERNEL and is_scalar),
             at.IS_KEPT: plan.kind == at.GUARD or len(results) > 1,

@@ -1,6 +1,7 @@
 """Plans for matrix products of floats. Those of single matrices are for the scheduler to batch."""
 
 import math
+from dataclasses import replace
 
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import jobs, loops, panels, row_products
@@ -47,6 +48,8 @@ def product(call: Request) -> Value | None:
     else:
         plan = _scheduled(form, dtype, m, n, k)
     plan.work = batch * m * n * k
+    if plan.kind == at.OUTER_PRODUCT:
+        plan.swapped = replace(_scheduled(form, dtype, n, m, k), work=plan.work)
     result: Value = call.builder.apply(plan, call.result, left, right)
     return result
 

@@ -1,4 +1,4 @@
-"""Products whose weight an index chooses from a few are batched, and so are their gradients."""
+"""Products are batched, and their gradients too, if the weight is picked, transposed or tied."""
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ CHOICES = {
 PRODUCTS = {
     "dense": "nn.dense(%x, %w)",
     "plain": "nn.matmul(%x, %w)",
+    "transposed": "nn.dense(%x, transpose(%w))",
     "twice": "nn.dense(tanh(nn.dense(%x, %w)), %w)",
     "beside another use": "nn.dense(%x, %w) * sum(%w)",
     "reshaped": "sum(nn.dense(repeat(%x, repeats=2, axis=1), reshape(%w, newshape=[10, 40])))",
@@ -60,7 +61,9 @@ def test_the_gradient_matches_the_reference(choice, product, table):
     assert_matches_reference(mod, EXPERTS, ROWS, indices())
 
 
-@pytest.mark.parametrize(("mode", "low", "high"), [("index", -3, 3), ("clip", -9, 9), ("wrap", -9, 9)])
+@pytest.mark.parametrize(
+    ("mode", "low", "high"), [("index", -3, 3), ("clip", -9, 9), ("wrap", -9, 9)]
+)
 def test_every_mode_picks_its_slice(mode, low, high):
     assert_matches_reference(mixture(mode=mode, gradient=True), EXPERTS, ROWS, indices(low, high))
 
@@ -82,3 +85,66 @@ def test_a_picked_result_shares_nothing_with_its_table():
     pick = load(f"def @main(%t: {tensor(2, 100, 100)}, %k: int32) {{ take(%t, %k, axis=0) }}")
     result = np.asarray(pick(table, 1))
     assert (result == table[1]).all() and not np.shares_memory(result, table)
+
+
+def by_transpose(w, x, k):
+    return x @ w[0].T
+
+
+def by_two_indices(w, x, k):
+    return w.reshape(2, 2, 20, 20)[k, 1 - k] @ x
+
+
+def tied_to_a_table(w, x, k):
+    return w[0] @ (x + w[0][k]) + w[0][k + 2]
+
+
+def by_einsum(w, x, k):
+    return np.einsum("i,kij,j->k", x, w, x)
+
+
+def between_vectors(w, x, k):
+    return x @ w @ x
+
+
+SPELLINGS = [by_transpose, by_two_indices, tied_to_a_table, by_einsum, between_vectors]
+
+
+def loss_of(layer):
+    def loss(w, rows):
+        return sum(np.sin(layer(w, x, n % 2)).sum() for n, x in enumerate(rows))
+
+    return loss
+
+
+@pytest.mark.parametrize("layer", SPELLINGS)
+def test_a_spelling_s_gradient_matches_differences(layer):
+    w, toward = normal(2, 4, 20, 20, dtype="float64") / 4
+    loss, rows = loss_of(layer), list(normal(30, 20, dtype="float64"))
+    value, gradient = relay.value_and_grad(loss, wrt=0)(w, rows)
+    slope = (loss(w + 1e-6 * toward, rows) - loss(w - 1e-6 * toward, rows)) / 2e-6
+    np.testing.assert_allclose([value, (gradient * toward).sum()], [loss(w, rows), slope], 1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(
+    "logits", ["nn.matmul(%h, transpose(%table))", "nn.dense(%h, %table)"], ids=["T", "dense"]
+)
+def test_a_tied_table_s_gradient_is_one_product(logits, rows):
+    mod = relay.parse(
+        f"""{HEADER}{LIST}
+        def @main(%table: {tensor(50, 24)}, %words: {tensor("?", rows, dtype="int32")}) {{
+          let %loop = fn (%i: int32, %total: float32) -> float32 {{
+            if (%i < 0) {{ %total }} else {{
+              let %h = tanh(take(%table, take(%words, %i, axis=0), axis=0));
+              %loop(%i - 1, %total + sum(sin({logits})))
+            }}
+          }};
+          %loop(39, 0f)
+        }}"""
+    )
+    mod["main"] = relay.transform.gradient(mod["main"], mod, wrt=[0])
+    args = normal(50, 24) / 4, indices(0, 50, 40 * rows).reshape(40, rows)
+    assert_matches_reference(mod, *args)
+    counts = runs(load(mod), *args)
+    assert counts["nn.matmul"] + counts.get("nn.dense", 0) == 3 and not counts.get("transpose")
