@@ -23,7 +23,7 @@ from relaylite.ir.errors import ArgumentError
 from relaylite.ir.tensor import Array
 from relaylite.models.nests import leaves
 from relaylite.models.schedules import Schedule
-from relaylite.models.tables import TABLE_ROWS, is_table, used_rows
+from relaylite.models.tables import TABLE_ROWS, distinct, is_table, used_rows
 
 
 class _Options(TypedDict, total=False):
@@ -199,7 +199,7 @@ def _checked_rows(place: str, rows: Array, count: int) -> Array:
     if not is_numbers or ((rows < -count) | (rows >= count)).any():
         raise ArgumentError(f"rows of {place!r}: expected a list of row numbers below {count}")
     rows = rows.astype(np.intp) % max(1, count)
-    if len(np.unique(rows)) != len(rows):
+    if len(distinct(rows)) != len(rows):
         raise ArgumentError(f"rows of {place!r}: expected distinct rows, got a repeated one")
     return rows
 

@@ -37,6 +37,14 @@ def is_table(weight: Any, least_rows: int | None = TABLE_ROWS) -> bool:
     return weight.ndim >= 2 and weight.size > 0 and len(weight) >= least_rows
 
 
+def distinct(numbers: Array) -> Array:
+    """As `np.unique`, whose hash table takes four times as long for a batch's row numbers."""
+    ordered = np.sort(numbers)
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
+
+
 def untouched_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     """As `np.zeros`, but in small pages, so that writing a row touches little else."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize

@@ -24,6 +24,7 @@ from relaylite.models.network import Network
 from relaylite.models.optimizers import OPTIMIZERS
 from relaylite.models.parallel import DataParallel
 from relaylite.models.runs import Run
+from relaylite.models.tables import distinct
 from relaylite.models.tasks import TABLE, TASKS, Numbering, Settings
 from relaylite.models.treebanks import Example
 
@@ -114,12 +115,13 @@ class Trainer:
     def _step(self, batch: Any, rng: np.random.Generator) -> float:
         run, settings = self.run, self.run.settings
         # Only the rows that the batch uses go in, so only their gradient comes back.
-        present = np.unique(np.concatenate([self._features[n] for n in batch]))
+        present = distinct(np.concatenate([self._features[n] for n in batch]))
         rare = settings.rare_dropout / (settings.rare_dropout + self._counts[present])
         used = np.append(_UNKNOWN, present[rng.random(len(present)) >= rare])
         mask = rng.random((len(used), run.weights[TABLE].shape[1]), np.float32) >= settings.dropout
         scale = mask * np.float32(1 / (1 - settings.dropout))
-        table = run.weights[TABLE][np.resize(used, len(used) + -len(used) % _ROWS_ROUNDED_TO)]
+        padded = np.resize(used, len(used) + -len(used) % _ROWS_ROUNDED_TO)
+        table = run.weights[TABLE].take(padded, axis=0)
         table[: len(used)] *= scale
 
         total, gradients = self._gradient({**run.weights, TABLE: table}, batch, used)

@@ -7,7 +7,7 @@ import pytest
 
 import relaylite as relay
 from relaylite.models import Adagrad, tables
-from relaylite.models.tables import untouched_zeros, used_rows
+from relaylite.models.tables import distinct, untouched_zeros, used_rows
 
 LOOKUPS = """#[version = "0.0.5"]
 def @main(%ids: List[int32], %table: Tensor[(?, 300), float32]) {
@@ -31,6 +31,11 @@ def test_single_elements_anywhere(dtype, row, skipped):
     flat[[0, 2047, 2048, -1]] = 1
     assert used_rows(table).tolist() == by_reading(table)
     assert used_rows(table).tolist() == by_reading(table)  # now that every page has been read
+
+
+@pytest.mark.parametrize("numbers", [[], [4], [2, 2], [7, 0, 7, 3, 0, 9]])
+def test_distinct_numbers_come_in_order(numbers):
+    assert distinct(np.array(numbers, int)).tolist() == sorted(set(numbers))
 
 
 def test_a_mapped_file_has_content_on_pages_that_nobody_touched(tmp_path):
