@@ -106,6 +106,7 @@ def _padding_fourth(name: str, *later: str) -> Callable[..., Any]:
             raise TypeError(f"{name}: expected at most {len(order)} arguments, got {len(args)}")
         return getattr(nn, name)(**dict(zip(order, args, strict=False)), **kwargs)
 
+    build.__name__ = build.__qualname__ = name
     return build
 
 
@@ -122,6 +123,7 @@ def _with_old_meaning(builder: Callable[..., Call], **defaults: Any) -> Callable
         given = dict(call.attrs.items()) if call.attrs else {}
         return upgraded(Dialect.OLD_RELAY, call.op, call.args, given) or call
 
+    build.__module__ = __name__
     return build
 
 

@@ -5,6 +5,7 @@ that the type rule promised, since a silent conversion would hide the mistake.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,11 +62,7 @@ def custom_op(
     op.reset_attr(GRADIENT)
     if gradient is not None:
         op.set_attr(GRADIENT, _differentiating(op, gradient, is_elementwise=type_rule is None))
-
-    def build(*operands: Expr, **given: Any) -> Call:
-        return op.call(*operands, **given)
-
-    return named_after(op, build)
+    return named_after(op, partial(Op.call, op))  # A closure would not pickle.
 
 
 def _typing(op: Op, rule: Callable[..., Type] | None) -> TypeRule:

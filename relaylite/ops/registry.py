@@ -162,8 +162,9 @@ def may_fail(op: Op, operand_types: Sequence[Type | None]) -> bool:
 
 
 def named_after(op: Op, builder: _Builder) -> _Builder:
-    """`builder`, with the name and the description of `op` for `help` and tracebacks."""
-    builder.__name__ = builder.__qualname__ = op.name.rpartition(".")[2]
+    """`builder`, with the name and the description of `op` for `help`, tracebacks and pickle."""
+    builder.__module__, _, builder.__name__ = f"relaylite.ops.{op.name}".rpartition(".")
+    builder.__qualname__ = builder.__name__
     builder.__doc__ = op.description
     return builder
 
