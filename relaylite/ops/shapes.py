@@ -28,6 +28,10 @@ def size_of(shape: Iterable[Dim]) -> Dim:
     return cast(Dim, math.prod(cast(Iterable[int], shape)))
 
 
+def may_be_empty(shape: Iterable[Dim]) -> bool:
+    return not all(isinstance(dim, int) and dim for dim in shape)
+
+
 def differ(left: Dim, right: Dim) -> bool:
     """Whether two dimensions are known to be different."""
     return isinstance(left, int) and isinstance(right, int) and left != right

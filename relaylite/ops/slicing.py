@@ -285,9 +285,10 @@ def _corner(shape: Shape, like: Shape, axes: Ints | None) -> Shape:
     return tuple(dims)
 
 
-def _slice_like_gradient(dy: Expr, y: Expr, x: Expr, like: Expr, **_: Any) -> Contributions:
-    origin, steps = _as_vector([0] * shapes.rank_of(x)), _as_vector([])
-    return [_SLICE_BACKWARD.call(dy, x, origin, ops.shape_of(y, "int64"), steps), None]
+def in_corner(values: Expr, corner: Expr, whole: Expr) -> Call:
+    """Zeros like `whole`, with `values` in a leading corner that has the shape of `corner`."""
+    origin, steps = _as_vector([0] * shapes.rank_of(whole)), _as_vector([])
+    return _SLICE_BACKWARD.call(values, whole, origin, ops.shape_of(corner, "int64"), steps)
 
 
 _SLICE_LIKE = defop(
@@ -300,7 +301,7 @@ _SLICE_LIKE = defop(
         _corner(data.shape, like.shape, axes), data.dtype
     ),
     reference=lambda x, like, axes: x[tuple(map(slice, _corner(x.shape, like.shape, axes)))],
-    gradient=_slice_like_gradient,
+    gradient=lambda dy, y, x, like, **_: [in_corner(dy, y, x), None],
     shape_only="shape_like",
     movement=Movement.STRIDED,
 )

@@ -1,11 +1,14 @@
 """The rules of pooling, resizing and the normalisations that a sample call does not show."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from helpers.derivatives import runner
+from helpers.derivatives import assert_close, direction, dot, runner, slope
 
 import relaylite as relay
 from relaylite import image, nn
+from relaylite.passes.autodiff import hvp
 from relaylite.testing import run_infer_type, run_opt_pass
 
 both = pytest.mark.parametrize("executor", ["reference", "vm"])
@@ -170,3 +173,36 @@ def test_both_executors_treat_an_empty_image_alike(build, shape):
             assert shape[0], error  # an empty batch is always welcome
             outcomes.append(str(error))
     np.testing.assert_equal(*outcomes)
+
+
+@both
+@pytest.mark.parametrize("is_known", [True, False])
+@pytest.mark.parametrize(
+    ("build", "shapes"),
+    [
+        (nn.conv2d_transpose, [(2, 2, 0, 3), (2, 3, 3, 2)]),
+        (partial(nn.conv1d_transpose, strides=2, padding=(0, 1)), [(1, 2, 0), (2, 3, 4)]),
+        (partial(nn.conv2d_backward_weight, kernel_size=2), [(2, 2, 0, 3), (2, 3, 5, 4)]),
+        (partial(nn.conv2d_backward_weight, kernel_size=2), [(1, 2, 1, 2), (1, 1, 6, 4)]),
+        (partial(nn.conv2d_backward_weight, dilation=3), [(1, 2, 2, 2), (1, 1, 7, 6)]),
+        (lambda x: relay.exp(nn.global_max_pool2d(x)), [(2, 3, 0, 2)]),
+        (lambda x: relay.exp(nn.global_max_pool2d(x, "NHWC")), [(2, 3, 2, 2)]),
+        (lambda x: relay.exp(nn.max_pool1d(x, 2, padding=2)), [(2, 3, 0)]),
+        (partial(nn.lrn, size=4, alpha=0.5), [(2, 0, 2)]),
+        (partial(nn.lrn, size=4, alpha=0.5), [(2, 3, 2)]),
+    ],
+)
+def test_two_derivatives_on_an_empty_or_short_axis(build, shapes, is_known, executor):
+    point = direction(tuple(map(np.zeros, shapes)), 0)
+    params = [
+        relay.var("x", shape=shape if is_known else [relay.Any()] * len(shape), dtype="float64")
+        for shape in shapes
+    ]
+    function = relay.Function(params, relay.sum(relay.sin(build(*params))))
+    value, slopes, curvature = (
+        runner(relay.IRModule(), made, executor)
+        for made in (function, relay.transform.gradient(function), hvp(function))
+    )
+    toward = direction(point, 1)
+    assert_close(dot(slopes(*point)[1], toward), slope(value, point, toward))
+    assert_close(curvature(*point, *toward)[1], slope(slopes, point, toward)[1])

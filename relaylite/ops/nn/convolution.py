@@ -27,6 +27,7 @@ from relaylite.ops.nn.linear import bilinear, factors, product_dtype
 from relaylite.ops.nn.windows import Window, channels_first, per_axis, per_side, spatial_letters
 from relaylite.ops.registry import OpPattern, defop, named_after, typed
 from relaylite.ops.shapes import rank_of, type_of
+from relaylite.ops.slicing import in_corner
 
 _Builder = Callable[..., Call]
 
@@ -91,12 +92,12 @@ def _backward_weight_shape(
         size = [slack // gap + 1 for slack, gap in zip(room, point.dilation, strict=True)]
     else:
         size = list(per_axis(kernel_size, rank, "kernel_size"))
-    counts = Window.of(size, **rest).counts(x[2:])
-    for have, room_for in zip(dy[2:], counts, strict=True):
-        if isinstance(have, int) and isinstance(room_for, int) and have > room_for:
-            raise OperandError(
-                f"grad is {shapes.show(dy[2:])}, but data gives {shapes.show(counts)}"
-            )
+    window = Window.of(size, **rest)
+    for i in range(rank):
+        slack = x[2 + i] + window.padding(i) - window.span(i, dy[2 + i])
+        if isinstance(slack, int) and slack < 0:
+            counts = shapes.show(window.counts(x[2:]))
+            raise OperandError(f"grad is {shapes.show(dy[2:])}, but data gives {counts}")
     filters = _declared(dy[1], (), channels, None)
     return (*filters, _per_group(x[1], groups, "input channels"), *size)
 
@@ -182,8 +183,13 @@ def _weight_gradient(y: Expr, x: Expr, w: Expr, sliding: dict[str, Any]) -> Expr
     return ops.slice_like(_call("_backward_weight", w, y, x, **sliding), w)
 
 
-def _feature_gradient(x: Expr, w: Expr, y: Expr, sliding: dict[str, Any]) -> Expr:
-    return ops.slice_like(_call("", y, x, w, **sliding), y)
+def _features(x: Expr, w: Expr, y: Expr, sliding: dict[str, Any]) -> Call:
+    """The convolution of `x`, of which `y` is a corner. Where that is empty, no window need fit."""
+    if shapes.may_be_empty(type_of(y).shape[2:]):
+        window = Window.of(type_of(w).shape[2:], **sliding)
+        after = map(sum, zip(window.after, window.strides, strict=True))
+        sliding = {**sliding, "padding": (*window.before, *after)}
+    return _call("", y, x, w, **sliding)
 
 
 def _conv_gradient(dy: Expr, x: Expr, w: Expr, **attributes: Any) -> Sequence[Expr]:
@@ -207,12 +213,15 @@ def _conv_gradient(dy: Expr, x: Expr, w: Expr, **attributes: Any) -> Sequence[Ex
 
 def _transpose_gradient(dx: Expr, y: Expr, w: Expr, **attributes: Any) -> Sequence[Expr]:
     sliding = _sliding(**attributes)
-    return [_feature_gradient(dx, w, y, sliding), _weight_gradient(y, dx, w, sliding)]
+    return [ops.slice_like(_features(dx, w, y, sliding), y), _weight_gradient(y, dx, w, sliding)]
 
 
 def _backward_weight_gradient(dw: Expr, y: Expr, x: Expr, **attributes: Any) -> Sequence[Expr]:
     sliding = _sliding(**attributes)
-    return [_feature_gradient(x, dw, y, sliding), _image_gradient(y, dw, x, sliding)]
+    features, padded = typed(_features(x, dw, y, sliding)), y
+    if not is_static([dim for operand in (dw, y, x) for dim in type_of(operand).shape[2:]]):
+        padded = typed(in_corner(y, y, features))  # `y` may stop any distance short of the end.
+    return [ops.slice_like(features, y), _image_gradient(padded, dw, x, sliding)]
 
 
 # Layouts

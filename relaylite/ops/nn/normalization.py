@@ -312,14 +312,16 @@ def _lrn(x: Array, size: int, axis: int, bias: float, alpha: float, beta: float)
     return x / (bias + alpha * (np.moveaxis(sums, 0, axis) / size)) ** beta
 
 
-def _local_mean(values: Expr, rank: int, size: int, axis: int, before: int) -> Expr:
-    layout = "W".rjust(axis % rank + 1, "N").ljust(rank, "C")
-    padding = before, size - 1 - before
-    return ops.nn.avg_pool1d(values, size, padding=padding, layout=layout, count_include_pad=True)
+def _local_mean(values: Expr, x: Expr, size: int, axis: int, before: int) -> Expr:
+    layout = "W".rjust(axis % rank_of(x) + 1, "N").ljust(rank_of(x), "C")
+    spare = int(shapes.may_be_empty([shapes.type_of(x).shape[axis]]))  # so that one window fits
+    padding = before, size - 1 - before + spare
+    means = ops.nn.avg_pool1d(values, size, padding=padding, layout=layout, count_include_pad=True)
+    return ops.slice_like(means, x) if spare else means
 
 
 def _lrn_base(x: Expr, size: int, axis: int, bias: float, alpha: float) -> Expr:
-    energy = _local_mean(x * x, rank_of(x), size, axis, size // 2)
+    energy = _local_mean(x * x, x, size, axis, size // 2)
     return scalar(bias, x) + scalar(alpha, x) * energy
 
 
@@ -329,7 +331,7 @@ def _lrn_expansion(x: Expr, beta: float, **rest: Any) -> Expr:
 
 def _lrn_gradient(dy: Expr, y: Expr, x: Expr, beta: float, **rest: Any) -> Contributions:
     base, size = _lrn_base(x, **rest), rest["size"]
-    shared = _local_mean(dy * y / base, rank_of(x), size, rest["axis"], (size - 1) // 2)
+    shared = _local_mean(dy * y / base, x, size, rest["axis"], (size - 1) // 2)
     direct = dy / ops.power(base, scalar(beta, x))
     return [direct - scalar(2 * rest["alpha"] * beta, x) * x * shared]
 

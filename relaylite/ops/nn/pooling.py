@@ -17,7 +17,7 @@ import relaylite.ops as ops
 from relaylite.ir.attrs import Schema
 from relaylite.ir.dims import Dim, Shape
 from relaylite.ir.errors import OperandError
-from relaylite.ir.expr import Call, Expr, const
+from relaylite.ir.expr import Call, Expr
 from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ir.types import TensorType
@@ -155,8 +155,8 @@ def _define(
 
     def at_the_maxima(dz: Expr, z: Expr, dy: Expr, x: Expr, **rest: Any) -> Contributions:
         sources = Op.get(f"{maximum}_indices").call(x, **rest)
-        is_empty = sources < const(0, "int64")
-        return [ops.where(is_empty, shapes.scalar(0, x), ops.take(dz, sources)), None]
+        and_zero = ops.nn.pad(ops.reshape(dz, -1), [(0, 1)])  # which a source of -1 picks
+        return [ops.take(and_zero, sources, mode="wrap"), None]
 
     define(
         maximum,
@@ -254,7 +254,14 @@ def _global_mean_gradient(dy: Expr, y: Expr, x: Expr, **layouts: str) -> Contrib
 
 
 def _global_max_gradient(dy: Expr, y: Expr, x: Expr, **layouts: str) -> Contributions:
-    return [Op.get("nn.adaptive_max_pool2d_grad").call(dy, x, output_size=1, **layouts)]
+    backward = partial(Op.get("nn.adaptive_max_pool2d_grad").call, dy, output_size=1, **layouts)
+    shape = shapes.type_of(x).shape
+    axes = [n for n in _pooled_axes(2, shape, **layouts) if shapes.may_be_empty([shape[n]])]
+    if not axes:
+        return [backward(x)]
+    # An adaptive window needs an element. This one comes last, so it loses even a tie.
+    padded = ops.nn.pad(x, [(0, int(n in axes)) for n in range(len(shape))], -np.inf)
+    return [ops.slice_like(backward(padded), x)]
 
 
 _GLOBAL_ATTRS = Schema("relay.attrs.GlobalPool2DAttrs", **_layout_fields(2))
