@@ -29,6 +29,7 @@ from relaylite.python.wrappers import Immutable
 WEAK_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 #: How deep tuples and lists may nest before they count as a tree. A choice among kinds counts too.
 _DEEPEST, _CHOICE_DEPTH = 5, 2
+MOST_CASES, _MOST_SETTINGS = 1000, 8
 
 
 class Cell:
@@ -186,6 +187,16 @@ def size(kind: Kind) -> int:
     if isinstance(kind, OneOf):
         return max(map(size, kind.parts))
     return 1 + sum(map(size, kind.parts))
+
+
+def is_overgrown(kind: Kind, *, is_data: bool = False) -> bool:
+    """Whether a choice in it has too many cases. The items of a list are data, and may have more."""
+    if isinstance(kind, OneOf):
+        bulk = sum(len(case.parts) or 1 for case in kind.parts)
+        if bulk > MOST_CASES or (len(kind.parts) > _MOST_SETTINGS and not is_data):
+            return True
+    is_data = is_data or isinstance(kind, Listed)
+    return any(is_overgrown(part, is_data=is_data) for part in kind.parts)
 
 
 class Lattice:

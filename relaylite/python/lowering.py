@@ -21,7 +21,7 @@ from relaylite.python.errors import (
     report,
 )
 from relaylite.python.flow import finished, labelled
-from relaylite.python.kinds import Kind, Lattice, plain, varying
+from relaylite.python.kinds import Kind, Lattice, Listed, OneOf, is_overgrown, plain, varying
 from relaylite.python.outside import OUTSIDE, Absence, Guard, Outside, Source
 from relaylite.python.packing import kind_of, nodes_in, pack, unpack
 from relaylite.python.program import Program
@@ -39,6 +39,10 @@ class Signature:
     kinds: tuple[Kind, ...]
     keywords: tuple[str, ...]
     family: dict[Hashable, Kind]
+
+    @property
+    def is_overgrown(self) -> bool:
+        return any(map(is_overgrown, [*self.kinds, Listed(OneOf(self.family.values()))]))
 
 
 @dataclass(frozen=True)

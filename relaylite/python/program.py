@@ -25,7 +25,6 @@ from relaylite.python.errors import NeedsConstant, Refusal, StartAgain
 from relaylite.python.kinds import RECURSIVE, Form, Kind, Lattice
 
 INT = TensorType((), "int64")
-_MOST_CASES = 1000
 
 _LISTS = """#[version = "0.0.5"]
 // Item 0 is at the root, those at odd places are on the left, and the others on the right.
@@ -148,7 +147,7 @@ class Program:
 
     def _define(self, kind: Kind) -> Type:
         cases = self.lattice.cases(kind)
-        if len(cases) > _MOST_CASES:
+        if len(cases) > kinds.MOST_CASES:
             raise Refusal(
                 f"{len(cases)} different strings or classes can stand in one place",
                 "number them before the call, and pass the numbers",

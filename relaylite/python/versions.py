@@ -6,6 +6,9 @@ so a warm call inspects nothing twice. If no version suits, the new arguments' k
 those of a version that they are akin to, which the result replaces. A size that has differed once
 is then `?` for good, so each function is compiled only as often as a kind can widen.
 
+Strings and the lengths of tuples could widen a kind for ever, and make each compile dearer than the
+last. So a join that `is_overgrown` is not made. A new version starts, and the oldest is dropped.
+
 If the general code is refused, say because a loop has to be unrolled over an integer argument, the
 function is compiled for these very sizes and integers instead. Such versions are joined in turn,
 for as long as the join compiles.
@@ -22,7 +25,7 @@ from typing import Any
 from relaylite.ir.module import IRModule
 from relaylite.python.arguments import are_akin, describe
 from relaylite.python.errors import CompileError
-from relaylite.python.kinds import Kind, Lattice, plain
+from relaylite.python.kinds import Kind, Lattice, is_overgrown, plain
 from relaylite.python.lowering import Lowered, Signature, lower
 from relaylite.python.outside import Source, can_be_passed
 from relaylite.python.roots import outline
@@ -105,27 +108,23 @@ class Versions:
         self._versions = (version, *others)[:_MOST_KEPT]
 
     def _compile(self, values: Sequence[Any], keywords: tuple[str, ...], is_joined: bool) -> None:
-        lattice = Lattice(self._family if is_joined else None, kept_apart=True)
-        found = describe(lattice, values)
-        general = [v for v in self._versions if _takes(v, values, keywords) and not v.is_exact]
-        akin = (
-            v
-            for v in general
-            if len(general) >= _MOST_APART or all(map(are_akin, v.signature.kinds, found))
-        )
-        replaced = next(akin, None) if is_joined else None
-        if replaced is not None:
-            found = [
-                plain(lattice.join(*pair))
-                for pair in zip(replaced.signature.kinds, found, strict=True)
-            ]
+        others = [v for v in self._versions if is_joined and _takes(v, values, keywords)]
+        signature, replaced = _described(values, keywords, self._family if is_joined else {}), None
+        if signature.is_overgrown:
+            signature, others = _described(values, keywords, {}), []
+        general = [v for v in others if not v.is_exact]
+        for other in (v for v in general if v.signature.family.keys() <= signature.family.keys()):
+            is_akin = all(map(are_akin, other.signature.kinds, signature.kinds))
+            if is_akin or len(general) >= _MOST_APART:
+                joined = _joined(other.signature, signature)
+                if not joined.is_overgrown:
+                    signature, replaced = joined, other
+                    break
         if is_joined:
-            self._family = lattice.family
-        else:
+            self._family = signature.family
+        if not is_joined or any(map(is_overgrown, self._passed_kinds.values())):
             self._passed_kinds.clear()
-        signature = Signature(tuple(found), keywords, dict(lattice.family))
-        exact = (v for v in self._versions if _takes(v, values, keywords) and v.is_exact)
-        earlier = next(exact, None) if is_joined else None
+        earlier = next((v for v in others if v.is_exact), None)
         lowered, used = lower_somehow(
             self._root, signature, values, self._passed, self._passed_kinds, earlier
         )
@@ -133,6 +132,23 @@ class Versions:
         is_exact = used is not signature
         version = Version(used, lowered, self._build(lowered), is_exact)
         self._keep(version, None if is_exact else replaced)
+
+
+def _described(
+    values: Sequence[Any],
+    keywords: tuple[str, ...],
+    family: dict[Hashable, Kind],
+    *,
+    exactly: bool = False,
+) -> Signature:
+    lattice = Lattice(family, kept_apart=True)
+    return Signature(tuple(describe(lattice, values, exactly=exactly)), keywords, lattice.family)
+
+
+def _joined(old: Signature, new: Signature) -> Signature:
+    lattice = Lattice(new.family, kept_apart=True)
+    kinds = tuple(plain(lattice.join(*pair)) for pair in zip(old.kinds, new.kinds, strict=True))
+    return Signature(kinds, new.keywords, lattice.family)
 
 
 def _takes(version: Version, values: Sequence[Any], keywords: tuple[str, ...]) -> bool:
@@ -170,16 +186,11 @@ def lower_somehow(
         return lower(root, signature, names, passed, passed_kinds), signature
     except CompileError as error:
         refusal = error
-    lattice = Lattice(kept_apart=True)
-    exact = Signature(
-        tuple(describe(lattice, values, exactly=True)), signature.keywords, lattice.family
-    )
-    options = [signature, exact]
+    options = [signature, _described(values, signature.keywords, {}, exactly=True)]
     if earlier is not None:  # What differs between the two may not be what has to be known.
-        both = Lattice(earlier.signature.family, kept_apart=True)
-        pairs = zip(earlier.signature.kinds, describe(both, values, exactly=True), strict=True)
-        joined = tuple(plain(both.join(*pair)) for pair in pairs)
-        options.insert(1, Signature(joined, signature.keywords, both.family))
+        exact = _described(values, signature.keywords, earlier.signature.family, exactly=True)
+        if not (joined := _joined(earlier.signature, exact)).is_overgrown:
+            options.insert(1, joined)
     for narrower in options:
         try:
             return lower(
@@ -201,7 +212,7 @@ def _parameter_names(function: Any, count: int) -> list[str]:
 
 def module_for(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> IRModule:
     """A module for these arguments, with every global compiled in."""
-    lattice, values = Lattice(kept_apart=True), (*args, *kwargs.values())
-    signature = Signature(tuple(describe(lattice, values)), tuple(kwargs), lattice.family)
+    values = (*args, *kwargs.values())
+    signature = _described(values, tuple(kwargs), {})
     root = Source(SimpleNamespace(function=function), ("function",))
     return lower_somehow(root, signature, values, None, {})[0].module

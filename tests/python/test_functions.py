@@ -1,6 +1,7 @@
 """Compiled functions as objects: their versions, globals, sources, pickles and derivatives."""
 
 import functools
+import gc
 import importlib
 import pickle
 import subprocess
@@ -61,6 +62,28 @@ def test_new_sizes_cost_few_compiles():
 
     calls = [(V, [np.ones((n + k, 3)) for k in range(n % 3)], np.zeros(n, int)) for n in range(20)]
     assert agree(f, *calls).compiles <= 4
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        lambda n: "ab" * n,
+        lambda n: (1.0,) * n,
+        lambda n: ["ab" * n, "c"],
+        lambda n: {str(n): 1.0},
+    ],
+    ids=["strings", "tuples", "words", "keys"],
+)
+def test_ever_new_arguments_keep_no_more_code(argument, monkeypatch):
+    monkeypatch.setattr("relaylite.python.versions._MOST_KEPT", 2)
+    monkeypatch.setattr("relaylite.python.kinds.MOST_CASES", 6)
+    compiled, cases = relaylite.compile(from_source("def f(x): return len(x)")), []
+    for n in range(30):
+        assert compiled(argument(n)) == len(argument(n))
+        if n in (0, 29):
+            gc.collect()
+            cases.append(sum(type(x) is relaylite.Constructor for x in gc.get_objects()))
+    assert cases[1] - cases[0] <= 2 * 6
 
 
 def test_deep_and_frozen_data():
