@@ -5,14 +5,18 @@ a fault, never a wrong number. Anything else follows NumPy.
 """
 
 from collections.abc import Sequence
-from itertools import permutations
+from itertools import islice, permutations
 from typing import Any
+
+import numpy as np
 
 from relaylite.python.context import Context, scalar
 from relaylite.python.errors import Raises
+from relaylite.python.packing import EXACT_BITS
 from relaylite.python.tensors import (
     as_bool,
     cast,
+    int64,
     is_float,
     promoted,
     require_fit,
@@ -48,7 +52,9 @@ COMPARISONS = {
     "ge": "greater_equal",
 }
 _ON_BOOLS = {"add": "or", "mul": "and", "and": "and", "or": "or", "xor": "xor"}
-_SMALL_BITS = 31
+_LOWEST, _HIGHEST = -(2**63), 2**63 - 1
+_MOST_CONDITIONS = 8
+_TOO_LARGE = "the integer does not fit in 64 bits: use a float"
 
 
 def arithmetic(
@@ -59,6 +65,10 @@ def arithmetic(
         return matmul(cx, a, b)
     is_python = a.weak and b.weak and not as_numpy
     if method in COMPARISONS:
+        if is_python and _would_round(a, b):
+            a, b = _comparable(cx, a, b)
+        elif is_python and _would_round(b, a):
+            b, a = _comparable(cx, b, a)
         is_exact = not is_float(a) and not is_float(b)  # A Python integer may not fit the other.
         result = cx.op(
             COMPARISONS[method], *promoted(cx, [strong(a), strong(b)] if is_exact else [a, b])
@@ -71,6 +81,9 @@ def arithmetic(
         if method == "sub" and not is_python:
             raise Raises(TypeError, "numpy boolean subtract is not supported: use `^`")
         a, b = (weak(cast(cx, x, "int64"), 1) for x in (a, b))
+    if method in ("and", "or", "xor", "lshift", "rshift"):
+        for operand in (a, b):
+            cx.rely_on_class(operand)
     is_real = method == "truediv" or (method == "pow" and is_python and _is_negative(b))
     x, y = promoted(cx, [a, b], real=is_real)
     if not is_python:
@@ -94,8 +107,34 @@ def arithmetic(
             cx.check(cx.op("logical_not", is_pole), ZeroDivisionError, "zero to a negative power")
     if method in ("lshift", "rshift") and (y.data is None or y.data < 0):
         cx.check(cx.op("greater_equal", y, scalar(0, y.dtype)), ValueError, "negative shift count")
-    bits = 63 if is_float(x) else _checked_bits(cx, method, a, b, x, y)
-    return weak(_computed(cx, method, x, y), bits)
+    result = _computed(cx, method, x, y)
+    if not is_float(x):
+        return weak(result, _checked_bits(cx, method, a, b, result))
+    if method == "pow" and (y.data is None or not 0 <= y.data <= 1):
+        require_finite(cx, result, [x, y], "numerical result out of range")
+    return weak(result)
+
+
+def require_finite(cx: Context, result: Tensor, operands: Sequence[Tensor], message: str) -> None:
+    """Raise if finite operands have given infinity, as Python does for a power and in `math`."""
+    is_fine = cx.op("logical_not", cx.op("isinf", result))
+    for x in operands:
+        if x.data is None or np.isinf(x.data):
+            is_fine = cx.op("logical_or", is_fine, cx.op("isinf", x))
+    cx.check(is_fine, OverflowError, message)
+
+
+def _would_round(whole: Tensor, real: Tensor) -> bool:
+    """Whether comparing an integer and a float as floats could give another answer."""
+    is_near = real.data is None or 2**EXACT_BITS <= abs(real.data) < np.inf
+    return whole.dtype == "int64" and whole.bits > EXACT_BITS and is_float(real) and is_near
+
+
+def _comparable(cx: Context, whole: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+    """Both less the integer's leading bits, which is exact wherever the two are close."""
+    low = cx.op("mod", whole, int64(2 ** (64 - EXACT_BITS)))
+    high = cast(cx, cx.op("subtract", whole, low), real.dtype)
+    return cast(cx, low, real.dtype), cx.op("subtract", real, high)
 
 
 def _is_negative(x: Tensor) -> bool:
@@ -137,28 +176,62 @@ def _sigmoid_of(cx: Context, top: Tensor, bottom: Tensor) -> Tensor | None:
     return None
 
 
-def _checked_bits(cx: Context, method: str, a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> int:
+def _checked_bits(cx: Context, method: str, a: Tensor, b: Tensor, result: Tensor) -> int:
     """How many bits the result has. If those may be too many, the run checks."""
     first, second = (1 if z.dtype == "bool" else z.bits for z in (a, b))
-    if method in ("add", "sub"):
-        bits = max(first, second) + 1
-        if min(first, second) <= _SMALL_BITS:
-            return min(bits, 63)  # It would take billions of such steps to get that far.
-    elif method == "mul":
-        bits = first + second
-    elif method in ("pow", "lshift"):
-        times = 64 if y.data is None else int(y.data)
-        bits = first * times if method == "pow" else first + times
-    else:
-        return second if method == "mod" else max(first, second)
+    if method == "mod":
+        return min(second, 63)
+    if method in ("and", "or", "xor"):
+        return min(max(first, second) + 1, 63)
+    if method == "rshift" or (method == "floordiv" and b.data is not None and b.data != -1):
+        return min(first, 63)
+    times = 64 if b.data is None else int(b.data)
+    others = {"mul": first + second, "pow": first * times, "lshift": first + times}
+    bits = first + 1 if method == "floordiv" else others.get(method, max(first, second) + 1)
     if bits > 63:
-        u, v = (cast(cx, z, "float64") for z in (x, y))
-        if method == "lshift":
-            method, v = "mul", cx.op("power", scalar(2, "float64"), v)
-        estimate = cx.op("abs", cx.op(OPERATORS[method], u, v))
-        fits = cx.op("less", estimate, scalar(2.0**63, "float64"))
-        cx.check(fits, OverflowError, "the integer does not fit in 64 bits: use a float")
+        fits = _fits(cx, method, cast(cx, a, "int64"), cast(cx, b, "int64"), result)
+        cx.check(fits, OverflowError, _TOO_LARGE)
     return min(bits, 63)
+
+
+def _fits(cx: Context, method: str, x: Tensor, y: Tensor, result: Tensor) -> Tensor:
+    """Whether `result` has not wrapped round."""
+    if method == "floordiv":
+        spared = cx.op("not_equal", x, int64(_LOWEST)), cx.op("not_equal", y, int64(-1))
+        return cx.op("logical_or", *spared)
+    if method == "add" and x.data is not None:
+        x, y = y, x
+    if method in ("add", "sub") and y.data is not None:
+        step = int(y.data) if method == "add" else -int(y.data)
+        low, high = _bounds(cx, x)
+        if low + step >= _LOWEST and high + step <= _HIGHEST:
+            return scalar(True, "bool")
+        if step >= 0:
+            return cx.op("less_equal", x, int64(_HIGHEST - step))
+        return cx.op("greater_equal", x, int64(_LOWEST - step))
+    if method in ("add", "sub"):
+        moved = cx.op("less" if method == "add" else "greater", result, x)
+        return cx.op("equal", moved, cx.op("less", y, int64(0)))
+    u, v = (cast(cx, z, "float64") for z in (x, y))
+    if method == "lshift":
+        method, v = "mul", cx.op("power", scalar(2, "float64"), v)
+    estimate = cx.op("abs", cx.op(OPERATORS[method], u, v))
+    return cx.op("less", estimate, scalar(2.0**63 - 2**12, "float64"))  # It may be rounded down.
+
+
+def _bounds(cx: Context, x: Tensor) -> tuple[int, int]:
+    """What the last few branches say of an integer. `if n > 0` spares `n - 1` its check."""
+    low, high = _LOWEST, _HIGHEST
+    for condition, holds in islice(cx.path.block.conditions(), _MOST_CONDITIONS):
+        name, operands = cx.made_by.get(condition, ("", ()))
+        if name.startswith(("less", "greater")) and operands[0].dtype == "int64":
+            below, above = operands if name.startswith("less") == holds else operands[::-1]
+            gap = int(name.endswith("equal") != holds)
+            if below.expr is x.expr:
+                high = min(high, (_HIGHEST if above.data is None else int(above.data)) - gap)
+            if above.expr is x.expr:
+                low = max(low, (_LOWEST if below.data is None else int(below.data)) + gap)
+    return low, high
 
 
 class Negated(Tensor):
@@ -174,8 +247,14 @@ def unary(cx: Context, method: str, operand: Any) -> Tensor:
     if method == "pos" or (method == "abs" and x.dtype == "bool"):
         return x
     invert = "logical_not" if x.dtype == "bool" else "bitwise_not"
+    bits = x.bits
+    if method == "invert":
+        cx.rely_on_class(x)
+        bits = min(bits + 1, 63)
+    elif x.weak and x.dtype == "int64" and bits >= 63:
+        cx.check(cx.op("not_equal", x, int64(_LOWEST)), OverflowError, _TOO_LARGE)
     result = cx.op({"neg": "negative", "abs": "abs", "invert": invert}[method], x)
-    return (Negated if method == "neg" else Tensor)(result.expr, result.type, x.weak, x.bits)
+    return (Negated if method == "neg" else Tensor)(result.expr, result.type, x.weak, bits)
 
 
 def matmul(cx: Context, left: Tensor, right: Tensor) -> Tensor:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from relaylite.python.constants import class_name, class_of
+from relaylite.python.constants import class_name, class_of, special
 from relaylite.python.context import Context
 from relaylite.python.errors import Raises, Refusal
 from relaylite.python.flow import deciding
 from relaylite.python.library import draws, sequences
-from relaylite.python.operators import entries, special
+from relaylite.python.operators import entries
 from relaylite.python.values import Box, Fields, KnownSet, Static, Tensor, Value, is_dict
 
 _BOUNDS = ("start", "stop", "step")

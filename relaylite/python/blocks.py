@@ -4,7 +4,7 @@ A block is some bindings and an end. While a path is being followed its block ha
 ends it with a `Fork`, and each arm goes on in a block of its own, until they are joined again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from relaylite.ir.expr import Clause, Expr, If, Let, Match, Pattern, Var
@@ -27,6 +27,15 @@ class Block:
         while block.parent and block.depth > other.depth:
             block = block.parent
         return block is other
+
+    def conditions(self) -> Iterator[tuple[Expr, bool]]:
+        """The tests that lead here, nearest first, and how each came out."""
+        block = self
+        while block.parent:
+            fork = block.parent.end
+            if isinstance(fork, Fork) and not fork.patterns and block in fork.arms:
+                yield fork.subject, block is fork.arms[0]
+            block = block.parent
 
 
 @dataclass(eq=False)

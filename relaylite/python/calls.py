@@ -16,14 +16,21 @@ from typing import Any
 from relaylite.ir.deep_calls import on_new_stack, stack_is_nearly_full
 from relaylite.python import vocabulary
 from relaylite.python.attributes import get_attribute, set_attribute
-from relaylite.python.constants import class_name, class_of, computed, constant, is_constant
+from relaylite.python.constants import (
+    class_name,
+    class_of,
+    computed,
+    constant,
+    is_constant,
+    special,
+)
 from relaylite.python.context import Context, Frame
 from relaylite.python.derivatives import call_derivative
 from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.flow import deciding, labelled, split
 from relaylite.python.iteration import ahead_of_time
 from relaylite.python.kinds import Cell, size
-from relaylite.python.operators import special
+from relaylite.python.library import sequences
 from relaylite.python.packing import kind_of
 from relaylite.python.recursion import Recursion
 from relaylite.python.scopes import parameters_of
@@ -101,8 +108,8 @@ def _call_known(cx: Context, callee: Static, args: Sequence[Value], kwargs: Keyw
         isinstance(function, MethodType) and not vocabulary.is_foreign(function)
     ):
         return call(cx, cx.outer(SimpleNamespace(it=function), "it"), args, kwargs)  # an argument
-    if hasattr(function, "cache_info"):  # A cache changes nothing but the time.
-        return call(cx, cx.imported(function.__wrapped__), args, kwargs)
+    if hasattr(function, "cache_info"):
+        return cx.call(sequences.call_cached, cx.imported(function.__wrapped__), *args, **kwargs)
     if not isinstance(function, FunctionType) or vocabulary.is_foreign(function):
         raise vocabulary.unsupported(function)
     return _enter(cx, definition_of(function), callee, args, kwargs)
@@ -340,4 +347,5 @@ def _body(cx: Context, frame: Frame) -> Value:
         on_new_stack(lambda body: execute(cx, body), frame.definition.body)
     else:
         execute(cx, frame.definition.body)
+    cx.require_current([frame.handed_out])
     return frame.yielded or NONE

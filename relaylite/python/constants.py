@@ -1,5 +1,7 @@
 """Gets back the Python object that a value stands for, where all of it is known."""
 
+import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -61,3 +63,15 @@ def class_of(value: Value) -> Any:
 
 def class_name(value: Value) -> str:
     return str(getattr(class_of(value), "__name__", "function"))
+
+
+def special(value: Value, name: str) -> Any:
+    """The special method that the user's class of `value` defines, if any."""
+    if not isinstance(value, Box | Fields) or not isinstance(value.cls, type):
+        return None
+    method = getattr(value.cls, f"__{name}__", None)
+    code = getattr(method and inspect.unwrap(method), "__code__", None)
+    is_generated = code is None or (
+        dataclasses.is_dataclass(value.cls) and code.co_filename == "<string>"
+    )
+    return None if is_generated or value.cls.__module__ == "collections.abc" else method

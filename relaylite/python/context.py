@@ -29,7 +29,9 @@ from relaylite.python.values import (
     Chain,
     Choice,
     Fields,
+    HandedOut,
     Node,
+    Output,
     Tensor,
     Value,
     as_value,
@@ -37,6 +39,8 @@ from relaylite.python.values import (
 )
 
 _MOST_FOLDED = 4096
+#: Stands for every site at which an integer and a float have been joined as a float.
+PROMOTION = "promotion"
 _NOUNS = {np.ndarray: "array", Cell: "variable"}
 
 
@@ -71,6 +75,7 @@ class Frame:
     recur: Callable[[Fields], Value] | None = None
     #: The list that takes what a generator yields.
     yielded: Box | None = None
+    handed_out: HandedOut = field(default_factory=HandedOut)
     spans: dict[ast.AST, CallSpan] = field(default_factory=dict)
 
 
@@ -94,6 +99,7 @@ class Context(ABC):
         #: The operator and the operands behind each tensor.
         self.made_by: dict[Expr, tuple[str, Sequence[Any]]] = {}
         self.writes_to_shared = 0
+        self.output = Output.at(NONE)
         #: When each object was last read.
         self.read_at: dict[Box, int] = {}
         self.last_fault: tuple[Raises, CallSpan | None] | None = None
@@ -136,6 +142,11 @@ class Context(ABC):
         or a set gets keys that only the run knows."""
         self.general.add(site)
         raise StartAgain
+
+    def rely_on_class(self, value: Value) -> None:
+        """Start again with integers and floats apart, if this float may stand for an integer."""
+        if isinstance(value, Tensor) and value.dtype[0] == "f" and self.lattice.has_promoted:
+            self.generalize(PROMOTION)
 
     # Code
 
@@ -184,6 +195,8 @@ class Context(ABC):
         self, holds: Tensor, error: type[BaseException], message: str, *shown: Tensor
     ) -> None:
         """Have the run stop unless something `holds`. `message` is a template for what is shown."""
+        if holds.data:
+            return
         findable = (cls for cls in error.__mro__ if "<" not in cls.__qualname__)
         known = next(cls for cls in findable if issubclass(cls, Exception) or cls is BaseException)
         name = f"{known.__module__}:{known.__qualname__}".removeprefix("builtins:")
@@ -278,12 +291,8 @@ class Context(ABC):
                     if Cell in node.classes
                     else "change a copy (`.copy()`), or build a new value: `x = x + y`"
                 )
-                raise Refusal(
-                    f"this may also change an object that is read, by another name or from a"
-                    f" container, at {place(self.span)}",
-                    node.remedy or usual,
-                    self.path.spoilt[node],
-                )
+                cause = node.cause.format(place(self.span))
+                raise Refusal(cause, node.remedy or usual, self.path.spoilt[node])
 
     def write(self, box: Box, content: Value, *, moves_items: bool = True) -> None:
         """Change an object. See Note [Objects that may be the same]."""

@@ -4,6 +4,7 @@ import ast
 import builtins
 import dataclasses
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from relaylite.python import kinds, lists, operators
@@ -12,9 +13,10 @@ from relaylite.python.constants import constant
 from relaylite.python.context import Context, Frame
 from relaylite.python.errors import Raises, Refusal
 from relaylite.python.flow import branch, deciding, labelled, split
-from relaylite.python.iteration import Body, Generator, each, items_of, listed
+from relaylite.python.iteration import Body, Generator, each, for_each, items_of, listed
 from relaylite.python.library import sequences
 from relaylite.python.operators import binary, entries, truth
+from relaylite.python.packing import nodes_in
 from relaylite.python.scopes import Comprehension, FunctionNode, comprehension_scope, parameters_of
 from relaylite.python.tensors import int64, integer
 from relaylite.python.text import shown, text
@@ -124,11 +126,19 @@ def _evaluate(cx: Context, node: ast.expr) -> Any:
         case ast.JoinedStr(parts):
             return deciding(cx, lambda: _formatted(cx, parts))
         case ast.Yield(source):
-            cx.call(list.append, current(cx).yielded, evaluate(cx, source) if source else NONE)
+            _hand_out(cx, current(cx), evaluate(cx, source) if source else NONE)
             return NONE
         case ast.YieldFrom(source):
-            return cx.call(list.extend, current(cx).yielded, evaluate(cx, source))
+            for_each(cx, evaluate(cx, source), partial(_hand_out, cx, current(cx)), eagerly=True)
+            return NONE
     raise Refusal("this kind of expression is not supported", "compute it before the call")
+
+
+def _hand_out(cx: Context, frame: Frame, item: Value) -> None:
+    for node in nodes_in(cx, item):
+        frame.handed_out.classes |= node.classes
+        frame.handed_out.link(node)
+    cx.call(list.append, frame.yielded, item)
 
 
 def look_up(cx: Context, name: str) -> Value:

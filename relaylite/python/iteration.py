@@ -7,16 +7,18 @@ constants, the same steps unroll the loop.
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, ItemsView, KeysView, Sequence, ValuesView
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from relaylite.python import lists
+from relaylite.python.blocks import Path
 from relaylite.python.constants import class_name, class_of
 from relaylite.python.context import Context
 from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.flow import branch, deciding, labelled, loop, split
-from relaylite.python.kinds import Cell, Form
+from relaylite.python.kinds import Form
 from relaylite.python.packing import chain_of, lend, original
 from relaylite.python.tensors import Size, count, int64, integer, weak
 from relaylite.python.values import (
@@ -26,6 +28,7 @@ from relaylite.python.values import (
     Fields,
     Home,
     Node,
+    Place,
     Static,
     Tensor,
     Value,
@@ -42,16 +45,6 @@ Body = Callable[[Value], object]
 _FEW_ITEMS, _FEW_COPIES = 24, 128
 #: The most copies that are made when nothing else works.
 MOST_COPIES = 2048
-
-
-class Place(Box):
-    """Holds how far an iterator has got."""
-
-    remedy = "make a list of the generator that takes from the same iterator"
-
-    @classmethod
-    def at(cls, start: Value) -> "Place":
-        return cls(Cell, Fields(Cell, [start]))
 
 
 class Cursor(Value, ABC):
@@ -224,16 +217,51 @@ def _entries(cx: Context, source: Value, backwards: bool) -> Cursor:
     table = source.items[0] if isinstance(source, Fields) else source
     assert isinstance(table, Box) and isinstance(content := cx.read(table), Fields)
     cls = class_of(source)
+    if not is_dict(table):
+        keys, values = (
+            partial(cursor_over, cx, cx.call(getattr, table, name), backwards=backwards)
+            for name in ("names", "contents")
+        )
+        if cls is ItemsView:
+            return of_steady_size(cx, table, Combined([keys(), values()], lambda *pair: pair))
+        return of_steady_size(cx, table, keys() if cls is KeysView else values())
 
-    def entry(key: Value) -> Any:
+    def check() -> None:
         if cx.read(table).keys != content.keys:  # type: ignore[attr-defined]
             raise Raises(RuntimeError, "dictionary keys changed during iteration")
+
+    def entry(key: Value) -> Any:
         if cls not in (ValuesView, ItemsView):
             return key
         value = cx.call(operator.getitem, table, key)
         return value if cls is ValuesView else (key, value)
 
-    return Combined([ByIndex(cx, as_value(content.keys), backwards=backwards)], entry)
+    return Checked(
+        Combined([ByIndex(cx, as_value(content.keys), backwards=backwards)], entry), check
+    )
+
+
+class Checked(Cursor):
+    """Compiles `check` before each item, and before the end."""
+
+    def __init__(self, items: Cursor, check: Callable[[], object]) -> None:
+        super().__init__()
+        self._items, self._check = items, check
+        self.state, self.most, self.is_listed = items.state, items.most, items.is_listed
+
+    def advance(self, cx: Context, done: object) -> Value:
+        self._check()
+        return self._items.advance(cx, done)
+
+
+def of_steady_size(cx: Context, table: Value, items: Value) -> Cursor:
+    size = int64(integer(cx, cx.call(len, table)))
+
+    def check() -> None:
+        is_same = cx.op("equal", int64(integer(cx, cx.call(len, table))), size)
+        cx.check(is_same, RuntimeError, "the dict or set changed size during iteration")
+
+    return Checked(cursor_over(cx, items), check)
 
 
 class Premade(Cursor):
@@ -265,17 +293,23 @@ class Premade(Cursor):
         return self._items.advance(cx, done)
 
 
+def changed_since(cx: Context, before: Path, since: int) -> list[Box]:
+    return [
+        box
+        for box, content in cx.path.contents.items()
+        if box.born < since and original(content) is not original(before.content(box))
+    ]
+
+
 def ahead_of_time(cx: Context, produce: Callable[[], Value]) -> Cursor:
     """Make all of a generator's items now. What could tell that from doing so late is refused."""
     since, before = now(), cx.path.continued_in(cx.path.block)
     items = produce()
-    for box, content in cx.path.contents.items():
-        is_changed = box.born < since and original(content) is not original(before.content(box))
-        if is_changed and not isinstance(box, Place):
-            raise Refusal(
-                "this generator changes something outside itself, and is not simply looped over",
-                "make it a list",
-            )
+    if not all(isinstance(box, Place) for box in changed_since(cx, before, since)):
+        raise Refusal(
+            "this generator changes something outside itself, and is not simply looped over",
+            "make it a list",
+        )
     read = [box for box, when in cx.read_at.items() if box.born < since < when]
     seen = {box: original(cx.peek(box)) for box in read if not isinstance(box, Place)}
     drained = [box for box in read if isinstance(box, Place)]

@@ -190,7 +190,7 @@ def size(kind: Kind) -> int:
 
 
 def is_overgrown(kind: Kind, *, is_data: bool = False) -> bool:
-    """Whether a choice in it has too many cases. The items of a list are data, and may have more."""
+    """Whether a choice in it has too many cases. A list is data, and may have more."""
     if isinstance(kind, OneOf):
         bulk = sum(len(case.parts) or 1 for case in kind.parts)
         if bulk > MOST_CASES or (len(kind.parts) > _MOST_SETTINGS and not is_data):

@@ -11,7 +11,7 @@ from relaylite.ir.module import IRModule
 from relaylite.ir.traversal import collector_paused
 from relaylite.python import calls, vocabulary
 from relaylite.python.arguments import Forms, describe
-from relaylite.python.context import Context, Ended
+from relaylite.python.context import PROMOTION, Context, Ended
 from relaylite.python.errors import (
     CompileError,
     NeedsConstant,
@@ -103,7 +103,7 @@ def lower(
         for source, kind in zip(sources, found, strict=True):
             known = kind if is_thorough else passed_kinds.get(source.key, kind)
             passed_kinds[source.key] = plain(lattice.join(known, kind))
-        lattice.kept_apart = is_thorough
+        lattice.kept_apart = is_thorough or PROMOTION in general
         cx = Interpreter(lattice, outside, general, is_thorough)
         every = [*signature.kinds, *(passed_kinds[source.key] for source in sources)]
         try:
@@ -160,7 +160,7 @@ def _attempt(
         message = report(span, f"{raised.error.__name__}: {raised.message}")
         error: Any = raised.error
         raise certain_error(error)(message, span) from None
-    cx.require_current(nodes_in(cx, result))
+    cx.require_current([cx.output, *nodes_in(cx, result)])
     kind = varying(plain(cx.lattice.settled(kind_of(cx, result))))
     of = program.type_of(kind)
     cx.path.block.end = pack(cx, result, kind)

@@ -9,7 +9,14 @@ import numpy as np
 
 from relaylite.ops.shapes import differ
 from relaylite.python import arithmetic, indexing, lists, tensors
-from relaylite.python.constants import class_name, class_of, computed, constant, is_constant
+from relaylite.python.constants import (
+    class_name,
+    class_of,
+    computed,
+    constant,
+    is_constant,
+    special,
+)
 from relaylite.python.context import Context, scalar
 from relaylite.python.errors import Raises, Refusal
 from relaylite.python.flow import branch, deciding
@@ -39,18 +46,6 @@ from relaylite.python.values import (
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 #: A list that is repeated to more than this many items is built at run time.
 _MOST_REPEATED = 32
-
-
-def special(value: Value, name: str) -> Any:
-    """The special method that the user's class of `value` defines, if any."""
-    if not isinstance(value, Box | Fields) or not isinstance(value.cls, type):
-        return None
-    method = getattr(value.cls, f"__{name}__", None)
-    code = getattr(method, "__code__", None)
-    is_generated = code is None or (
-        dataclasses.is_dataclass(value.cls) and code.co_filename == "<string>"
-    )
-    return None if is_generated or value.cls.__module__ == "collections.abc" else method
 
 
 def binary(cx: Context, method: str, left: Any, right: Any) -> Value:
@@ -253,10 +248,10 @@ def negated(cx: Context, value: Value) -> Value:
 def contains(cx: Context, container: Value, item: Value) -> Value:
     def test() -> Any:
         whole = cx.decided(container)
-        if found := special(whole, "contains"):
-            return truth(cx, cx.call(found, whole, item))
         if isinstance(whole, Fields) and whole.cls is KeysView:
             whole = whole.items[0]
+        if found := special(whole, "contains"):
+            return truth(cx, cx.call(found, whole, item))
         if is_dict(whole):
             whole = as_value(entries(cx, whole).keys)
         if is_box(whole, np.ndarray):

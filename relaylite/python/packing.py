@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from relaylite.ir.expr import (
     Call,
     Clause,
@@ -17,7 +19,7 @@ from relaylite.ir.expr import (
 from relaylite.ir.types import FuncType, Type
 from relaylite.python import kinds
 from relaylite.python.blocks import Block, finish
-from relaylite.python.context import Context, scalar, tensor_of, type_of
+from relaylite.python.context import PROMOTION, Context, scalar, tensor_of, type_of
 from relaylite.python.kinds import DEAD, NEVER, OPAQUE, RECURSIVE, Form, Kind, is_mutable
 from relaylite.python.program import INT, fields_of
 from relaylite.python.values import (
@@ -38,6 +40,8 @@ from relaylite.python.values import (
 
 #: A length has fewer bits than this, since the items have to fit in memory.
 LENGTH_BITS = 31
+#: A float holds any integer of this many bits.
+EXACT_BITS = 53
 
 
 def kind_of(cx: Context, value: Value, since: int = 0) -> Kind:
@@ -130,6 +134,8 @@ def pack(cx: Context, value: Value, kind: Kind) -> Expr:
     """An atom that holds `value`, which `kind` must cover."""
     value = cx.resolved(value)
     if isinstance(kind, kinds.Number):
+        if kind.key is float and _key_of(cx, value) is int:
+            _require_exact(cx, value, kind.dtype)
         if isinstance(value, Static):
             return scalar(value.value, kind.dtype).expr
         assert isinstance(value, Tensor)
@@ -153,6 +159,13 @@ def pack(cx: Context, value: Value, kind: Kind) -> Expr:
     if isinstance(case, kinds.Record):
         return cx.invoke(maker, _packed_parts(cx, value, case), of)
     return cx.invoke(maker, [pack(cx, value, part) for part in fields_of(case)], of)
+
+
+def _require_exact(cx: Context, whole: Value, dtype: str) -> None:
+    """An integer travels as a float only if it is sure to keep its value."""
+    bits = whole.bits if isinstance(whole, Tensor) else int(whole.value).bit_length()  # type: ignore[attr-defined]
+    if bits > np.finfo(dtype).nmant + 1 and not cx.lattice.kept_apart:
+        cx.generalize(PROMOTION)
 
 
 def _as_type(cx: Context, atom: Expr, of: Type) -> Expr:
@@ -387,14 +400,26 @@ def nodes_in(cx: Context, root: Value) -> list[Node]:
     return nodes
 
 
+def any_are_shared(nodes: Sequence[Node]) -> bool:
+    distinct = set(nodes)
+    return len(distinct) < len(nodes) or any(
+        node.is_tangled or not distinct.isdisjoint(node.neighbours) for node in nodes
+    )
+
+
+def entangle(nodes: Sequence[Node]) -> None:
+    """Record that any two of these objects may be the same."""
+    for node in nodes:
+        node.is_tangled = not isinstance(node, Box)
+        for other in nodes:
+            node.link(other)
+
+
 def gathered(cx: Context, item: Kind, nodes: Sequence[Node]) -> Node:
     """The inside of a list that holds copies of `nodes`."""
     inside = Node(mutables(cx, item))
     copy_identity([inside], nodes)
-    distinct = dict.fromkeys(nodes)
-    inside.is_tangled = len(distinct) < len(nodes) or any(
-        node.is_tangled or not distinct.keys().isdisjoint(node.neighbours) for node in nodes
-    )
+    inside.is_tangled = any_are_shared(nodes)
     for node in nodes:
         if node in cx.path.spoilt:
             cx.path.spoilt[inside] = cx.path.spoilt[node]
@@ -405,10 +430,8 @@ def taken_from(cx: Context, inside: Node, value: Value) -> Value:
     """`value`, which has just been unpacked from a list or a choice."""
     nodes = nodes_in(cx, value)
     copy_identity(nodes, [inside])
-    for node in nodes if inside.is_tangled else ():
-        node.is_tangled = not isinstance(node, Box)
-        for other in nodes:
-            node.link(other)
+    if inside.is_tangled:
+        entangle(nodes)
     if inside in cx.path.spoilt:
         cx.path.spoilt.update(dict.fromkeys(nodes, cx.path.spoilt[inside]))
     return value

@@ -76,6 +76,8 @@ class Recursion:
 
     def recur(self, arguments: Fields) -> Value:
         """Compile a call from inside the function."""
+        if self.cx.read_at.get(self.cx.output, 0) > self.inputs.since:  # The callee prints.
+            self.cx.read(self.cx.output)
         self._carry(self.cx.path)
         self.inputs.take_in([Exit(None, self.cx.path, arguments)])
         return self._call(arguments)

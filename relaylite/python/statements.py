@@ -23,10 +23,10 @@ from relaylite.python.expressions import (
     set_variable,
 )
 from relaylite.python.flow import Spent, branch, labelled, loop, split
-from relaylite.python.iteration import MOST_COPIES, Place, each
+from relaylite.python.iteration import MOST_COPIES, each
 from relaylite.python.patterns import match_pattern
 from relaylite.python.text import Thrown, shown, throw
-from relaylite.python.values import NONE, NOTHING, UNBOUND, Box, Static, Tensor, Value, now
+from relaylite.python.values import NONE, NOTHING, UNBOUND, Box, Place, Static, Tensor, Value, now
 
 _REMEDIES: dict[type, tuple[str, str]] = {
     ast.Try: ("`try` is", "test for the case with `if`"),
@@ -66,6 +66,7 @@ def _execute(cx: Context, node: ast.stmt) -> None:
             evaluate(cx, source)
         case ast.Return(source):
             value = evaluate(cx, source) if source else NONE
+            cx.require_current([frame.handed_out])
             forget(cx, node)
             cx.leave(frame.label, frame.yielded or value)
         case ast.If(test, body, orelse):

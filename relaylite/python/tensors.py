@@ -118,8 +118,7 @@ def integer(cx: Context, given: Any) -> Size:
     value = cx.decided(given)
     if is_numeric(value):
         x = tensor(cx, value)
-        if is_float(x) and not isinstance(value, Static) and cx.lattice.has_promoted:
-            raise Refusal("expected an integer, got what may be a float", "convert it with `int`")
+        cx.rely_on_class(value)
         if not x.rank and not is_float(x):
             return int(x.data) if x.data is not None else weak(cast(cx, x, "int64"), x.bits)
     raise Raises(TypeError, f"'{class_name(value)}' object cannot be interpreted as an integer")

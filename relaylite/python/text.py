@@ -6,12 +6,25 @@ from typing import Any, NamedTuple, NoReturn
 
 from relaylite.ops.debugging import debug
 from relaylite.python import lists
-from relaylite.python.constants import class_name, computed, constant, is_constant
+from relaylite.python.constants import class_name, computed, constant, is_constant, special
 from relaylite.python.context import Context, Ended, scalar
-from relaylite.python.errors import Raises
+from relaylite.python.errors import Raises, Refusal
 from relaylite.python.flow import split
-from relaylite.python.library import sequences
-from relaylite.python.values import Box, Chain, Choice, Fields, Static, Tensor, Value, is_tuple
+from relaylite.python.library import containers, sequences
+from relaylite.python.table import is_foreign
+from relaylite.python.values import (
+    A_TUPLE,
+    Box,
+    Chain,
+    Choice,
+    Fields,
+    KnownSet,
+    Static,
+    Tensor,
+    Value,
+    is_long_tuple,
+    is_tuple,
+)
 
 
 class Shown(NamedTuple):
@@ -22,7 +35,10 @@ class Shown(NamedTuple):
     spec: str
 
 
-Piece = str | Shown
+#: A refusal stands for what cannot be shown. That stops a `print`, and is "..." in a `raise`.
+Piece = str | Shown | Refusal
+#: For each conversion, the special methods that Python tries.
+_METHODS = {"": ("format", "str", "repr"), "s": ("str", "repr"), "r": ("repr",), "a": ("repr",)}
 
 
 class Text(Value):
@@ -51,15 +67,21 @@ def shown(cx: Context, given: Value, conversion: str = "", spec: str = "") -> li
         return value.pieces
     if is_constant(cx, value):
         template = f"{{0{'!' * bool(conversion)}{conversion}:{{1}}}}"
-        return [computed(template.format, constant(cx, value), spec)]
+        known = set(value.value) if isinstance(value, KnownSet) else constant(cx, value)
+        return [computed(template.format, known, spec)]
+    for name in _METHODS[conversion]:
+        if (method := special(value, name)) and not is_foreign(method):
+            return _shown_by(cx, method, value, spec)
     content = cx.read(value) if isinstance(value, Box) else value
     if isinstance(content, Tensor):
         is_python = content.weak and not spec  # NumPy's `repr` names the dtype, and Python's not.
         return [Shown(content, "s" if is_python or not (conversion or spec) else conversion, spec)]
-    if isinstance(content, Chain | Choice):
-        return [
-            Shown(Box(list, content) if isinstance(content, Chain) else content, conversion, spec)
-        ]
+    if isinstance(content, Choice):
+        return [Shown(content, conversion, spec)]
+    if isinstance(content, Chain):
+        items = Box(list, content)
+        items.own({list: A_TUPLE} if is_long_tuple(value) else {})
+        return [Shown(items, conversion, spec)]
     if not isinstance(content, Fields) or not isinstance(content.cls, type):
         return [f"<{class_name(value)}>"]
     if content.cls is tuple:
@@ -68,8 +90,10 @@ def shown(cx: Context, given: Value, conversion: str = "", spec: str = "") -> li
         start, end = "[]" if content.cls is list else ("{", "}")
     elif is_tuple(content) or dataclasses.is_dataclass(content.cls):
         start, end = f"{content.cls.__name__}(", ")"
-    else:
+    elif content.cls.__repr__ is object.__repr__ and content.cls.__module__ != containers.__name__:
         return [f"<{class_name(value)} object>"]
+    else:
+        return [Refusal("this value cannot be printed", "print its items, or a list of them")]
     pieces: list[Piece] = [start]
     for position, item in enumerate(content.items):
         key = content.keys[position] if content.keys else None
@@ -78,12 +102,24 @@ def shown(cx: Context, given: Value, conversion: str = "", spec: str = "") -> li
     return [*pieces, end]
 
 
+def _shown_by(cx: Context, method: Any, value: Value, spec: str) -> list[Piece]:
+    restore = cx.checkpoint()
+    try:
+        if method is special(value, "format"):
+            return shown(cx, cx.call(method, value, spec))
+        return shown(cx, cx.call(method, value), "", spec)
+    except Refusal as refusal:
+        refusal.span = refusal.span or cx.span
+        restore()
+        return [refusal]
+
+
 def _template(pieces: Iterable[Piece]) -> tuple[str, list[Tensor]]:
     template, tensors = "", []
     for piece in pieces:
         if isinstance(piece, str):
             template += piece.replace("{", "{{").replace("}", "}}")
-        elif isinstance(piece.value, Tensor):
+        elif isinstance(piece, Shown) and isinstance(piece.value, Tensor):
             template += f"{{{'!' * bool(piece.conversion)}{piece.conversion}:{piece.spec}}}"
             tensors.append(piece.value)
         else:
@@ -92,8 +128,13 @@ def _template(pieces: Iterable[Piece]) -> tuple[str, list[Tensor]]:
 
 
 def emit_print(cx: Context, pieces: Sequence[Piece]) -> None:
+    cx.read(cx.output)
     waiting: list[Piece] = []
     for piece in [*pieces, None]:
+        if isinstance(piece, Refusal):
+            raise piece
+        if isinstance(piece, Shown) and not piece.spec.endswith(("e", "f", "%")):
+            cx.rely_on_class(piece.value)
         if isinstance(piece, str) or (piece is not None and isinstance(piece.value, Tensor)):
             waiting.append(piece)
             continue
@@ -107,7 +148,7 @@ def emit_print(cx: Context, pieces: Sequence[Piece]) -> None:
 
 def _print_apart(cx: Context, piece: Shown) -> None:
     if isinstance(piece.value, Box):
-        cx.call(sequences.print_list, lists.copied(cx, piece.value))
+        cx.call(sequences.print_list, lists.copied(cx, piece.value), is_long_tuple(piece.value))
     else:
         split(cx, piece.value, lambda case: emit_print(cx, shown(cx, case, *piece[1:])))
 

@@ -91,7 +91,10 @@ NOTHING = Fields(Cell, [FORGOTTEN])
 class Node:
     """Something that a write can spoil. See Note [Objects that may be the same]."""
 
-    #: What to do about having read it while it is spoilt, if not the usual.
+    #: What is wrong with having read it at some place while it is spoilt, and an unusual way round.
+    cause = (
+        "this may also change an object that is read, by another name or from a container, at {}"
+    )
     remedy = ""
 
     def __init__(self, classes: Iterable[Any] = ()) -> None:
@@ -205,6 +208,30 @@ class Box(Value, Node):
         while box.view is not None:
             box = box.view.base
         return box
+
+
+class Place(Box):
+    """Holds how far an iterator has got."""
+
+    remedy = "make a list of the generator that takes from the same iterator"
+
+    @classmethod
+    def at(cls, start: Value) -> "Place":
+        return cls(Cell, Fields(Cell, [start]))
+
+
+class Output(Place):
+    """How far printing has got. Each `print` reads it, so a generator that prints drains it."""
+
+    cause = "this generator prints, but may be unfinished at the next print or at the end"
+    remedy = "make it a list, or print in the loop that takes its items"
+
+
+class HandedOut(Node):
+    """The neighbour of every object that one generator has yielded."""
+
+    cause = "this may change an object that the generator has yielded"
+    remedy = "yield a copy"
 
 
 def variable(value: Value = UNBOUND) -> Box:

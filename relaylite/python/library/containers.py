@@ -1,6 +1,5 @@
 """Dicts whose keys only the run knows, sets, deques and heaps."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,10 @@ _PRIME = 2**31 - 1
 
 def code_of(constant: Any) -> Any:
     """A number for a string or another constant. The compiler answers this itself."""
+
+
+def of_steady_size(table: Any, items: Any) -> Any:
+    """Goes through `items`, and raises once `table` has another size. The compiler does this."""
 
 
 def _hashed(key: Any) -> Any:
@@ -74,24 +77,19 @@ class HashTable:
         return len(self.names)
 
     def __iter__(self) -> Any:
-        return map(partial(self._still_of, len(self.names)), self.names)
-
-    def _still_of(self, size: int, key: Any) -> Any:
-        if len(self.names) != size:
-            raise RuntimeError("dictionary changed size during iteration")
-        return key
+        return iter(self.keys())
 
     def __eq__(self, other: Any) -> bool:
         return len(self) == len(other) and all(k in other and self[k] == other[k] for k in self)
 
     def keys(self) -> Any:
-        return self.names
+        return dict.keys(self)  # type: ignore[arg-type]
 
     def values(self) -> Any:
-        return self.contents
+        return dict.values(self)  # type: ignore[arg-type]
 
     def items(self) -> Any:
-        return zip(self, self.contents, strict=False)
+        return dict.items(self)  # type: ignore[arg-type]
 
     def get(self, key: Any, default: Any = None) -> Any:
         position = self.slots[self._slot(key)]
@@ -180,7 +178,7 @@ class HashSet:
         return len(self.table)
 
     def __iter__(self) -> Any:
-        return iter(sorted(self.table))
+        return of_steady_size(self, sorted(self.table))
 
     def __eq__(self, other: Any) -> bool:
         return len(self) == len(other) and all(item in other for item in self.table)

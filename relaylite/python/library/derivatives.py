@@ -83,12 +83,21 @@ def jacobian(pull: Any, value: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _stacked(rows[0], rows, shape)
 
 
+def share_as_in(original: Any, made: Any) -> None:
+    """The compiler answers this itself."""
+
+
 @means("copy.deepcopy")
 def deep_copy(value: Any, /) -> Any:
+    share_as_in(value, made := _copied(value))
+    return made
+
+
+def _copied(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
     return (
         value
         if _is_leaf(value) or callable(value) and not dataclasses.is_dataclass(value)
-        else _rebuilt(value, lambda part, _: deep_copy(part))
+        else _rebuilt(value, lambda part, _: _copied(part))
     )

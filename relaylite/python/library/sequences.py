@@ -37,6 +37,15 @@ def reduced(function: Any, items: Any, initial: Any = Missing) -> Any:
     return initial
 
 
+def call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The compiler answers this itself."""
+
+
+@means("functools.wraps")
+def wraps(wrapped: Any, /) -> Any:
+    return lambda wrapper: wrapper
+
+
 def _extreme(items: Any, key: Any, default: Any, is_max: bool) -> Any:
     best: Any = None
     for item in items:
@@ -235,13 +244,13 @@ def ordered(a: Any, b: Any, compare: Any) -> Any:
     return compare(len(a), len(b))
 
 
-def print_list(xs: Any) -> None:
-    print("[", end="")
+def print_list(xs: Any, is_tuple: bool) -> None:
+    print("(" if is_tuple else "[", end="")
     for position, item in enumerate(xs):
         if position:
             print(", ", end="")
         print(f"{item!r}", end="")
-    print("]", end="")
+    print((",)" if len(xs) == 1 else ")") if is_tuple else "]", end="")
 
 
 def make_named(like: Any, items: Any) -> Any:
@@ -318,7 +327,7 @@ def flattened(groups: Any, /) -> Any:
 @means("itertools.pairwise")
 def neighbours(items: Any, /) -> Any:
     items = list(items)
-    return zip(items, items[1:], strict=False)
+    yield from zip(items, items[1:], strict=False)
 
 
 @means("itertools.accumulate")
@@ -328,7 +337,7 @@ def running(items: Any, func: Any = None, *, initial: Any = None) -> Any:
         if found:
             item = found[-1] + item if func is None else func(found[-1], item)
         found.append(item)
-    return iter(found)
+    yield from found
 
 
 @means("itertools.product")
@@ -360,7 +369,7 @@ def some_of(items: Any, *bounds: Any) -> Any:
         if part.stop is None
         else (item for _, item in zip(range(part.stop), items, strict=False))
     )
-    return iter(list(source)[part])
+    yield from list(source)[part]
 
 
 @means("operator.itemgetter")

@@ -8,19 +8,20 @@ import numpy as np
 
 from relaylite.ir.dtypes import FLOAT_DTYPES, INT_DTYPES
 from relaylite.python import arithmetic, indexing
-from relaylite.python.constants import class_name, constant
+from relaylite.python.constants import class_name, computed, constant, special
 from relaylite.python.context import Context, scalar
 from relaylite.python.errors import Raises
 from relaylite.python.library import formulas, statistics
-from relaylite.python.operators import special
 from relaylite.python.table import enter_intrinsic, means
 from relaylite.python.tensors import (
     as_bool,
     cast,
     elementwise,
+    integer,
     is_float,
     is_numeric,
     promoted,
+    require_fit,
     reshaped,
     strong,
     tensor,
@@ -45,6 +46,7 @@ _ARITHMETIC = (
 _DOMAINS: dict[str, list[tuple[str, float]]] = {
     **{name: [("less_equal", 0)] for name in ("log", "log2", "log10")},
     **{name: [("less", -1), ("greater", 1)] for name in ("asin", "acos")},
+    **{name: [("equal", -math.inf), ("equal", math.inf)] for name in ("sin", "cos", "tan", "mod")},
     "log1p": [("less_equal", -1)],
     "sqrt": [("less", 0)],
     "acosh": [("less", 1)],
@@ -70,6 +72,18 @@ def _operator(name: str, *, real: bool = False) -> _Rule:
     return lambda cx, *operands: elementwise(cx, name, *operands, real=real)
 
 
+def _in_reals(ufunc: np.ufunc, name: str) -> _Rule:
+    """NumPy says which float it is: the narrowest that holds an integer, as a rule."""
+
+    def rule(cx: Context, *operands: Value) -> Tensor:
+        given = [tensor(cx, x) for x in operands]
+        ones = (np.ones((), x.dtype).item() if x.weak else np.ones(1, x.dtype) for x in given)
+        dtype = computed(ufunc, *ones).dtype.name
+        return cx.op(name, *(cast(cx, x, dtype) for x in given))
+
+    return rule
+
+
 def _arithmetic(method: str) -> _Rule:
     return lambda cx, a, b: arithmetic.arithmetic(cx, method, a, b, as_numpy=True)
 
@@ -87,7 +101,7 @@ def _rounding(name: str) -> _Rule:
 
 
 for _name, _op in _pairs(_REAL):
-    _ufunc(f"np.{_name}", _operator(_op, real=True))
+    _ufunc(f"np.{_name}", _in_reals(getattr(np, _name), _op))
 for _name, _op in _pairs(_ARITHMETIC):
     _ufunc(f"np.{_name}", _arithmetic(_op))
 for _name, _op in _pairs("sign maximum minimum fmod:mod"):
@@ -167,10 +181,16 @@ def _whole(cx: Context, x: Tensor) -> Tensor:
     if is_float(x):
         fits = cx.op("less", cx.op("abs", cast(cx, x, "float64")), scalar(2.0**63, "float64"))
         cx.check(fits, ValueError, "cannot convert the float {} to an integer", x)
+    elif x.dtype == "uint64":
+        fits = cx.op("less", x, scalar(2**63, "uint64"))
+        cx.check(fits, OverflowError, "the integer {} does not fit in 64 bits", x)
     return weak(cast(cx, x, "int64"), x.bits)
 
 
-@means("int operator.index math.trunc", folds=True)
+means("operator.index", folds=True)(lambda cx, a, /: integer(cx, a))
+
+
+@means("int math.trunc", folds=True)
 def _int(cx: Context, x: Value, /) -> Tensor:
     return _whole(cx, _number(cx, x))
 
@@ -186,7 +206,9 @@ def _round(cx: Context, number: Value, ndigits: Any = None) -> Any:
 @means("ndarray.item")
 def _item(cx: Context, a: Value, /) -> Tensor:
     x = _number(cx, a)
-    return weak(x if x.dtype == "bool" else cast(cx, x, "float64" if is_float(x) else "int64"))
+    if is_float(x):
+        return weak(cast(cx, x, "float64"))
+    return weak(x) if x.dtype == "bool" else _whole(cx, x)
 
 
 def _math(cx: Context, name: str, *operands: Tensor) -> Tensor:
@@ -194,11 +216,12 @@ def _math(cx: Context, name: str, *operands: Tensor) -> Tensor:
     for comparison, bound in _DOMAINS.get(name, ()):
         is_fine = cx.op("logical_not", cx.op(comparison, x, scalar(bound, x.dtype)))
         cx.check(is_fine, ValueError, "math domain error")
-    if name in ("exp", "expm1"):
-        too_large = cx.op("greater", x, scalar(math.log(np.finfo(float).max), x.dtype))
-        is_fine = cx.op("logical_or", cx.op("logical_not", too_large), cx.op("isinf", x))
-        cx.check(is_fine, OverflowError, "math range error")
-    return weak(cx.op(name, *operands))
+    if name == "mod":
+        cx.check(as_bool(cx, operands[1]), ValueError, "math domain error")
+    result = cx.op(name, *operands)
+    if name in ("exp", "exp2", "expm1", "sinh", "cosh"):
+        arithmetic.require_finite(cx, result, operands, "math range error")
+    return weak(result)
 
 
 def _define_math(name: str, op: str) -> None:
@@ -233,7 +256,9 @@ def _pow(cx: Context, x: Value, y: Value, /) -> Tensor:
 def _define_conversion(dtype: str) -> None:
     @means(f"np.{dtype}", folds=True)
     def convert(cx: Context, x: Value, /) -> Tensor:
-        return strong(cast(cx, tensor(cx, x), np.dtype(getattr(np, dtype)).name))
+        given, name = tensor(cx, x), np.dtype(getattr(np, dtype)).name
+        require_fit(cx, given, name)
+        return strong(cast(cx, given, name))
 
 
 for _name in (*FLOAT_DTYPES, *INT_DTYPES, "bool_"):

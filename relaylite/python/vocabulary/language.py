@@ -7,30 +7,40 @@ import string
 import zlib
 from collections.abc import ItemsView, KeysView, ValuesView
 from functools import partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from relaylite.python import arithmetic, lists, operators
 from relaylite.python.attributes import find_attribute, get_attribute, set_attribute
-from relaylite.python.constants import class_name, class_of, computed, constant, is_constant
+from relaylite.python.constants import (
+    class_name,
+    class_of,
+    computed,
+    constant,
+    is_constant,
+    special,
+)
 from relaylite.python.context import Context
-from relaylite.python.errors import NeedsConstant, Raises, Refusal
+from relaylite.python.errors import Raises, Refusal
 from relaylite.python.iteration import (
     Combined,
     Counter,
     Cursor,
     Generator,
+    changed_since,
     cursor_over,
     for_each,
     listed,
+    of_steady_size,
 )
-from relaylite.python.library import containers, sequences
-from relaylite.python.operators import entries, key_given, special, truth
+from relaylite.python.library import containers, derivatives, sequences
+from relaylite.python.operators import entries, key_given, truth
+from relaylite.python.packing import any_are_shared, entangle, nodes_in
 from relaylite.python.source import Definition
 from relaylite.python.table import enter_intrinsic, means
-from relaylite.python.tensors import count, int64, integer, is_numeric, size_at, tensor
+from relaylite.python.tensors import count, int64, integer, is_numeric, size_at, tensor, weak
 from relaylite.python.text import Piece, Text, emit_print, shown, text
 from relaylite.python.values import (
     A_TUPLE,
@@ -48,6 +58,7 @@ from relaylite.python.values import (
     is_tuple,
     new_dict,
     new_list,
+    now,
 )
 
 
@@ -69,7 +80,8 @@ def _len(cx: Context, obj: Value, /) -> Any:
     if isinstance(value, Fields) and value.cls is range:
         start, stop, step = (integer(cx, bound) for bound in value.items)
         steps = count(cx, "floor_divide", count(cx, "subtract", start, stop), step)
-        return count(cx, "maximum", count(cx, "subtract", 0, steps), 0)
+        size = count(cx, "maximum", count(cx, "subtract", 0, steps), 0)
+        return weak(size) if isinstance(size, Tensor) else size  # It need not fit in memory.
     raise Raises(TypeError, f"object of type '{class_name(value)}' has no len()")
 
 
@@ -199,6 +211,7 @@ enter_intrinsic(
 )
 
 
+enter_intrinsic(containers.of_steady_size, of_steady_size)
 for _name, _view in (("keys", KeysView), ("values", ValuesView), ("items", ItemsView)):
     means(f"dict.{_name}")(partial(lambda view, cx, table: Fields(view, [table]), _view))
 
@@ -219,19 +232,22 @@ def _dict_pop(cx: Context, table: Box, key: Value, default: Value | None = None,
 @means("isinstance")
 def _isinstance(cx: Context, obj: Value, classes: Value, /) -> bool:
     value, wanted = cx.decided(obj), constant(cx, classes, "the class")
-    cls = class_of(value)
-    is_doubtful = cls is float and isinstance(value, Tensor) and cx.lattice.has_promoted
-    if is_doubtful and computed(issubclass, int, wanted) != issubclass(float, wanted):
-        raise NeedsConstant("this float may have been an integer", "write 0.0 for 0")
-    cls = tuple if is_long_tuple(value) else cls
+    cls = _class_in_python(value)
+    if computed(issubclass, int, wanted) != computed(issubclass, cls, wanted):
+        cx.rely_on_class(value)
+    return issubclass(cls, wanted)
+
+
+def _class_in_python(value: Value) -> Any:
+    cls = tuple if is_long_tuple(value) else class_of(value)
     cls = set if isinstance(value, KnownSet) else getattr(cls, "stands_for", cls)
-    cls = str if cls is Text else type(_isinstance) if isinstance(cls, Definition) else cls
-    return bool(computed(issubclass, cls, wanted))
+    return str if cls is Text else FunctionType if isinstance(cls, Definition) else cls
 
 
 @means("type")
 def _type(cx: Context, obj: Value, /) -> Value:
-    return Static(class_of(cx.decided(obj)))
+    cx.rely_on_class(value := cx.decided(obj))
+    return Static(_class_in_python(value))
 
 
 @means("callable")
@@ -320,17 +336,39 @@ def _partial(cx: Context, function: Value, /, *args: Value, **kwargs: Value) -> 
     return Fields(partial, [function, Fields(tuple, args), *kwargs.values()], keys)
 
 
-means("functools.cache")(lambda cx, function: function)
+def _call_cached(cx: Context, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """Nothing is stored. So what could tell a second call from the first is refused."""
+    since, before = now(), cx.path.continued_in(cx.path.block)
+    result = cx.call(function, *args, **kwargs)
+    if changed_since(cx, before, since) or cx.read_at.get(cx.output, 0) > since:
+        cause = "this cached function prints, draws or changes something outside itself"
+        raise Refusal(cause, "keep its results in a dict instead")
+    for node in nodes_in(cx, result):
+        if node.born > since:
+            node.own(dict.fromkeys(node.classes, "held by a cache"))
+    return result
+
+
+enter_intrinsic(sequences.call_cached, _call_cached)
+
+
+@means("functools.cache")
+def _cache(cx: Context, function: Value, /) -> Value:
+    return _partial(cx, Static(sequences.call_cached), function)
 
 
 @means("functools.lru_cache")
 def _lru_cache(cx: Context, maxsize: Any = None, typed: Any = False) -> Any:
-    return maxsize if _callable(cx, as_value(maxsize)) else functools.cache
+    return _cache(cx, maxsize) if _callable(cx, as_value(maxsize)) else functools.cache
 
 
-@means("functools.wraps")
-def _wraps(cx: Context, wrapped: Value, /) -> Any:
-    return functools.cache
+def _share_as_in(cx: Context, original: Value, copy: Value) -> None:
+    """If two places in `original` may hold one object, so may any two in `copy`."""
+    if any_are_shared([node for node in nodes_in(cx, original) if not node.is_read_only]):
+        entangle(nodes_in(cx, copy))
+
+
+enter_intrinsic(derivatives.share_as_in, _share_as_in)
 
 
 # Operators

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from relaylite.python import kinds, lists
-from relaylite.python.constants import constant
+from relaylite.python.constants import computed, constant
 from relaylite.python.context import Context, scalar, tensor_of
-from relaylite.python.errors import NeedsConstant, Raises
+from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.iteration import listed
 from relaylite.python.library import arrays
 from relaylite.python.packing import kind_of
@@ -204,17 +204,28 @@ def _arange(cx: Context, start: Any, stop: Any = None, step: Any = 1, dtype: Any
 
 
 @means("np.reshape")
-def _reshape(cx: Context, a: Value, shape: Any) -> Value:
-    return possible_view(cx, a, strong(reshaped(cx, tensor(cx, a), shape_given(cx, shape))))
+def _reshape(cx: Context, a: Value, shape: Any, order: Any = "C") -> Value:
+    return possible_view(cx, a, _in_order(cx, tensor(cx, a), shape_given(cx, shape), order))
+
+
+def _in_order(cx: Context, x: Tensor, sizes: Sequence[Size], order: Any) -> Tensor:
+    letter = constant(cx, order, "the order")
+    computed(np.ravel, (), letter)
+    if letter in (None, "C", "c"):
+        return strong(reshaped(cx, x, sizes))
+    if letter not in ("F", "f"):
+        raise Refusal(f"order {letter!r} depends on the layout in memory", "use 'C' or 'F'")
+    backwards = reshaped(cx, transposed(cx, x, range(x.rank)[::-1]), sizes[::-1])
+    return strong(transposed(cx, backwards, range(len(sizes))[::-1]))
 
 
 @means("ndarray.reshape")
-def _reshape_method(cx: Context, a: Value, *shape: Value) -> Value:
-    return _reshape(cx, a, shape[0] if len(shape) == 1 else shape)
+def _reshape_method(cx: Context, a: Value, *shape: Value, order: Any = "C") -> Value:
+    return _reshape(cx, a, shape[0] if len(shape) == 1 else shape, order)
 
 
-means("np.ravel ndarray.ravel ndarray.flat")(lambda cx, a: _reshape(cx, a, -1))
-means("ndarray.flatten")(lambda cx, a: reshaped(cx, strong(tensor(cx, a)), [-1]))
+means("np.ravel ndarray.ravel ndarray.flat")(lambda cx, a, order="C": _reshape(cx, a, -1, order))
+means("ndarray.flatten")(lambda cx, a, order="C": _in_order(cx, tensor(cx, a), [-1], order))
 
 
 @means("np.expand_dims")
