@@ -1,49 +1,40 @@
-"""Nests: dicts, lists, tuples, dataclasses and `Data` inside one another, down to their leaves.
+"""Nests: the containers that a compiled function takes, inside one another, down to their leaves.
 
 A *place* names a leaf as Python would reach it, less the nest itself. In
 `{"cell": Cell(weight, bias), "out": [matrix]}` the places are `cell.weight`, `cell.bias` and
 `out[0]`. Nothing here recurses.
 """
 
-import copy
-import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from relaylite.api.data import Data
+from relaylite.api.data import Data, build, split
 from relaylite.ir.errors import ArgumentError
 from relaylite.ir.traversal import Task, run
 
 _LONGEST_PLACE = 200
 
 
-def parts_of(nest: Any) -> Mapping[Any, Any] | None:
+class Leaf:
+    """The base of classes whose attributes are no parts of a nest."""
+
+
+def _parts_of(nest: Any) -> Mapping[Any, Any] | None:
     """What `nest` holds, by key, position or field name. None for a leaf."""
     if isinstance(nest, Mapping):
         return nest
-    if isinstance(nest, tuple) and hasattr(nest, "_fields"):
-        return dict(zip(nest._fields, nest, strict=True))
-    if isinstance(nest, list | tuple | Data):
-        return dict(enumerate(nest.fields if isinstance(nest, Data) else nest))
-    if dataclasses.is_dataclass(nest) and not isinstance(nest, type):
-        return {field.name: getattr(nest, field.name) for field in dataclasses.fields(nest)}
-    return None
+    if isinstance(nest, Leaf) or (found := split(nest)) is None:
+        return None
+    label, parts = found
+    return dict(zip(label[1], parts, strict=True) if isinstance(label, tuple) else enumerate(parts))
 
 
 def _rebuilt(nest: Any, parts: dict[Any, Any]) -> Any:
-    if isinstance(nest, Mapping):
-        return parts
-    if isinstance(nest, Data) or (isinstance(nest, tuple) and hasattr(nest, "_fields")):
-        return type(nest)(*parts.values())
-    if isinstance(nest, list | tuple):
-        return list(parts.values()) if isinstance(nest, list) else tuple(parts.values())
-    made = copy.copy(nest)  # not `replace`, which would run __post_init__ on the new leaves
-    for name, part in parts.items():
-        object.__setattr__(made, name, part)
-    return made
+    found = None if isinstance(nest, Mapping) else split(nest)
+    return build(found[0], list(parts.values())) if found else parts
 
 
 def _place_of(outer: str, nest: Any, key: Any) -> str:
@@ -68,7 +59,7 @@ def _mapped(
     function: Callable[..., Any], place: str, nest: Any, others: list[Any], opened: set[int]
 ) -> Task[Any]:
     """As a closure it would refer to itself, and keep the leaves until Python next collects."""
-    parts = parts_of(nest)
+    parts = _parts_of(nest)
     if parts is None or _is_written_array(nest, others):
         return function(place, nest, *others)
     if id(nest) in opened:
@@ -98,7 +89,7 @@ def _is_written_array(nest: Any, others: list[Any]) -> bool:
 def _matching_parts(
     place: str, nest: Any, parts: Mapping[Any, Any], other: Any
 ) -> Mapping[Any, Any]:
-    theirs = parts_of(other)
+    theirs = _parts_of(other)
     if theirs is not None:
         if isinstance(nest, Mapping) and isinstance(other, Mapping):
             return theirs
@@ -111,5 +102,5 @@ def _matching_parts(
 
 
 def _form(nest: Any) -> str:
-    parts, name = parts_of(nest), type(nest).__name__
+    parts, name = _parts_of(nest), type(nest).__name__
     return name if parts is None else f"a {name} of {len(parts)}"

@@ -29,21 +29,21 @@ import numpy as np
 
 from relaylite.ir.errors import ArgumentError, RelayError
 from relaylite.ir.tensor import Array
-from relaylite.models.nests import map_leaves
+from relaylite.models.nests import Leaf, map_leaves
 from relaylite.models.tables import is_table, untouched_zeros
 
 _WAIT_SECONDS, _PAUSE_SECONDS = 60, 0.25
 _MOST_LOSSES = 5
 
 
-class Rows:
-    """Some rows of a table of the given shape. Not a dataclass, as it is a leaf of a nest."""
+class Rows(Leaf):
+    """Some rows of a table of the given shape."""
 
     def __init__(self, shape: tuple[int, ...], numbers: Array, values: Array) -> None:
         self.shape, self.numbers, self.values = shape, numbers, values
 
 
-class TableKey:
+class TableKey(Leaf):
     """Stands in a nest of weights for the table at this position of `Step.tables`."""
 
     def __init__(self, position: int) -> None:

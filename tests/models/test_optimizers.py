@@ -219,3 +219,14 @@ def test_a_step_leaves_no_gradient_for_the_collector_to_free():
         optimizer.step(weights, {"cell": [gradient]})
         del gradient
         assert watcher() is None
+
+
+class Plain:
+    def __init__(self, weight):
+        self.weight, self.name = weight, "layer"
+
+
+def test_an_object_of_a_plain_class_moves():
+    layer = Plain(START.copy())
+    SGD(0.1).step([layer], [Plain(GRADIENTS[0])])
+    np.testing.assert_allclose(layer.weight, sgd(START, GRADIENTS[:1]))
