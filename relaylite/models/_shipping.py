@@ -5,16 +5,15 @@ arrives without the text that it is compiled from, so here the text goes along. 
 a class overwrites the receiver's methods, so here classes go out once, and are named by keys after.
 """
 
-import hashlib
 import io
-import linecache
-import marshal
 import pickle
 from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
+
+from relaylite.python.pickling import reduced_code
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -26,22 +25,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
-            return _code_with_text, (marshal.dumps(value), linecache.getlines(value.co_filename))
+            return reduced_code(value, {})
         if isinstance(value, type) and (key := self._key_of(value)) is not None:
             return _class_at, (key,)
         return super().reducer_override(value)
-
-
-def _code_with_text(marshalled: bytes, lines: list[str]) -> CodeType:
-    def renamed(code: CodeType) -> CodeType:
-        consts = (renamed(x) if isinstance(x, CodeType) else x for x in code.co_consts)
-        return code.replace(co_filename=name, co_consts=tuple(consts))
-
-    code, text = marshal.loads(marshalled), "".join(lines)
-    # The worker may know another text by the file's own name.
-    name = f"{code.co_filename}#{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
-    linecache.cache[name] = len(text), None, lines, name
-    return renamed(code)
 
 
 def _class_at(key: int) -> type:

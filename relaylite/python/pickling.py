@@ -4,12 +4,13 @@ Pickle saves a function as its name, which is no use for a lambda, a nested func
 notebook. Those are saved whole here: code, source text, captured values and the globals they name.
 """
 
+import hashlib
 import importlib
 import linecache
 import marshal
 import sys
 from functools import partial, reduce
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from relaylite.python.source import codes_within, text_of
@@ -68,17 +69,38 @@ def _whole(function: FunctionType, done: dict[int, Any]) -> _Made:
         function.__defaults__,
         function.__kwdefaults__,
     )
-    shell = marshal.dumps(code), sys.version_info[:2], text_of(code.co_filename, namespace)
-    made.recipe = _shell, shell, portable(state, done), None, None, _fill
+    made.recipe = (
+        _shell,
+        (_Made(*reduced_code(code, namespace)),),
+        portable(state, done),
+        None,
+        None,
+        _fill,
+    )
     return made
 
 
-def _shell(dumped: bytes, version: tuple[int, int], text: str) -> FunctionType:
+def reduced_code(code: CodeType, namespace: dict[str, Any]) -> tuple[Any, ...]:
+    """How to pickle code with the text that it is compiled from."""
+    return _code, (marshal.dumps(code), sys.version_info[:2], text_of(code.co_filename, namespace))
+
+
+def _code(dumped: bytes, version: tuple[int, int], text: str) -> CodeType:
+    def renamed(code: CodeType) -> CodeType:
+        consts = (renamed(x) if isinstance(x, CodeType) else x for x in code.co_consts)
+        return code.replace(co_filename=name, co_consts=tuple(consts))
+
     if version != sys.version_info[:2]:
         raise ValueError("a function that has no importable name loads only in the same Python")
     code = marshal.loads(dumped)
-    if not linecache.getlines(code.co_filename):
-        linecache.cache[code.co_filename] = len(text), None, text.splitlines(True), code.co_filename
+    # This process may know another text by the file's own name.
+    suffix = f"#{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}"
+    name = code.co_filename.removesuffix(suffix) + suffix
+    linecache.cache[name] = len(text), None, text.splitlines(True), name
+    return renamed(code)
+
+
+def _shell(code: CodeType) -> FunctionType:
     return FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
 
 

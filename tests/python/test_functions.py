@@ -3,6 +3,7 @@
 import functools
 import gc
 import importlib
+import linecache
 import pickle
 import subprocess
 import sys
@@ -159,6 +160,13 @@ def test_pickles_load_in_another_process():
     saved = pickle.dumps(relaylite.grad(cell))
     done = subprocess.run([sys.executable, "-c", script], input=saved, capture_output=True)
     assert done.stdout.split() == [b"12.0", b"8.0"], done.stderr
+
+
+def test_a_pickle_brings_its_own_text(monkeypatch):
+    function = from_source("def f(x): return x + 12")
+    saved, file = pickle.dumps(relaylite.compile(function)), function.__code__.co_filename
+    monkeypatch.setitem(linecache.cache, file, (6, None, ["other\n"], file))
+    assert pickle.loads(saved)(1) == 13
 
 
 def test_threads():
