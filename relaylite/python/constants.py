@@ -1,6 +1,5 @@
 """Gets back the Python object that a value stands for, where all of it is known."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -71,7 +70,5 @@ def special(value: Value, name: str) -> Any:
         return None
     method = getattr(value.cls, f"__{name}__", None)
     code = getattr(method and inspect.unwrap(method), "__code__", None)
-    is_generated = code is None or (
-        dataclasses.is_dataclass(value.cls) and code.co_filename == "<string>"
-    )
+    is_generated = code is None or code.co_qualname.startswith("__create_fn__")  # by `dataclass`
     return None if is_generated or value.cls.__module__ == "collections.abc" else method

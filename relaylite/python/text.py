@@ -90,7 +90,7 @@ def shown(cx: Context, given: Value, conversion: str = "", spec: str = "") -> li
         start, end = "[]" if content.cls is list else ("{", "}")
     elif is_tuple(content) or dataclasses.is_dataclass(content.cls):
         start, end = f"{content.cls.__name__}(", ")"
-    elif content.cls.__repr__ is object.__repr__ and content.cls.__module__ != containers.__name__:
+    elif _has_no_repr(content.cls):
         return [f"<{class_name(value)} object>"]
     else:
         return [Refusal("this value cannot be printed", "print its items, or a list of them")]
@@ -100,6 +100,10 @@ def shown(cx: Context, given: Value, conversion: str = "", spec: str = "") -> li
         label = "" if not content.keys else f"{key!r}: " if content.cls is dict else f"{key}="
         pieces += [", " * bool(position) + label, *shown(cx, item, "r")]
     return [*pieces, end]
+
+
+def _has_no_repr(cls: Any) -> bool:
+    return cls.__repr__ is object.__repr__ and cls.__module__ != containers.__name__
 
 
 def _shown_by(cx: Context, method: Any, value: Value, spec: str) -> list[Piece]:

@@ -5,6 +5,8 @@ import functools
 import itertools
 import math
 import operator
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -307,3 +309,16 @@ def test_reshaping_in_either_order(order):
     agree(f, (np.arange(24.0).reshape(2, 3, 4), 3), (np.arange(8.0).reshape(4, 1, 2), 2))
     with pytest.raises(relaylite.DiagnosticError, match="layout in memory"):
         relaylite.compile(lambda x: x.T.ravel("K"))(np.eye(2))
+
+
+def test_a_dataclass_on_the_command_line_keeps_its_own_methods():
+    script = """
+import dataclasses, relaylite
+@dataclasses.dataclass
+class Odd:
+    n: int
+    def __bool__(self): return self.n % 2 == 1
+print(relaylite.compile(lambda n: bool(Odd(n)))(2))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "False\n", done.stderr
