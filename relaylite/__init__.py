@@ -11,9 +11,9 @@ from relaylite import _moved, _wiring, analysis, ops, patterns, testing, transfo
 from relaylite import ops as op
 from relaylite._version import __version__
 from relaylite.api.bridges import to_jax, to_torch
-from relaylite.api.callables import compile, constructors, grad, value_and_grad
+from relaylite.api.callables import compile, constructors, grad, jacobian, jvp, value_and_grad, vjp
 from relaylite.api.data import Data, freeze
-from relaylite.api.functions import jacobian, jvp, lower, vjp
+from relaylite.api.functions import lower
 from relaylite.formats import (
     fromtext,
     load_json,

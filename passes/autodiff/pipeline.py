@@ -1,6 +1,9 @@
 """The gradient that `value_and_grad` runs and `relaylite grad` prints."""
 
+from collections.abc import Callable
+
 from relaylite.ir.errors import RelayError
+from relaylite.ir.expr import Function
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import collector_paused, post_order
@@ -29,9 +32,16 @@ def gradient_module(mod: IRModule, name: str, wrt: Selection | None = None) -> I
             return found
     except Declined:
         pass
-    general = mod.clone()
-    general.define(name, gradient(mod[name], general, wrt=program.wrt))
-    return simplify_gradient(general, name)
+    return transformed_module(gradient, mod, name, program.wrt)
+
+
+def transformed_module(
+    transform: Callable[..., Function], mod: IRModule, name: str, wrt: Selection | None
+) -> IRModule:
+    """A new module whose `@name` is what one of the `transforms` makes of it, tidied."""
+    made = mod.clone()
+    made.define(name, transform(mod[name], made, wrt=wrt))
+    return simplify_gradient(made, name)
 
 
 def _with_functions_as_data(mod: IRModule, name: str, wrt: list[int]) -> IRModule | None:

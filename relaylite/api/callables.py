@@ -7,8 +7,11 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, overload
 
+import numpy as np
+
 from relaylite.api.data import Data, data_class
 from relaylite.api.functions import PythonFunction, Wrt, derivative
+from relaylite.api.leaves import Nest
 from relaylite.api.plain import Plain
 from relaylite.api.sources import Entry, Source, as_module, select
 from relaylite.infer import infer_module
@@ -20,16 +23,27 @@ from relaylite.ir.op import Op
 from relaylite.ir.traversal import post_order
 from relaylite.ir.types import IncompleteType
 from relaylite.ops.registry import attributes
+from relaylite.passes import autodiff
 from relaylite.passes.autodiff.closure_free import specialized
-from relaylite.passes.autodiff.pipeline import gradient_module
+from relaylite.passes.autodiff.pipeline import gradient_module, transformed_module
 from relaylite.passes.autodiff.program import Selection, place_of
 from relaylite.passes.nan_checks import with_nan_checks
 from relaylite.runtime import CompiledFunction
+from relaylite.runtime.arguments import bind_arguments
 
 if TYPE_CHECKING:
     from relaylite.runtime.vm import Profile
 
-__all__ = ["Compiled", "compile", "constructors", "grad", "value_and_grad"]
+__all__ = [
+    "Compiled",
+    "compile",
+    "constructors",
+    "grad",
+    "jacobian",
+    "jvp",
+    "value_and_grad",
+    "vjp",
+]
 
 #: How gradients are handed back: in a tuple, the only one by itself, or under the keys of `wrt`.
 _Packing = None | str | tuple[Any, ...]
@@ -100,10 +114,10 @@ def value_and_grad(
     A tuple result is `(loss, extras)`: all of it is the value, and only `loss` is differentiated.
     A loss that is no scalar counts as the sum of its elements.
     """
-    if is_python(mod):  # It has no entry, so a second argument is `wrt`.
-        chosen = wrt if entry == "main" else entry
-        return derivative("value_and_grad", mod, chosen, batching, check_nan)
-    return _differentiated(mod, entry, wrt, batching, check_nan, gives_value=True)
+    is_second = is_python(mod) and entry != "main"  # Python has no entry, so that is `wrt`.
+    return _derivative(
+        "value_and_grad", mod, entry, entry if is_second else wrt, batching, check_nan
+    )
 
 
 @overload
@@ -128,31 +142,72 @@ def grad(
     check_nan: bool = False,
 ) -> Any:
     """As `value_and_grad`, but a call gives only the gradient. It also works in compiled code."""
-    if is_python(function):
-        return derivative("grad", function, wrt, batching, check_nan)
-    return _differentiated(function, entry, wrt, batching, check_nan, gives_value=False)
+    return _derivative("grad", function, entry, wrt, batching, check_nan)
 
 
-def _differentiated(
-    mod: Source,
-    entry: Entry,
-    wrt: Selection | None,
-    batching: bool,
-    check_nan: bool,
+def vjp(
+    function: Source | Callable[..., Any],
+    wrt: Wrt | Selection = 0,
     *,
-    gives_value: bool,
-) -> "Compiled":
+    entry: Entry = "main",
+    batching: bool = True,
+    check_nan: bool = False,
+) -> Any:
+    """Reverse mode. A call takes the arguments and then a cotangent in the form of the result, and
+    gives `(value, gradient)`."""
+    return _derivative("vjp", function, entry, wrt, batching, check_nan)
+
+
+def jvp(
+    function: Source | Callable[..., Any],
+    wrt: Wrt | Selection = 0,
+    *,
+    entry: Entry = "main",
+    batching: bool = True,
+    check_nan: bool = False,
+) -> Any:
+    """Forward mode. A call takes the arguments and then a tangent for each one in `wrt`, and gives
+    `(value, tangent)`."""
+    return _derivative("jvp", function, entry, wrt, batching, check_nan)
+
+
+def jacobian(
+    function: Source | Callable[..., Any],
+    wrt: Wrt | Selection = 0,
+    *,
+    entry: Entry = "main",
+    batching: bool = True,
+    check_nan: bool = False,
+) -> Any:
+    """For a function that returns an array, a call gives the derivative of each element. That has
+    the form of the argument, with the result's axes in front of each array's own."""
+    return _derivative("jacobian", function, entry, wrt, batching, check_nan)
+
+
+def _derivative(
+    mode: str, source: Any, entry: Entry, wrt: Any, batching: bool, check_nan: bool
+) -> Any:
+    if isinstance(wrt, set | frozenset):
+        raise ArgumentError("wrt: expected parameters in some order, got a set")
+    if is_python(source):
+        return derivative(mode, source, wrt, batching, check_nan)
     packing: _Packing = None
     if isinstance(wrt, Mapping):
         wrt = packing = tuple(wrt)
-    elif isinstance(wrt, set | frozenset):
-        raise ArgumentError("wrt: expected parameters in some order, got a set")
     elif wrt is not None and (isinstance(wrt, str) or not isinstance(wrt, Iterable)):
         packing = _ALONE
-    private, name = select(mod, entry)
+    private, name = select(source, entry)
     _warn_of_dropout(private)
     private = with_nan_checks(private) if check_nan else private
-    return Compiled(gradient_module(private, name, wrt), name, batching, packing, gives_value)
+    if mode in ("grad", "value_and_grad"):
+        mod = gradient_module(private, name, wrt)
+    else:
+        mod = transformed_module(
+            autodiff.jvp if mode == "jvp" else autodiff.vjp, private, name, wrt
+        )
+    packing = None if mode == "jvp" else packing
+    made = Compiled(mod, name, batching, packing, gives_value=mode not in ("grad", "jacobian"))
+    return Jacobian(compile(private, name, batching=batching), made) if mode == "jacobian" else made
 
 
 def _warn_of_dropout(mod: IRModule) -> None:
@@ -225,6 +280,32 @@ class Compiled:
             state = self._mod, self._name, self._batching, self._packing, self._gives_value
             self._pickled = pickle.dumps(state)
         return _unpickle, (self._pickled,)
+
+
+class Jacobian:
+    """What `jacobian` makes of the IR. It pulls back each element of the result in turn."""
+
+    def __init__(self, function: Compiled, pull: Compiled) -> None:
+        self._function, self._pull = function, pull
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        value = self._function(*args, **kwargs)
+        if not isinstance(value, np.ndarray):
+            raise ArgumentError(f"jacobian: expected one tensor, got a {type(value).__name__}")
+        ordered = bind_arguments(self._function._function, args, kwargs)
+        places = np.arange(value.size).reshape(value.shape)
+        rows = [  # An empty result takes one too, to show the form.
+            Nest(self._pull(*ordered, np.array(places == n, value.dtype)), _is_array)
+            for n in range(max(value.size, 1))
+        ]
+        return rows[0].filled(
+            np.stack(column)[: value.size].reshape(value.shape + column[0].shape)
+            for column in zip(*(row.taken() for row in rows), strict=True)
+        )
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray)
 
 
 @lru_cache(maxsize=8)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from relaylite.ir.errors import ArgumentError
-from relaylite.ir.expr import Expr
 from relaylite.ir.module import IRModule
 from relaylite.passes.autodiff.closure_free import specialized
 from relaylite.passes.nan_checks import with_nan_checks
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
     from relaylite.python.lowering import Lowered
     from relaylite.runtime.vm import Profile
 
-__all__ = ["jacobian", "jvp", "lower", "vjp"]
+__all__ = ["lower"]
 
 #: Parameters by position or name: one, several in a sequence or as a dict's keys, or None for all.
 Wrt = int | str | Iterable[int | str] | None
@@ -84,40 +82,9 @@ def _build(batching: bool, check_nan: bool, lowered: "Lowered") -> Any:
 def derivative(
     mode: str, function: Any, wrt: Any, batching: bool, check_nan: bool
 ) -> PythonFunction:
-    if not callable(function) or isinstance(function, Expr):
-        raise TypeError(
-            f"{mode}: expected a Python function, got {type(function).__name__}."
-            " For the IR there are grad, value_and_grad and relaylite.transform"
-        )
-    if isinstance(wrt, set | frozenset):
-        raise ArgumentError("wrt: expected parameters in some order, got a set")
     if isinstance(wrt, Iterable) and not isinstance(wrt, str):
         wrt = dict.fromkeys(wrt) if isinstance(wrt, Mapping) else tuple(wrt)
     return PythonFunction(Derivative(mode, function, wrt), batching, check_nan)
-
-
-def vjp(
-    function: Callable[..., Any], wrt: Wrt = 0, *, batching: bool = True, check_nan: bool = False
-) -> PythonFunction:
-    """Reverse mode. A call takes the arguments and then a cotangent in the form of the result, and
-    gives `(value, gradient)`."""
-    return derivative("vjp", function, wrt, batching, check_nan)
-
-
-def jvp(
-    function: Callable[..., Any], wrt: Wrt = 0, *, batching: bool = True, check_nan: bool = False
-) -> PythonFunction:
-    """Forward mode. A call takes the arguments and then a tangent for each one in `wrt`, and gives
-    `(value, tangent)`."""
-    return derivative("jvp", function, wrt, batching, check_nan)
-
-
-def jacobian(
-    function: Callable[..., Any], wrt: Wrt = 0, *, batching: bool = True, check_nan: bool = False
-) -> PythonFunction:
-    """For a function that returns an array, a call gives the derivative of each element. That has
-    the form of the argument, with the result's axes in front of each array's own."""
-    return derivative("jacobian", function, wrt, batching, check_nan)
 
 
 def lower(function: Callable[..., Any], /, *examples: Any, **named: Any) -> IRModule:

@@ -1,5 +1,6 @@
 """`compile` and `value_and_grad`, against values worked out by hand or by NumPy."""
 
+import pickle
 import subprocess
 import sys
 import weakref
@@ -338,3 +339,29 @@ def test_importing_loads_nothing_heavy():
         assert relaylite.models.Network and relaylite.relax and not hasattr(relaylite, "nothing")
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_jvp_vjp_and_jacobian_take_the_ir():
+    source = """#[version = "0.0.5"]
+    def @scaled(%ks: List[float64], %x: Tensor[(?), float64]) -> Tensor[(?), float64] {
+      match (%ks) { Cons(%k, %rest) => %k * @scaled(%rest, %x), Nil => sin(%x) }
+    }"""
+    ks, x, toward = [2.0, 3.0], np.array([0.5, -1.0, 2.0]), np.array([1.0, 2.0, -1.0])
+    close = np.testing.assert_allclose
+    pushed = relay.jvp(source, "x", entry="scaled")(ks, x, toward)
+    close(pushed, [6 * np.sin(x), 6 * np.cos(x) * toward])
+    value, slopes = relay.vjp(source, {"ks": None}, entry="scaled")(ks, x, toward)
+    close(value, 6 * np.sin(x))
+    close(slopes["ks"], np.array([3, 2]) * (np.sin(x) @ toward))
+    jacobian = pickle.loads(pickle.dumps(relay.jacobian(source, None, entry="scaled")))
+    by_ks, by_x = jacobian(ks, x=x)
+    close(by_ks, [3 * np.sin(x), 2 * np.sin(x)])
+    close(by_x, np.diag(6 * np.cos(x)))
+    assert jacobian(ks, x[:0])[1].shape == (0, 0)
+
+
+def test_a_jacobian_needs_one_tensor():
+    x = relay.var("x", shape=())
+    assert relay.jacobian(x * x)(3) == 6
+    with pytest.raises(relay.RelayError, match="expected one tensor, got a tuple"):
+        relay.jacobian(relay.Tuple([x, x]))(3)

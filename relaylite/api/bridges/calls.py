@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from relaylite.api.bridges.derivatives import Action, Differentiable, Typed, Wrt
-from relaylite.api.bridges.leaves import Nest
 from relaylite.api.data import Frozen
+from relaylite.api.leaves import Nest
 from relaylite.ir.types import TupleType
 from relaylite.runtime.objects import EitherFloat
 

@@ -21,7 +21,7 @@ from relaylite.ir.traversal import let_chain, post_order
 from relaylite.ir.types import FuncType, IncompleteType, Type
 from relaylite.passes.autodiff import jvp, vjp
 from relaylite.passes.autodiff.closure_free import closure_free_pullback, specialized
-from relaylite.passes.autodiff.pipeline import simplify_gradient
+from relaylite.passes.autodiff.pipeline import transformed_module
 from relaylite.python.lowering import Lowered
 from relaylite.python.versions import Versions
 from relaylite.python.wrappers import unwrapped
@@ -111,9 +111,7 @@ class Typed:
         return Record(tuple, None, [self.params[n] for n in wrt])
 
     def _transformed(self, transform: Any, wrt: Wrt) -> IRModule:
-        mod, name = select(self._mod, self._name)
-        mod.define(name, transform(mod[name], mod, wrt=wrt))
-        return simplify_gradient(mod, name)
+        return transformed_module(transform, *select(self._mod, self._name), wrt)
 
     def _derived(self, mod: IRModule, more: list[Form], derivative: Form) -> "Typed":
         result = Record(tuple, None, [self.result, derivative])
