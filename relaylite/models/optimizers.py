@@ -130,7 +130,7 @@ class Optimizer:
         if move.rows is None and is_table(move.weight, self.table_rows):
             rows = used_rows(move.gradient)
             if len(rows) < len(move.weight):
-                move.rows, move.gradient = rows, move.gradient[rows]
+                move.rows, move.gradient = rows, move.gradient.take(rows, axis=0)
 
     def _clipping_scale(self, moves: list[_Move]) -> float:
         if self.clip_norm is None:
