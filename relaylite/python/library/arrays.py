@@ -17,11 +17,13 @@ def array_of_list(xs: Any) -> Any:
 def stack_list(xs: Any, axis: int) -> Any:
     if not xs:
         raise ValueError("need at least one array to stack")
-    first = np.asarray(xs[0])
-    result = np.zeros((len(xs), *first.shape), dtype_of_items(xs))
-    for position, item in enumerate(xs):
-        if np.shape(item) != first.shape:
+    # A list that was built by appending is read from its end without being converted.
+    shape, position = np.shape(xs[-1]), len(xs)
+    result = np.zeros((len(xs), *shape), dtype_of_items(xs))
+    for item in reversed(xs):
+        if np.shape(item) != shape:
             raise ValueError("all input arrays must have the same shape")
+        position -= 1
         result[position] = item
     return np.moveaxis(result, 0, axis).copy()
 
@@ -43,14 +45,13 @@ def join_list(xs: Any, axis: int) -> Any:
     if not xs:
         raise ValueError("need at least one array to concatenate")
     parts = [np.moveaxis(np.asarray(item), axis, 0) for item in xs]
-    rest = parts[0].shape[1:]
-    result = np.zeros((sum(len(part) for part in parts), *rest), dtype_of_items(xs))
-    start = 0
-    for part in parts:
+    rest, start = parts[-1].shape[1:], sum(len(part) for part in reversed(parts))
+    result = np.zeros((start, *rest), dtype_of_items(xs))
+    for part in reversed(parts):
         if part.shape[1:] != rest:
             raise ValueError("all the input array dimensions except one must match")
+        start -= len(part)
         result[start + np.arange(len(part))] = part
-        start += len(part)
     return np.moveaxis(result, 0, axis).copy()
 
 
