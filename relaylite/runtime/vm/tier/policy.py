@@ -40,9 +40,9 @@ _SAVED_BY_INSTRUCTION, _SAVED_BY_OPERATOR = 5, 60
 _TO_FLATTEN_A_WORD = 10_000
 _TO_START_LLVM, _TO_COMPILE_A_STEP = 40_000_000, 1_200_000
 #: What has run for a while tends to go on, so it need earn only this share of its cost.
-_PROGRAM_SHARE, _ROUTINE_SHARE = 0.05, 0.25
+_PROGRAM_SHARE, _ROUTINE_SHARE = 0.05, 0.08
 #: Patient code gains little, and takes longer to compile.
-_PATIENT_SHARE = 2.0
+_PATIENT_SHARE = 1.0
 #: Time that goes almost wholly on other things, such as kernels, earns nothing.
 _LEAST_GAIN = 0.02
 #: A routine that is seen with ever new layouts gets no more regions than this.
