@@ -44,7 +44,7 @@ from relaylite.ops.debugging import CHECK
 from relaylite.ops.registry import attributes, may_fail
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
-from relaylite.runtime.vm.compiler.dynamic_types import dynamic_types, may_pass_for
+from relaylite.runtime.vm.compiler.dynamic_types import checked_types
 from relaylite.runtime.vm.compiler.hoisting import shrinking_first
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine, Temporary
 from relaylite.runtime.vm.compiler.measures import measure_of
@@ -86,7 +86,7 @@ class Lowering:
         #: For each closure being lowered, the block that makes it and the zeros made there for it
         self._closures: list[tuple[Arm, dict[Expr, Operand]]] = []
         self._depths: dict[Expr, int] = {}  # how many closures are around each variable's binding
-        self._dynamic_types = dynamic_types([function, *module.functions.values()])
+        self._checked_types = checked_types(function, module)
         while self._waiting:
             routine, function = self._waiting.pop()
             self._name = routine.name
@@ -155,9 +155,9 @@ class Lowering:
 
     def _check(self, value: Operand, declared: Type | None, arm: Arm) -> None:
         """See dynamic_types.py."""
-        if any(may_pass_for(dynamic, declared) for dynamic in self._dynamic_types):
+        if isinstance(declared, TensorType) and declared in self._checked_types:
             if declared not in self.sites:
-                self.sites[declared] = TypeCheck(cast(TensorType, declared))
+                self.sites[declared] = TypeCheck(declared)
             site = self.sites[declared]
             _emit(arm, op.APPLY, [value], site, removable=False)
 
