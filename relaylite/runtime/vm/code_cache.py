@@ -81,7 +81,7 @@ def interpreter_source() -> tuple[str, str]:
         from relaylite.runtime.vm.numba_process import compile_interpreter
 
         _logger.warning(
-            "relaylite: compiling the VM; this happens once and takes about half a minute"
+            "relaylite: compiling the VM; this happens once and takes about twenty seconds"
         )
         return compile_interpreter()
 

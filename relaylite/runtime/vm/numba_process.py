@@ -14,12 +14,15 @@ from pathlib import Path
 from relaylite.ir.errors import ExecutionError
 
 _OUTPUT = "interpreter"
+#: Collecting what Numba allocates, at the end too, would take a tenth of the time.
 _CHILD = f"""
-import sys
+import gc, os, sys
+gc.disable()
 sys.path[:] = sys.argv[1:]
 from {__name__} import _compile_here
 with open({_OUTPUT!r}, "wb") as file:
     file.write(_compile_here())
+os._exit(0)
 """
 
 

@@ -21,6 +21,7 @@ from relaylite.runtime.vm.native.primitives import (
     call,
     free,
     increase,
+    linked_with_all,
     load,
     load_byte,
     native,
@@ -318,4 +319,4 @@ def compile_entry() -> tuple[str, str]:
     """The LLVM IR of the whole native part, and the name of its one C entry point."""
     signature = numba.int64(*[numba.int64] * 5)
     entry: Any = numba.cfunc(signature, error_model="numpy", _nrt=False)(_serve)
-    return entry.inspect_llvm(), entry.native_name
+    return linked_with_all(entry.inspect_llvm()), entry.native_name

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -20,17 +21,49 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _I8, _I32, _I64, _F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
 _POINTER = _I8.as_pointer()
+_libraries: list[Any] = []
 
 bind_c_symbols()  # Numba links each function as soon as it has compiled it
 
 
 def native(function: F) -> F:
-    """Compile a function of integers, without Numba's reference counting or Python wrappers."""
+    """Compile a function of integers, without Numba's reference counting or Python wrappers.
+
+    Its callers only declare it. Numba would link it into each, and generate its code every time.
+    """
     annotations = inspect.signature(function)
     result = types.void if annotations.return_annotation is None else types.int64
     signature = result(*[types.int64] * len(annotations.parameters))
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(F, numba.njit(signature, error_model="numpy", **options)(function))
+    (compiled,) = numba.njit(signature, error_model="numpy", **options)(function).overloads.values()
+    _libraries.append(compiled.library)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        callee = context.declare_function(builder.module, compiled.fndesc)
+        arguments = cgutils.unpack_tuple(builder, values[0])
+        _, value = context.call_conv.call_function(
+            builder, callee, result, signature.args, arguments
+        )
+        return value
+
+    def typer(typing_context: Any, *operands: Any) -> Any:
+        fits = len(operands) == len(signature.args)
+        return (result(_integers(len(operands))), generate) if fits else None
+
+    typer.__name__ = function.__name__
+    return cast(F, intrinsic(typer))
+
+
+def linked_with_all(text: str) -> str:
+    """Some LLVM IR, together with that of every native function."""
+    module = llvm.parse_assembly(text)
+    for library in _libraries:
+        module.link_in(llvm.parse_assembly(library.get_llvm_str()))
+    return str(module)
+
+
+def _integers(count: int) -> Any:
+    return types.containers.StarArgUniTuple(types.int64, count)
 
 
 def _primitive(emit: Callable[..., Any]) -> Callable[..., int]:
@@ -41,7 +74,7 @@ def _primitive(emit: Callable[..., Any]) -> Callable[..., int]:
             result = emit(builder, *cgutils.unpack_tuple(builder, values[0]))
             return _I64(0) if result is None else result
 
-        return types.int64(types.containers.StarArgUniTuple(types.int64, len(operands))), generate
+        return types.int64(_integers(len(operands))), generate
 
     typer.__name__ = emit.__name__
     return cast(Callable[..., int], intrinsic(typer))
