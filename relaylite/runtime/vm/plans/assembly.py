@@ -98,7 +98,7 @@ def _without_views(steps: list[Step], outputs: list[Value]) -> tuple[list[Step],
 def _step_plan(step: Step, made: Assembled, key: Sequence[int] = ()) -> Block:
     plan: Plan = step.plan
     results = [source.shape for source in step.results]
-    swapped = plan.swapped and _step_plan(replace(step, plan=plan.swapped), made)
+    swapped = _step_plan(replace(step, plan=plan.swapped), made) if plan.swapped else None
     block = packed([*plan_words(plan, results, len(step.inputs), swapped), *key])
     made.values += results
     if step.refusal is not None:
