@@ -347,5 +347,4 @@ def _body(cx: Context, frame: Frame) -> Value:
         on_new_stack(lambda body: execute(cx, body), frame.definition.body)
     else:
         execute(cx, frame.definition.body)
-    cx.require_current([frame.handed_out])
     return frame.yielded or NONE

@@ -29,7 +29,6 @@ from relaylite.python.values import (
     Chain,
     Choice,
     Fields,
-    HandedOut,
     Node,
     Output,
     Tensor,
@@ -75,7 +74,6 @@ class Frame:
     recur: Callable[[Fields], Value] | None = None
     #: The list that takes what a generator yields.
     yielded: Box | None = None
-    handed_out: HandedOut = field(default_factory=HandedOut)
     spans: dict[ast.AST, CallSpan] = field(default_factory=dict)
 
 
@@ -100,8 +98,9 @@ class Context(ABC):
         self.made_by: dict[Expr, tuple[str, Sequence[Any]]] = {}
         self.writes_to_shared = 0
         self.output = Output.at(NONE)
-        #: When each object was last read.
+        #: When each object was last read, and when it was first yielded.
         self.read_at: dict[Box, int] = {}
+        self.yielded_at: dict[Box, int] = {}
         self.last_fault: tuple[Raises, CallSpan | None] | None = None
 
     @abstractmethod

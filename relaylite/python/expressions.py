@@ -16,7 +16,7 @@ from relaylite.python.flow import branch, deciding, labelled, split
 from relaylite.python.iteration import Body, Generator, each, for_each, items_of, listed
 from relaylite.python.library import sequences
 from relaylite.python.operators import binary, entries, truth
-from relaylite.python.packing import nodes_in
+from relaylite.python.packing import stand_in
 from relaylite.python.scopes import Comprehension, FunctionNode, comprehension_scope, parameters_of
 from relaylite.python.tensors import int64, integer
 from relaylite.python.text import shown, text
@@ -135,10 +135,9 @@ def _evaluate(cx: Context, node: ast.expr) -> Any:
 
 
 def _hand_out(cx: Context, frame: Frame, item: Value) -> None:
-    for node in nodes_in(cx, item):
-        frame.handed_out.classes |= node.classes
-        frame.handed_out.link(node)
-    cx.call(list.append, frame.yielded, item)
+    """The generator's own objects go as copies, which a later change by it then spoils."""
+    assert frame.yielded is not None
+    lists.append(cx, frame.yielded, stand_in(cx, item, frame.yielded.born, {}))
 
 
 def look_up(cx: Context, name: str) -> Value:

@@ -277,7 +277,7 @@ class Premade(Cursor):
 
     def advance(self, cx: Context, done: object) -> Value:
         for box, content in self._seen.items():
-            if original(cx.peek(box)) not in (content, NOTHING):
+            if box in cx.path.spoilt or original(cx.peek(box)) not in (content, NOTHING):
                 raise Refusal(
                     "something that this generator reads is changed before its last item is taken",
                     "make it a list if it should not see the change, or else write one loop",
@@ -311,7 +311,9 @@ def ahead_of_time(cx: Context, produce: Callable[[], Value]) -> Cursor:
             "make it a list",
         )
     read = [box for box, when in cx.read_at.items() if box.born < since < when]
-    seen = {box: original(cx.peek(box)) for box in read if not isinstance(box, Place)}
+    read += [box for box, when in cx.yielded_at.items() if since < when < cx.read_at[box]]
+    steady = [box for box in read if not isinstance(box, Place) and box not in cx.path.spoilt]
+    seen = {box: original(cx.peek(box)) for box in steady}
     drained = [box for box in read if isinstance(box, Place)]
     cx.spoil(drained)
     return Premade(cursor_over(cx, items), seen, drained)

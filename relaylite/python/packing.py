@@ -1,5 +1,6 @@
 """Turns a value into IR expressions of a given kind, and those into a value again."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -400,11 +401,13 @@ def nodes_in(cx: Context, root: Value) -> list[Node]:
     return nodes
 
 
-def any_are_shared(nodes: Sequence[Node]) -> bool:
-    distinct = set(nodes)
-    return len(distinct) < len(nodes) or any(
-        node.is_tangled or not distinct.isdisjoint(node.neighbours) for node in nodes
-    )
+def are_shared(nodes: Sequence[Node]) -> list[bool]:
+    """Whether each may hold an object that is in two of these places."""
+    times = Counter(nodes)
+    return [
+        times[node] > 1 or node.is_tangled or not times.keys().isdisjoint(node.neighbours)
+        for node in nodes
+    ]
 
 
 def entangle(nodes: Sequence[Node]) -> None:
@@ -419,7 +422,7 @@ def gathered(cx: Context, item: Kind, nodes: Sequence[Node]) -> Node:
     """The inside of a list that holds copies of `nodes`."""
     inside = Node(mutables(cx, item))
     copy_identity([inside], nodes)
-    inside.is_tangled = any_are_shared(nodes)
+    inside.is_tangled = any(are_shared(nodes))
     for node in nodes:
         if node in cx.path.spoilt:
             cx.path.spoilt[inside] = cx.path.spoilt[node]
@@ -435,6 +438,22 @@ def taken_from(cx: Context, inside: Node, value: Value) -> Value:
     if inside in cx.path.spoilt:
         cx.path.spoilt.update(dict.fromkeys(nodes, cx.path.spoilt[inside]))
     return value
+
+
+def stand_in(cx: Context, given: Value, since: int, made: dict[Box, Box]) -> Value:
+    """`given`, with a neighbour of the same contents in place of each object newer than `since`."""
+    value = cx.resolved(given)
+    if isinstance(value, Fields) and value.born > since:
+        return Fields(value.cls, [stand_in(cx, x, since, made) for x in value.items], value.keys)
+    if not isinstance(value, Box) or value.root.born < since or value.root.is_read_only:
+        return value
+    if value not in made:
+        copy = made[value] = Box(value.cls, cx.read(value))
+        copy.site = value.site
+        cx.yielded_at.setdefault(value.root, copy.born)
+        copy_identity([copy], [value.root])
+        copy.initial = stand_in(cx, copy.initial, since, made)
+    return made[value]
 
 
 def lend(cx: Context, item: Value, home: Home) -> None:

@@ -66,7 +66,6 @@ def _execute(cx: Context, node: ast.stmt) -> None:
             evaluate(cx, source)
         case ast.Return(source):
             value = evaluate(cx, source) if source else NONE
-            cx.require_current([frame.handed_out])
             forget(cx, node)
             cx.leave(frame.label, frame.yielded or value)
         case ast.If(test, body, orelse):

@@ -227,13 +227,6 @@ class Output(Place):
     remedy = "make it a list, or print in the loop that takes its items"
 
 
-class HandedOut(Node):
-    """The neighbour of every object that one generator has yielded."""
-
-    cause = "this may change an object that the generator has yielded"
-    remedy = "yield a copy"
-
-
 def variable(value: Value = UNBOUND) -> Box:
     return Box(Cell, Fields(Cell, [value]))
 

@@ -183,6 +183,18 @@ def refilled(n):
         yield row
 
 
+def _changes_what_its_generator_reads(n):
+    def rows():
+        yield (row := [n])
+        yield [row[0]]
+
+    total = 0
+    for row in rows():
+        total += row[0]
+        row[0] += 5
+    return total
+
+
 def test_a_generator_may_print_if_nothing_shows_that_it_is_early(capsys):
     def f(n):
         print("before")
@@ -202,6 +214,7 @@ def test_a_generator_may_print_if_nothing_shows_that_it_is_early(capsys):
         (lambda n: any(itertools.accumulate(print(i) or 1 for i in range(n))), "generator prints"),
         (lambda n: [row[0] for row in refilled(n)], "change an object"),
         (lambda n: [row[0] for row in refilled(3)], "change an object"),
+        (_changes_what_its_generator_reads, "generator reads is changed"),
     ],
 )
 def test_a_generator_that_could_be_seen_to_be_early_is_refused(function, cause):
@@ -292,12 +305,22 @@ def test_ordinary_caches_copies_and_generators_work():
                 row[0] = i
                 yield row
 
+        def batches():
+            batch = []
+            for i in range(100 * n):
+                batch.append(i)
+                if len(batch) == 2:
+                    yield batch
+                    batch = []
+
+        tied = copy.deepcopy({"in": (table := np.ones(2)), "out": table, "bias": np.ones(2)})
+        tied["bias"] += 1
         grid = [[0] * n for _ in range(n)]
         other = copy.deepcopy(grid)
         other[0][0] = 1
-        return paths(n), cached_row(n), grid, other, list(rows())
+        return paths(n), cached_row(n), grid, other, list(rows()), list(batches()), tied
 
-    agree(f, (3,), (4,))
+    assert agree(f, (3,), (4,)).compiles == 1
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

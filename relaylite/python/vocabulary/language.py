@@ -7,6 +7,7 @@ import string
 import zlib
 from collections.abc import ItemsView, KeysView, ValuesView
 from functools import partial
+from itertools import compress
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -37,7 +38,7 @@ from relaylite.python.iteration import (
 )
 from relaylite.python.library import containers, derivatives, sequences
 from relaylite.python.operators import entries, key_given, truth
-from relaylite.python.packing import any_are_shared, entangle, nodes_in
+from relaylite.python.packing import are_shared, entangle, nodes_in
 from relaylite.python.source import Definition
 from relaylite.python.table import enter_intrinsic, means
 from relaylite.python.tensors import count, int64, integer, is_numeric, size_at, tensor, weak
@@ -363,9 +364,11 @@ def _lru_cache(cx: Context, maxsize: Any = None, typed: Any = False) -> Any:
 
 
 def _share_as_in(cx: Context, original: Value, copy: Value) -> None:
-    """If two places in `original` may hold one object, so may any two in `copy`."""
-    if any_are_shared([node for node in nodes_in(cx, original) if not node.is_read_only]):
-        entangle(nodes_in(cx, copy))
+    """Places that may hold one object in `original` may do so in `copy`."""
+    old, new = nodes_in(cx, original), nodes_in(cx, copy)
+    shared = [x and not node.is_read_only for x, node in zip(are_shared(old), old, strict=True)]
+    if any(shared):
+        entangle(list(compress(new, shared)) if len(new) == len(old) else new)
 
 
 enter_intrinsic(derivatives.share_as_in, _share_as_in)
