@@ -126,12 +126,14 @@ class _Block:
         kernel, job = self.kernel, self.job
         for first, tile_rows in _even_tiles(rows):
             for height in kernel.cases(tile_rows, range(1, _TILE_ROWS + 1)):
-                lefts = left(first, height)
+                lefts, outputs = left(first, height), [output(first + n) for n in range(height)]
                 for column, panel in self._panels():
+                    for out in outputs:
+                        kernel.prefetch(out + (column + job.strip - 1) * job.size)
                     needed = ((job.n - column + (job.lanes - 1)) // job.lanes).at_most(self.vectors)
                     for vectors in kernel.cases(needed, range(1, self.vectors + 1)):
                         sums = self._tile(lefts, panel, vectors)
-                        self._store([output(first + row) for row in range(height)], column, sums)
+                        self._store(outputs, column, sums)
 
     def _tile(self, lefts: list[_Row], panel: Value, vectors: int) -> list[list[Value]]:
         kernel, dtype, lanes = self.kernel, self.job.dtype, self.job.lanes
