@@ -254,6 +254,60 @@ def sets(rng):
     return of("?", 3), body, weights_of(rng, **shapes), batch, loss
 
 
+def experts(rng):
+    """Each token goes through the expert that its gate prefers. The peer sorts the tokens."""
+    symbols, width, hidden, count, batch = 1000, 128, 256, 8, sequences(rng, 1000)
+    body = f"""
+      @total(fn (%words: {IDS}) {{
+        @repeat(0, ndarray_size(%words, dtype="int32"), 0f, fn (%t, %sum: float32) {{
+          let %x = take(%table, take(%words, %t), axis=0);
+          let %gates = nn.softmax(nn.dense(%x, %gate));
+          let %k = argmax(%gates);
+          let %inner = tanh(nn.dense(%x, take(%up, %k, axis=0)));
+          let %y = take(%gates, %k) * nn.dense(%inner, take(%down, %k, axis=0));
+          %sum + sum(%y * %y)
+        }})
+      }}, %batch)"""
+    words = torch.as_tensor(np.concatenate(batch))
+
+    def loss(w):
+        x = F.embedding(words, w["table"])
+        gates, chosen = F.linear(x, w["gate"]).softmax(1).max(1)
+        order, sizes = chosen.argsort(), chosen.bincount(minlength=count).tolist()
+        groups = zip(x[order].split(sizes), w["up"].unbind(), w["down"].unbind(), strict=True)
+        y = torch.cat([F.linear(F.linear(rows, up).tanh(), down) for rows, up, down in groups])
+        return (gates[order, None] * y).square().sum()
+
+    shapes = {"table": (symbols, width), "gate": (count, width)}
+    shapes |= {"up": (count, hidden, width), "down": (count, width, hidden)}
+    return IDS, body, weights_of(rng, **shapes), batch, loss
+
+
+def tied_language_model(rng):
+    """A recurrent language model whose output layer is its table of words, transposed."""
+    symbols, width, batch = 1000, 128, sequences(rng, 1000)
+    body = f"""
+      @total(fn (%words: {IDS}) {{
+        let %start = (zeros(shape=[{width}], dtype="float32"), 0f);
+        @repeat(1, ndarray_size(%words, dtype="int32"), %start,
+          fn (%t, %s: ({of(width)}, float32)) {{
+            let %h = tanh(nn.dense(%s.0, %cell) + take(%table, take(%words, %t - 1), axis=0));
+            let %scores = nn.log_softmax(nn.matmul(%h, transpose(%table)));
+            (%h, %s.1 - take(%scores, take(%words, %t)))
+          }}).1
+      }}, %batch)"""
+    words, real = padded(batch)
+
+    def loss(w):
+        states = [torch.zeros(len(batch), width)]
+        for x in F.embedding(words[:, :-1], w["table"]).unbind(1):
+            states.append((F.linear(states[-1], w["cell"]) + x).tanh())
+        scores = F.linear(torch.stack(states[1:], 1)[real[:, 1:]], w["table"])
+        return F.cross_entropy(scores, words[:, 1:][real[:, 1:]].long(), reduction="sum")
+
+    return IDS, body, weights_of(rng, table=(symbols, width), cell=(width, width)), batch, loss
+
+
 def _runners(model):
     example, body, weights, batch, loss = model(np.random.default_rng(0))
     declared = ", ".join(f"%{name}: {of(*array.shape)}" for name, array in weights.items())
@@ -274,12 +328,21 @@ def _runners(model):
 
 MODELS = {
     model.__name__: partial(_runners, model)
-    for model in (hmm, transformer, stack, graph_attention, alignment, sets)
+    for model in (
+        hmm,
+        transformer,
+        stack,
+        graph_attention,
+        alignment,
+        sets,
+        experts,
+        tied_language_model,
+    )
 }
 
 if __name__ == "__main__":
     use_one_thread()
-    print(f"{'model':18}{'ours ms':>9}{'PyTorch ms':>12}{'ratio':>7}")
+    print(f"{'model':20}{'ours ms':>9}{'PyTorch ms':>12}{'ratio':>7}")
     for name in sys.argv[1:] or MODELS:
         own, theirs, ratio = race(*MODELS[name](), rounds=11)
-        print(f"{name:18}{own * 1e3:9.2f}{theirs * 1e3:12.2f}{ratio:7.2f}", flush=True)
+        print(f"{name:20}{own * 1e3:9.2f}{theirs * 1e3:12.2f}{ratio:7.2f}", flush=True)
