@@ -180,6 +180,8 @@ def test_both_executors_treat_an_empty_image_alike(build, shape):
 @pytest.mark.parametrize(
     ("build", "shapes"),
     [
+        (partial(nn.conv1d, strides=2, padding=(1, 2), dilation=2), [(2, 2, 0), (6, 2, 2)]),
+        (partial(nn.conv1d, strides=2, padding=(1, 2), groups=2), [(2, 4, 0), (6, 2, 2)]),
         (nn.conv2d_transpose, [(2, 2, 0, 3), (2, 3, 3, 2)]),
         (partial(nn.conv1d_transpose, strides=2, padding=(0, 1)), [(1, 2, 0), (2, 3, 4)]),
         (partial(nn.conv2d_backward_weight, kernel_size=2), [(2, 2, 0, 3), (2, 3, 5, 4)]),

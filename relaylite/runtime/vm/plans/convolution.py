@@ -169,6 +169,8 @@ class _Contracted:
     def image(self) -> Value:
         """Each phase of the image, along every axis, is a convolution of the features."""
         image, weight, features = self.whole.image, self.whole.weight, self.whole.features
+        if not image.value.shape.size:
+            return self.builder.zeros(image.value.shape)
         phases = {
             letter: list(_phases(self.whole.window, axis, image.size(letter)))
             for axis, letter in enumerate(self.whole.spatial)
