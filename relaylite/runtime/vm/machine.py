@@ -106,7 +106,8 @@ class Machine(Borrower, _Freeing):
         try:
             return _idle.pop()
         except IndexError:
-            return Machine()
+            pass
+        return Machine()
 
     def release(self) -> None:
         """Free whatever the call left on the heap."""

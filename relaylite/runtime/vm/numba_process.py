@@ -14,6 +14,8 @@ from pathlib import Path
 from relaylite.ir.errors import ExecutionError
 
 _OUTPUT = "interpreter"
+#: Common settings that have no bearing on the code
+_HARMLESS = {"NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER", "NUMBA_CACHE_DIR"}
 #: Collecting what Numba allocates, at the end too, would take a tenth of the time.
 _CHILD = f"""
 import gc, os, sys
@@ -32,7 +34,8 @@ def compile_interpreter() -> bytes:
     if compiled is not None:
         return compiled
     # An embedded, frozen or emulated Python may be unable to start another.
-    if settings := _settings() + [name for name in [".numba_config.yaml"] if os.path.isfile(name)]:
+    files = [name for name in [".numba_config.yaml"] if os.path.isfile(name)]
+    if settings := [name for name in _settings() if name not in _HARMLESS] + files:
         raise ExecutionError(
             f"cannot start {sys.executable or 'Python'} to compile the VM, and cannot compile it "
             f"here with Numba's settings changed: run once without {', '.join(settings)}"
