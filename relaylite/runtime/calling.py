@@ -9,10 +9,10 @@ from relaylite.infer.solver import Solver
 from relaylite.ir.errors import ArgumentError, RelayError
 from relaylite.ir.expr import Function
 from relaylite.ir.module import IRModule
-from relaylite.ir.types import FuncType
+from relaylite.ir.types import FuncType, TupleType
 from relaylite.runtime.argument_types import argument_types
 from relaylite.runtime.crossing import Crossing, Place
-from relaylite.runtime.forms import Form, FunctionForm, Spelling
+from relaylite.runtime.forms import Case, Form, FunctionForm, Spelling, TupleForm
 from relaylite.runtime.values import Closure
 
 
@@ -28,13 +28,16 @@ class Convention:
     ) -> None:
         self.params, self.result = params, result
         self.title, self._places = title, places
+        self._all = TupleForm(
+            TupleType([form.type for form in params]), Case(lambda: params, tuple)
+        )
 
     def admit(self, crossing: Crossing, args: Sequence[Any]) -> list[Any]:
         """The arguments as the executor holds them."""
         if len(args) != len(self.params):
             expected = counted(len(self.params), "argument")
             raise ArgumentError(f"{self.title}: expected {expected}, got {len(args)}")
-        made = list(map(crossing.inward, args, self.params, self._places))
+        made = crossing.inward_all(args, self._all, self._places)
         if crossing.postponed:
             crossing.is_committed, crossing.seen = True, {}
             for position, place in enumerate(self._places):

@@ -21,6 +21,7 @@ from relaylite.runtime.forms import (
     FunctionForm,
     Items,
     PostponedForm,
+    RecordForm,
     ReferenceForm,
     TensorForm,
 )
@@ -110,6 +111,10 @@ class Crossing(ABC):
             values, forms, finish = self.later.pop()
             finish(self._walk_in(values, forms, Place(f"{place.description}: in a reference", "")))
         return made
+
+    def inward_all(self, values: Sequence[Any], form: RecordForm, places: Sequence[Place]) -> Any:
+        """A list of a call's arguments, which together have the form of a tuple."""
+        return list(map(self.inward, values, form.case(0).forms, places))
 
     def _walk_in(self, values: Sequence[Any], forms: Any, place: Place) -> list[Any]:
         """`waiting` has the fields of the innermost open record that are still to do, and `made`

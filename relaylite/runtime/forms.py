@@ -9,6 +9,7 @@ back: `Spelling` gives `NDArray` and `ADT`, its subclass in api/ plain Python. A
 Python value needs a new form, or a new `Case` of one, and nothing in the executors.
 """
 
+import builtins
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from itertools import repeat
@@ -67,6 +68,8 @@ UNTYPED = Form(types.IncompleteType())
 class TensorForm(Form):
     type: TensorType
     is_tensor = True
+    #: An executor may take an array of these classes without `take`, if it plainly fits.
+    classes: tuple[builtins.type, ...] = (np.ndarray, NDArray)
 
     def __init__(self, declared: TensorType) -> None:
         super().__init__(declared)

@@ -121,7 +121,7 @@ class Array(TensorForm):
 
     def __init__(self, declared: TensorType) -> None:
         super().__init__(declared)
-        self.classes: tuple[type, ...] = (np.ndarray,)
+        self.classes = (np.ndarray,)
         self.number = None
 
     def take(self, value: Any) -> tensor.Array:

@@ -18,14 +18,25 @@ from relaylite.runtime import forms
 from relaylite.runtime.arguments import shape_fits
 from relaylite.runtime.calling import Resumption
 from relaylite.runtime.crossing import Crossing, Place
-from relaylite.runtime.forms import UNTYPED, Case, Form, FunctionForm, ReferenceForm, TensorForm
+from relaylite.runtime.forms import (
+    UNTYPED,
+    Case,
+    Form,
+    FunctionForm,
+    RecordForm,
+    ReferenceForm,
+    TensorForm,
+)
 from relaylite.runtime.values import Closure, RefValue
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import memory
 from relaylite.runtime.vm.converters import DEPTH, packer, table_of
 from relaylite.runtime.vm.kernels.arguments import BYTES_HEADER
 from relaylite.runtime.vm.machine import Machine
-from relaylite.runtime.vm.memory import WORDS, address_of, intern_shape, tensor_words
+from relaylite.runtime.vm.memory import WORDS, address_of, intern_shape
+
+#: So many are quicker to lay out in native code, as one record.
+_MANY_ARGUMENTS = 4
 
 
 class CapturedClosure(Closure):
@@ -79,6 +90,20 @@ class Passage(Crossing):
         Crossing.inward(Passage(self.programs[0]), value, form, place)  # The walk knows the path.
         raise problem
 
+    def inward_all(self, values: Sequence[Any], form: RecordForm, places: Sequence[Place]) -> Any:
+        if len(values) < _MANY_ARGUMENTS:
+            return super().inward_all(values, form, places)
+        self._place = places[0]
+        try:
+            record = table_of(form)[tuple].convert(tuple(values), self, DEPTH)
+        except ArgumentError as error:
+            problem = error
+        else:
+            self.postponed = self.postponed and tuple(places)
+            return self.read_record(record)[1]
+        Crossing.inward_all(Passage(self.programs[0]), values, form, places)  # to name the place
+        raise problem
+
     def walk(self, value: Any, form: Form) -> Any:
         return super().inward(value, form, self._place)
 
@@ -96,7 +121,7 @@ class Passage(Crossing):
             return word
         shape = intern_shape(array.shape, declared.dtype)
         self.owners += array, shape
-        return self.place(*tensor_words(shape.address, address_of(array)))
+        return self.place(*at.tensor_words(shape.address, address_of(array)))
 
     def make_record(self, case: Case, fields: Sequence[int]) -> int:
         return self.place(at.IMMORTAL, len(fields), case.tag, *fields)
@@ -163,14 +188,15 @@ class Passage(Crossing):
         is_as_before = (
             shape.dims == () if value & 1 else WORDS[(value >> 3) + at.SHAPE] == shape.address
         )
-        if is_as_before and shape.size <= at.SMALL_BYTES:
+        if not is_as_before:
+            shape = memory.shape_of(value)
+            if not shape_fits(shape.dims, form.type.shape):
+                raise form.refusal(shape.outline)
+            table.shape = shape
+        if shape.size <= at.SMALL_BYTES:
             return memory.view_of(value, shape).copy()
-        array = self._machine.take_tensor(value)
-        if array.shape != form.type.shape and not shape_fits(array.shape, form.type.shape):
-            raise form.refusal(array)
-        table.shape = memory.shape_of(value)
-        if array.base is not None:  # It was not copied, and a `HeldClosure` may still read it.
-            self.owners.append(array)
+        array = self._machine.take_tensor(value, shape)
+        self.owners.append(array)  # If it was not copied, a `HeldClosure` may still read it.
         return array
 
     def read_record(self, value: int) -> tuple[int, Sequence[int]]:

@@ -3,20 +3,23 @@
 Each form has a table from a value's class to a *converter*, which is made when that class first
 turns up. That for `Branch(label, left, right)` says that `read(value)` gives three fields, and has
 the table for each. Native code (kernels/arguments.py) follows the converters through records,
-lists and numbers, and calls Python for arrays and frozen values.
+lists, numbers and arrays of static shapes, and calls Python for the rest.
 
 It recurses, to a bounded depth. What lies deeper, or is unusual or wrong, goes to the walk in
 crossing.py, which alone defines what is accepted.
 """
 
+import math
 import struct
 from collections.abc import Callable, Iterable
 from functools import cache, partial
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from relaylite.ir.dims import is_static
 from relaylite.ir.dtypes import FLOAT_DTYPES, INT_DTYPES
 from relaylite.ir.tensor import NDArray
 from relaylite.runtime.forms import Case, Form, Items, Read, RecordForm, TensorForm
@@ -24,13 +27,20 @@ from relaylite.runtime.values import ConstructorValue, Snapshot
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import arguments
 from relaylite.runtime.vm.kernels.arguments import BYTES_HEADER, Rule, Walk, native_walk
-from relaylite.runtime.vm.memory import NUMBER_WORDS, Shape, address_of, shape_of, tensor_words
+from relaylite.runtime.vm.memory import (
+    NUMBER_WORDS,
+    Shape,
+    address_of,
+    intern_shape,
+    shape_of,
+)
 
 #: (a value, the `Passage`, how many more levels may recurse) -> the value's word
 Convert = Callable[[Any, Any, int], int]
 DEPTH = 64
 _MAX_SHAPES = 256
 _NO_SHAPE = SimpleNamespace(dims=None, address=0)
+_UNWRAPPED = attrgetter("_array")
 _MISREAD = (AttributeError, TypeError, ValueError)
 
 
@@ -77,8 +87,11 @@ def _converter(form: Form, cls: type) -> Converter:
         if cls is form.number:
             return _in_python(_number(form), at.MARKS[form.type.dtype])
         is_plain = form.type.shape and form.type.dtype in FLOAT_DTYPES + INT_DTYPES
-        if is_plain and cls in (np.ndarray, NDArray):
-            return _in_python(_array(form, is_wrapped=cls is NDArray))
+        if is_plain and cls in form.classes:
+            convert = _array(form, is_wrapped=cls is NDArray)
+            if is_static(form.type.shape) and math.prod(form.type.concrete_shape) < 1 << 40:
+                return _static_array(form, convert, _UNWRAPPED if cls is NDArray else np.asarray)
+            return _in_python(convert)
         return _in_python(lambda value, passage, _: passage.make_tensor(value, form))
     if isinstance(form, RecordForm):
         if issubclass(cls, Snapshot) and form.is_only_data:
@@ -126,13 +139,13 @@ def _number(form: TensorForm) -> Convert:
 
 def _array(form: TensorForm, *, is_wrapped: bool) -> Convert:
     table, dtype = table_of(form), np.dtype(form.type.dtype)
-    pack = packer(len(tensor_words(0, 0)))
+    pack = packer(len(at.tensor_words(0, 0)))
 
     def convert(value: Any, passage: Any, _: int) -> int:
         array = value._array if is_wrapped else value
         shape, flags = table.shapes.get(array.shape), array.flags
         if shape is not None and array.dtype == dtype and flags.c_contiguous and flags.aligned:
-            block = pack(*tensor_words(shape.address, address_of(array)))
+            block = pack(*at.tensor_words(shape.address, address_of(array)))
             passage.owners += block, array, shape
             return id(block) + BYTES_HEADER
         word: int = passage.make_tensor(value, form)
@@ -143,6 +156,18 @@ def _array(form: TensorForm, *, is_wrapped: bool) -> Convert:
         return word
 
     return convert
+
+
+def _static_array(form: TensorForm, otherwise: Convert, read: Callable[[Any], Any]) -> Converter:
+    shape, dtype = (
+        intern_shape(form.type.concrete_shape, form.type.dtype),
+        np.dtype(form.type.dtype),
+    )
+    rule = Rule(arguments.ARRAY, id(otherwise), read=id(read), rank=len(shape.dims))
+    rule = rule._replace(shape=id(shape), shape_address=shape.address, dtype=id(dtype))
+    converter = _native(form, rule, (), read, shape, dtype)
+    converter.convert = otherwise  # which is quicker for one array by itself
+    return converter
 
 
 def _record(form: Form, case: Case, read: Read) -> Converter:

@@ -17,6 +17,7 @@ Any scalar may also be an ordinary tensor, and one that does not fit has to be.
 """
 
 from itertools import count
+from typing import Any
 
 WORD = 8
 
@@ -69,6 +70,12 @@ DATA = _tensor.field()
 PLAN = _tensor.field()
 SLOT = _tensor.field()  # a node's place in PENDING
 OPERANDS = _tensor.words
+
+
+def tensor_words(shape_address: Any, data: Any) -> list[Any]:
+    """An immortal tensor over someone else's data."""
+    return [IMMORTAL, 1, TENSOR_TAG, shape_address, data, 0, 0, NOTHING]
+
 
 # A shape, dtype included, is represented by the one immortal all-zero tensor that has it. So
 # comparing shapes compares addresses, and a tensor is known to be zero if it is its own shape.

@@ -37,6 +37,8 @@ _MAX_IDLE = 16
 #: Blocks that results took away and have finished with. The next call reuses them.
 _returned = (ctypes.c_int64 * at.RETURNED_SLOTS)()
 _MIN_BORROWED = 1024
+#: Arrays that are read side by side would otherwise compete for the same lines of the cache.
+_STAGGER = 5 * 64
 
 
 @cache
@@ -56,13 +58,9 @@ class _Freeing:
 class _TakenBlock(_Freeing):
     """A result's memory, taken out of the heap instead of being copied."""
 
-    def __init__(self, data: int, shape: memory.Shape) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": shape.dims,
-            "typestr": np.dtype(shape.dtype).str,
-            "data": (data, False),
-        }
+    __array_interface__: dict[str, Any]
+
+    def __init__(self) -> None:
         # Native code writes the block here as it lets go of it.
         self._words = ctypes.c_int64(), _returned
         self.place, returned = map(ctypes.addressof, self._words)
@@ -73,13 +71,16 @@ class Machine(Borrower, _Freeing):
     def __init__(self) -> None:
         super().__init__()
         self._serve = _native_entry()
-        self._workspace = [np.empty(size + 8, np.int64) for size in at.WORKSPACE.values()]
+        self._workspace = [
+            np.empty(size + 8 + _STAGGER // at.WORD * n, np.int64)
+            for n, size in enumerate(at.WORKSPACE.values())
+        ]
         self._state = Block([0] * at.MACHINE.words)
         self._address = self._state.address
         self._free = partial(self._serve, self._address, at.DISMANTLE, 0, 0, 0)
         self[at.RETURNED] = ctypes.addressof(_returned)
-        for field, array in zip(at.WORKSPACE, self._workspace, strict=True):
-            self[field] = (memory.address_of(array) + 63) & -64
+        for n, (field, array) in enumerate(zip(at.WORKSPACE, self._workspace, strict=True)):
+            self[field] = (memory.address_of(array) + 63 + n * _STAGGER) & -64
         for low_bits, shape in memory.SCALAR_SHAPES.items():
             self[at.SCALAR_SHAPES + low_bits] = shape.address
         for field, name in at.PYTHON_FUNCTIONS.items():
@@ -290,25 +291,16 @@ class Machine(Borrower, _Freeing):
             ctypes.memmove(load(tensor, at.DATA), memory.address_of(result), result.nbytes)
         return tensor
 
-    def take_tensor(self, value: int) -> Array:
-        """A finished tensor as one that the caller owns, and that nothing else shares."""
-        shape = memory.shape_of(value)
+    def take_tensor(self, value: int, shape: memory.Shape) -> Array:
+        """A finished, large tensor as one that the caller owns, and that nothing else shares."""
         if value == shape.address:
-            array = np.zeros(shape.dims, shape.dtype)
-        elif shape.size > at.SMALL_BYTES and _owns_data(value):
-            data = load(value, at.DATA)
-            store(value, at.REFERENCES, at.IMMORTAL)  # so a second mention of it is copied
-            taken = _TakenBlock(data, shape)
-            self._ask(at.DETACH, data, taken.place)
-            array = np.asarray(taken)
-        else:
-            array = memory.view_of(value, shape).copy()
-        return array
+            return np.zeros(shape.dims, shape.dtype)
+        taken = _TakenBlock()
+        if data := self._serve(self._address, at.DETACH, value, taken.place, 0):
+            taken.__array_interface__ = shape.interface | {"data": (data, False)}
+            return np.asarray(taken)
+        return memory.view_of(value, shape).copy()
 
 
 def _on_heap(value: int) -> bool:
     return not value & 1 and load(value, at.REFERENCES) != at.IMMORTAL
-
-
-def _owns_data(tensor: int) -> bool:
-    return _on_heap(tensor) and load(tensor, at.OPERANDS) == at.NOTHING

@@ -107,11 +107,6 @@ def packed(record: Sequence[Any]) -> Block:
     return Block(words, relative, owners)
 
 
-def tensor_words(shape_address: int, data: int) -> list[int]:
-    """An immortal tensor over someone else's data."""
-    return [at.IMMORTAL, 1, at.TENSOR_TAG, shape_address, data, 0, 0, at.NOTHING]
-
-
 class Shape:
     """A dtype and dimensions. `address` is that of its all-zero tensor, which stands for it.
 
@@ -119,15 +114,26 @@ class Shape:
     the object too. A large one has no data until `zero_value` is asked for.
     """
 
-    __slots__ = ("dims", "dtype", "elements", "size", "address", "_block", "__weakref__")
+    __slots__ = (
+        "dims",
+        "dtype",
+        "elements",
+        "size",
+        "address",
+        "interface",
+        "_block",
+        "__weakref__",
+    )
 
     def __init__(self, dims: tuple[int, ...], dtype: str) -> None:
         self.dims, self.dtype, self.elements = dims, dtype, math.prod(dims)
         self.size = self.elements * np.dtype(dtype).itemsize
+        #: All of an `__array_interface__` but its data
+        self.interface = {"version": 3, "shape": dims, "typestr": np.dtype(dtype).str}
         if max(self.size, *dims, 0) >= 1 << 59:
             raise self._too_large()
         data = address_of(_FEW_ZEROS) if self.size <= _FEW_ZEROS.size else 0
-        words = dict(enumerate(tensor_words(0, data)))
+        words = dict(enumerate(at.tensor_words(0, data)))
         words |= {
             at.BYTES: self.size,
             at.ELEMENTS: self.elements,
@@ -223,7 +229,7 @@ def shape_of(value: int) -> Shape:
 
 def immortal_tensor(array: Array) -> Block:
     shape = intern_shape(array.shape, array.dtype.name)
-    return Block(tensor_words(shape.address, address_of(array)), owners=(array, shape))
+    return Block(at.tensor_words(shape.address, address_of(array)), owners=(array, shape))
 
 
 def _float32_word(number: float) -> int:

@@ -145,6 +145,8 @@ class _RoutineAssembler:
         self.output, self.words = output, output.words
         self.registers: dict[Temporary, int] = {}  # byte offsets
         self.free: list[int] = []
+        #: The results of branches that nothing reads, such as the `()` of a conditional write
+        self.ignored: set[Temporary] = set()
         self.frame_bytes = 0
         self.most_operands = 0
         self.tops: list[int] = []
@@ -205,11 +207,14 @@ class _RoutineAssembler:
             instruction.position = len(self.words)
             dying = owned.intersection(instruction.last_uses)
             if instruction.arms:
+                unread = []
+                self.ignored.update(x for x in instruction.outputs if x in instruction.last_uses)
                 yield self.branch(instruction, dying)
                 owned -= dying
-                owned.update(instruction.outputs)
-                unread = [out for out in instruction.outputs if out in instruction.last_uses]
-                self.drop(unread, owned)
+                owned.update(x for x in instruction.outputs if x not in self.ignored)
+            elif instruction.opcode == op.MOVE and instruction.outputs[0] in self.ignored:
+                unread = []
+                self.drop(list(dying), owned)
             else:
                 unread = self.instruction(instruction, owned)
             for dead in (*dying, *unread):
@@ -259,7 +264,8 @@ class _RoutineAssembler:
     def branch(self, instruction: Instruction, dying: set[Temporary]) -> Task[None]:
         words, output, (subject,) = self.words, self.output, instruction.inputs
         for result in instruction.outputs:
-            self.assign(result)
+            if result not in self.ignored:
+                self.assign(result)
         exits = []
         for arm in instruction.arms:
             misses = []

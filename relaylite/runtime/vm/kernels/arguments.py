@@ -21,10 +21,11 @@ from relaylite.runtime.vm.platform import c_symbol
 #: Where the content of a `bytes` starts. Its size counts the zero that ends the content.
 BYTES_HEADER = bytes.__basicsize__ - 1
 #: The kinds of rules. That for a Python number is the mark of its dtype.
-IN_PYTHON, RECORD, LIST = 0, -1, -2
+IN_PYTHON, RECORD, LIST, ARRAY = 0, -1, -2, -3
 
 _FAILED = 2  # It is no value's word. Python's exception is set.
 _CELL_BYTES = (at.FIELDS + 2) * at.WORD
+_C_ORDERED_AND_ALIGNED = 0x101
 _LEAST_BLOCK, _MOST_BLOCK = 128, 64 << 10
 #: The functions that the kernel calls -> the dtypes of their results
 _FUNCTIONS = {
@@ -64,10 +65,26 @@ class Rule(NamedTuple):
     otherwise: int  # (value, passage, depth) -> word
     salt: int = 0  # the form's, or 0 if a shared value is not worth remembering
     tag: int = 0
-    read: int = 0  # value -> its fields
+    read: int = 0  # value -> its fields, or its array
     misread: int = 0  # the exceptions that mean it has other fields
     field_count: int = 0
     end: int = 0  # the word of the empty list
+    shape: int = 0  # the `Shape` that an array must have
+    shape_address: int = 0
+    dtype: int = 0  # NumPy's
+    rank: int = 0
+
+
+class _Array(NamedTuple):
+    """What follows the header in a NumPy array. `rank` and `flags` are the lower halves."""
+
+    data: int
+    rank: int
+    dims: int
+    strides: int
+    base: int
+    dtype: int
+    flags: int
 
 
 class Walk(NamedTuple):
@@ -104,7 +121,7 @@ class _Level:
     may run in between and change the whole."""
 
     def __init__(self, kernel: Kernel, object_header: int, bytes_header: int) -> None:
-        self.kernel, self.bytes_header = kernel, bytes_header
+        self.kernel, self.object_header, self.bytes_header = kernel, object_header, bytes_header
         self.value, table, self.depth, holders, self.walk, _ = kernel.arguments
         self.is_shared = self.references(self.value) > holders
         cls = kernel.load(self.value + (object_header - at.WORD), "int64")
@@ -118,6 +135,9 @@ class _Level:
             word, fits = self.number(mark)
             with kernel.when(fits):
                 self.give(word)
+        with kernel.when(rule.kind.compare("==", ARRAY)):
+            self.as_tensor()
+            self.in_python()
         with kernel.when((rule.kind < IN_PYTHON) & (self.depth > 0)):
             with self.key() as key:
                 found = self.python("PyDict_GetItemWithError", self.shared("seen"), key)
@@ -151,6 +171,29 @@ class _Level:
         shift = at.INT64_SHIFT if mark == at.INT64_MARK else 32
         is_exact = self.kernel.load(overflow, "int32").compare("==", 0)
         return whole << shift | mark, is_exact & (whole << shift >> shift).compare("==", whole)
+
+    def as_tensor(self) -> None:
+        """The code goes on from here unless the array can be pointed to as it is."""
+        kernel, rule = self.kernel, self.rule
+        held = self.made(self.python("PyObject_CallOneArg", rule.read, self.value))
+        array = kernel.record(_Array, held + self.object_header)
+        is_plain = (array.flags & _C_ORDERED_AND_ALIGNED).compare("==", _C_ORDERED_AND_ALIGNED)
+        has_rank = array.rank.astype("int32").astype("int64").compare("==", rule.rank)
+        fits = Variable(is_plain & has_rank & array.dtype.compare("==", rule.dtype))
+        with kernel.when(fits.get()), kernel.loop(rule.rank) as axis:
+            wanted = kernel.load(rule.shape_address + (axis + at.DIMS) * at.WORD, "int64")
+            size = kernel.load(array.dims + axis * at.WORD, "int64")
+            fits.set(fits.get() & size.compare("==", wanted))
+        with kernel.when(fits.get()):
+            words = at.tensor_words(rule.shape_address, array.data)
+            tensor = self.allocate(kernel.constant(len(words) * at.WORD), held)
+            for offset, word in enumerate(words):
+                kernel.store(tensor + offset * at.WORD, tensor.like(word))
+            for owner in held, rule.shape:
+                self.fail_if(self.python("PyList_Append", self.shared("owners"), owner) < 0, held)
+            self.python("Py_DecRef", held)
+            self.give(tensor)
+        self.python("Py_DecRef", held)
 
     def as_record(self) -> None:
         """The code goes on from here if the value has other fields than the rule's."""

@@ -110,7 +110,7 @@ def _new_block(machine: int, size: int, untouched: int) -> int:
 
 
 @native
-def detach(machine: int, block: int) -> None:
+def _detach(machine: int, block: int) -> None:
     """Take a block out of the heap."""
     before, after = load(block, at.BLOCK_PREVIOUS), load(block, at.BLOCK_NEXT)
     if before:
@@ -120,6 +120,18 @@ def detach(machine: int, block: int) -> None:
     if after:
         store(after, at.BLOCK_PREVIOUS, before)
     increase(machine, at.HEAP_BYTES, -load(block, at.BLOCK_BYTES))
+
+
+@native
+def give_away(machine: int, tensor: int, place: int) -> int:
+    """Take a large tensor's data out of the heap, if it owns that. Gives the block, or 0, and
+    writes it at `place`. The tensor stays readable, and a second mention of it gets 0."""
+    if load(tensor, at.REFERENCES) == at.IMMORTAL or load(tensor, at.OPERANDS) != at.NOTHING:
+        return 0
+    store(tensor, at.REFERENCES, at.IMMORTAL)
+    store(place, 0, load(tensor, at.DATA))
+    _detach(machine, load(tensor, at.DATA))
+    return load(tensor, at.DATA)
 
 
 @native
@@ -228,7 +240,7 @@ def new_buffer(machine: int, size: int) -> int:
 def free_buffer(machine: int, buffer: int, size: int) -> None:
     increase(machine, at.TENSOR_BYTES, -size)
     if size > at.SMALL_BYTES:
-        detach(machine, buffer)
+        _detach(machine, buffer)
         _adopt(machine, buffer)
     else:
         _push(machine, at.FREE_BUFFERS + _size_class(size), buffer)
@@ -387,7 +399,7 @@ def reset(machine: int) -> None:
     """Forget everything that the last call allocated or deferred."""
     while load(machine, at.BLOCKS):
         block = load(machine, at.BLOCKS)
-        detach(machine, block)
+        _detach(machine, block)
         _adopt(machine, block)
     clear_bytes(machine + at.FREE_OBJECTS * at.WORD, at.OBJECT_CLASSES * at.WORD)
     clear_bytes(machine + at.FREE_BUFFERS * at.WORD, (_size_class(at.SMALL_BYTES) + 1) * at.WORD)

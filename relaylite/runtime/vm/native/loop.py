@@ -106,6 +106,11 @@ def _run_compiled(machine: int, frame: int, entry: int) -> int:
 
 
 @native
+def _is_sampled(machine: int) -> int:
+    return increase(machine, at.UNSAMPLED_CALLS, 1) >= at.CALLS_PER_SAMPLE
+
+
+@native
 def _run(machine: int) -> None:
     pc, frame = load(machine, at.PC), load(machine, at.FRAME)
     store(machine, at.FUEL, _FUEL)
@@ -207,6 +212,8 @@ def _run(machine: int) -> None:
             if increase(machine, at.FUEL, -1) < 0:
                 store(machine, at.STATUS, at.PAUSED)
                 break
+            if not load(pc, _ENTER.entries) and not _is_sampled(machine):  # as ENTER would find
+                pc += _ENTER.size * WORD
         elif opcode == op.RETURN or opcode == op.ENTER:
             if opcode == op.RETURN:
                 value = take(frame, load(pc, _RETURN.x))
@@ -218,7 +225,7 @@ def _run(machine: int) -> None:
                     pc = load(machine, at.PC)
                     break
                 if not value:
-                    if increase(machine, at.UNSAMPLED_CALLS, 1) >= at.CALLS_PER_SAMPLE:
+                    if _is_sampled(machine):
                         store(machine, at.UNSAMPLED_CALLS, -1)
                         store(machine, at.STATUS, at.SAMPLED)
                         break
@@ -296,9 +303,8 @@ def _serve(machine: int, request: int, a: int, b: int, c: int) -> int:
     if request == at.NEW_RECORD:
         return heap.new_object(machine, a, b)
     if request == at.DETACH:
-        heap.detach(machine, a)
-        store(b, 0, a)
-    elif request == at.FLUSH:
+        return heap.give_away(machine, a, b)
+    if request == at.FLUSH:
         flush(machine)
     elif request == at.DESTROY:
         release(machine, a)
