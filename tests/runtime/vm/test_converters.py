@@ -13,6 +13,7 @@ import pytest
 import relaylite as relay
 from relaylite import Data
 from relaylite.ir.errors import ArgumentError
+from relaylite.ir.tensor import NDArray
 from relaylite.runtime.crossing import Misfit
 from relaylite.runtime.objects import Listed, Number, Record, bind
 from relaylite.runtime.vm.boundary import Passage
@@ -125,3 +126,38 @@ def test_a_list_that_shrinks_while_it_is_read_is_an_error_and_no_crash():
     items = [Lazy(lambda: items.clear() or 1), Lazy(int)]
     with pytest.raises(IndexError):
         over(Listed(Record(Lazy, ["word"], [INT])))(items)
+
+
+def many_arrays():
+    params = [relay.var(f"x{n}", shape=(2, 3)) for n in range(5)]
+    total = sum(params[1:], params[0])
+    return relay.create_executor("vm").evaluate(relay.Function(params, total))
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        lambda x: x,
+        NDArray,
+        np.asfortranarray,
+        lambda x: x.repeat(2, 1)[:, ::2],
+        lambda x: x.astype(">f4"),
+        lambda x: np.frombuffer(b"." + x.tobytes(), "float32", offset=1).reshape(2, 3),
+        np.ndarray.tolist,
+    ],
+)
+def test_one_of_many_arrays_may_lie_in_any_way(spelled):
+    function, x = many_arrays(), np.arange(6, dtype="float32").reshape(2, 3)
+    for _ in range(2):
+        np.testing.assert_array_equal(function(x, x, spelled(x * x), x, x).numpy(), 4 * x + x * x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 2), "float32"), ((6,), "float32"), ((2, 3, 1), "float32"), ((2, 3), "int32")],
+)
+def test_the_wrong_one_of_many_arrays_is_named(shape, dtype):
+    function, x = many_arrays(), np.ones((2, 3), "float32")
+    function(x, x, x, x, x)
+    with pytest.raises(ArgumentError, match=r"argument %x3 .*expected Tensor\[\(2, 3\)"):
+        function(x, x, x, np.ones(shape, dtype), x)
