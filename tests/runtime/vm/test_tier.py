@@ -193,6 +193,15 @@ def test_short_tensors_and_their_gradients_stay_in_registers(term):
     assert set(runs(assert_tiers_agree(source, args), *args)) <= {"add"}
 
 
+def test_repeated_lookups_in_a_short_tensor_add_up_alike():
+    short, long = tensor(4, dtype="float64"), tensor(40, dtype="float64")
+    source = f"""def @main(%sum: {short}, %dy: {long}, %at: {tensor(40, dtype="int32")}) {{
+      %sum + take_backward(%dy, %sum, %at)
+    }}"""
+    at = np.arange(40, dtype="int32") % 4
+    assert_tiers_agree(source, (normal(4, dtype="float64"), normal(40, dtype="float64"), at))
+
+
 def test_a_short_tensor_of_another_size_is_refused():
     source = f"""def @norm(%x: {tensor(3, dtype="float64")}, %n: int32) -> float64 {{
       if (%n == 0) {{ sum(%x * %x) }} else {{ @norm(%x + %x, %n - 1) }}

@@ -26,6 +26,7 @@ from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Shape
 from relaylite.runtime.vm.plans.builder import Request, Value, Values
 from relaylite.runtime.vm.plans.plan import Guard, Plan, view
+from relaylite.runtime.vm.plans.reductions import SHORT
 
 #: dtype -> how many terms can be added in one place before the sum may lose its digits
 _PLAIN_TERMS = {"float16": 2, "float32": 4096}
@@ -172,8 +173,14 @@ def added_back(call: Request) -> Values | None:
         return None
     guard = None if number else lookup.guard(1)
     plan = _written(lookup, rows.shape, table, "add", guard=guard, zero_if_any=(0,))
-    plan.accumulates, plan.sparse, plan.unpicks = True, True, number is not None
-    total: Value = call.builder.apply(plan, call.result, rows, number or indices)
+    operands = [rows, number or indices]
+    if table.elements <= SHORT and lookup.most_repeats > 1:
+        # Machine code would add the finished result to a sum, and has to round alike.
+        plan.starts_from = len(operands)
+        operands.append(call.builder.zeros(call.result))
+    else:
+        plan.accumulates, plan.sparse, plan.unpicks = True, True, number is not None
+    total: Value = call.builder.apply(plan, call.result, *operands)
     return total
 
 
