@@ -174,8 +174,8 @@ def added_back(call: Request) -> Values | None:
     guard = None if number else lookup.guard(1)
     plan = _written(lookup, rows.shape, table, "add", guard=guard, zero_if_any=(0,))
     operands = [rows, number or indices]
-    if table.elements <= SHORT and lookup.most_repeats > 1:
-        # Machine code would add the finished result to a sum, and has to round alike.
+    if table.elements <= SHORT < rows.shape.elements:
+        # Machine code adds few terms to a sum one by one, but many as their finished result.
         plan.starts_from = len(operands)
         operands.append(call.builder.zeros(call.result))
     else:
