@@ -112,8 +112,10 @@ class Crossing(ABC):
             finish(self._walk_in(values, forms, Place(f"{place.description}: in a reference", "")))
         return made
 
-    def inward_all(self, values: Sequence[Any], form: RecordForm, places: Sequence[Place]) -> Any:
-        """A list of a call's arguments, which together have the form of a tuple."""
+    def inward_all(
+        self, values: Sequence[Any], form: RecordForm, places: Sequence[Place]
+    ) -> list[Any]:
+        """A call's arguments, which together have the form of a tuple."""
         return list(map(self.inward, values, form.case(0).forms, places))
 
     def _walk_in(self, values: Sequence[Any], forms: Any, place: Place) -> list[Any]:

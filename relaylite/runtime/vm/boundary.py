@@ -90,7 +90,9 @@ class Passage(Crossing):
         Crossing.inward(Passage(self.programs[0]), value, form, place)  # The walk knows the path.
         raise problem
 
-    def inward_all(self, values: Sequence[Any], form: RecordForm, places: Sequence[Place]) -> Any:
+    def inward_all(
+        self, values: Sequence[Any], form: RecordForm, places: Sequence[Place]
+    ) -> list[Any]:
         if len(values) < _MANY_ARGUMENTS:
             return super().inward_all(values, form, places)
         self._place = places[0]
@@ -100,7 +102,7 @@ class Passage(Crossing):
             problem = error
         else:
             self.postponed = self.postponed and tuple(places)
-            return self.read_record(record)[1]
+            return list(self.read_record(record)[1])
         Crossing.inward_all(Passage(self.programs[0]), values, form, places)  # to name the place
         raise problem
 

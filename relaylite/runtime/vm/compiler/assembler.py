@@ -206,14 +206,13 @@ class _RoutineAssembler:
         for instruction in arm.instructions:
             instruction.position = len(self.words)
             dying = owned.intersection(instruction.last_uses)
+            unread: list[Temporary] = []
             if instruction.arms:
-                unread = []
                 self.ignored.update(x for x in instruction.outputs if x in instruction.last_uses)
                 yield self.branch(instruction, dying)
                 owned -= dying
                 owned.update(x for x in instruction.outputs if x not in self.ignored)
             elif instruction.opcode == op.MOVE and instruction.outputs[0] in self.ignored:
-                unread = []
                 self.drop(list(dying), owned)
             else:
                 unread = self.instruction(instruction, owned)
