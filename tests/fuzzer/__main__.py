@@ -1,11 +1,13 @@
 """The long run. It prints its seed first, so that a failure can be repeated.
 
-The work is cut into rounds, which the cores share. A failure ends only its own round.
+The work is cut into rounds, which the cores share. Each has a forked process, so a failure or a
+crash ends only its own round, and no time goes on collecting garbage.
 """
 
 import argparse
 import faulthandler
 import gc
+import multiprocessing
 import os
 import secrets
 import shutil
@@ -14,8 +16,8 @@ import tempfile
 import time
 import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from tqdm import tqdm
@@ -24,7 +26,9 @@ from fuzzer.campaign import check_files, check_programs
 from fuzzer.programs import named
 from fuzzer.properties import PROPERTIES, check
 
-PROGRAMS_A_ROUND, FILES_A_ROUND = 200, 5000
+PROGRAMS_A_ROUND, FILES_A_ROUND = 100, 5000
+#: More than a round makes, unless it is shrinking a failure
+UNCOLLECTED_OBJECTS = 20_000_000
 
 
 def main():
@@ -42,7 +46,11 @@ def main():
         check(program, options.only)
         return
     folder = Path(tempfile.mkdtemp(prefix="relaylite-fuzz-"))
-    print(f"seed {options.seed}; after a crash, see {folder / '*' / 'current'}", flush=True)
+    print(f"seed {options.seed}", flush=True)
+    faulthandler.enable()
+    check_programs(3, 0, options.only)  # so that no round has to load what they all need
+    gc.freeze()
+    gc.set_threshold(UNCOLLECTED_OBJECTS)
     programs = partial(_programs, options.only)
     failures = _run("programs", programs, options.programs, PROGRAMS_A_ROUND, folder, options)
     failures += _run("files", check_files, options.files, FILES_A_ROUND, folder, options)
@@ -58,15 +66,13 @@ def _programs(properties, count, seed, folder, *, starting):
 def _run(noun, campaign, count, round_size, folder, options):
     """Gives the number of rounds that failed."""
     sizes = [min(round_size, count - done) for done in range(0, count, round_size)]
-    seeds = range(options.seed, options.seed + len(sizes))
     totals, failures, started = Counter(), 0, time.monotonic()
-    with ProcessPoolExecutor(options.jobs) as pool:
-        rounds = pool.map(partial(_round, campaign, folder / noun), sizes, seeds)
-        for events, failure in tqdm(rounds, noun, len(sizes), disable=None, leave=False):
-            totals += events
-            if failure:
-                failures += 1
-                print(failure, flush=True)
+    rounds = _rounds(campaign, sizes, folder / noun, options)
+    for events, failure in tqdm(rounds, noun, len(sizes), disable=None, leave=False):
+        totals += events
+        if failure:
+            failures += 1
+            print(failure, flush=True)
     for event, times in sorted(totals.items()):
         print(f"{times:8,} {event}")
     seconds = time.monotonic() - started
@@ -74,19 +80,34 @@ def _run(noun, campaign, count, round_size, folder, options):
     return failures
 
 
-def _round(campaign, stem, count, seed):
-    """The totals of its events, and the report of its failure if it had one."""
-    folder = stem.with_name(f"{stem.name}-{seed}")
+def _rounds(campaign, sizes, stem, options):
+    """Each one's totals, and the report of its failure if it had one, as they end."""
+    context, running = multiprocessing.get_context("fork"), {}
+    waiting = list(enumerate(sizes, options.seed))
+    while waiting or running:
+        while waiting and len(running) < options.jobs:
+            seed, count = waiting.pop(0)
+            folder, (reader, writer) = Path(f"{stem}-{seed}"), context.Pipe(duplex=False)
+            context.Process(target=_round, args=(campaign, count, seed, folder, writer)).start()
+            writer.close()
+            running[reader] = folder
+        for reader in wait(running):
+            folder = running.pop(reader)
+            try:
+                yield reader.recv()
+            except EOFError:
+                yield Counter(), f"a round crashed on what {folder / 'current'} names"
+
+
+def _round(campaign, count, seed, folder, report):
     folder.mkdir()
-    faulthandler.enable()
-    gc.collect()
-    gc.freeze()  # The collector would rescan all that has been imported, time after time.
     try:
         events = campaign(count, seed, folder, starting=(folder / "current").write_text)
     except Exception:
-        return Counter(), f"the round with --seed {seed} failed:\n{traceback.format_exc()}"
-    shutil.rmtree(folder)
-    return events, None
+        report.send((Counter(), f"the round with --seed {seed} failed:\n{traceback.format_exc()}"))
+    else:
+        shutil.rmtree(folder)
+        report.send((events, None))
 
 
 if __name__ == "__main__":
