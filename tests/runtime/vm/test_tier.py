@@ -202,6 +202,18 @@ def test_repeated_lookups_in_a_short_tensor_add_up_alike():
     assert_tiers_agree(source, (normal(4, dtype="float64"), normal(40, dtype="float64"), at))
 
 
+def test_a_value_can_be_matched_again_for_a_longer_constructor():
+    source = """type T { One(int32), Two(T, int32) }
+    def @last(%t: T) -> int32 {
+      match (%t) {
+        One(%a) => %a + match (%t) { One(_) => 1, Two(_, %b) => %b },
+        Two(%rest, _) => @last(%rest),
+      }
+    }
+    def @main(%n: int32) { @last(Two(One(%n), 0)) }"""
+    assert_tiers_agree(source, (np.array(4, "int32"),))
+
+
 def test_a_short_tensor_of_another_size_is_refused():
     source = f"""def @norm(%x: {tensor(3, dtype="float64")}, %n: int32) -> float64 {{
       if (%n == 0) {{ sum(%x * %x) }} else {{ @norm(%x + %x, %n - 1) }}

@@ -217,11 +217,11 @@ class Steps:
     def fields(self, value: Value, count: int) -> Sequence[Value]:
         if isinstance(value, Group):
             return value.fields
-        if (Kind.UNPACK, value) not in self.known:
-            fields = self.known[Kind.UNPACK, value] = [Leaf(BOXED) for _ in range(count)]
+        if (Kind.UNPACK, value, count) not in self.known:
+            fields = self.known[Kind.UNPACK, value, count] = [Leaf(BOXED) for _ in range(count)]
             if count:
                 self.add(Kind.UNPACK, fields, [value], removable=True)
-        found: Sequence[Value] = self.known[Kind.UNPACK, value]
+        found: Sequence[Value] = self.known[Kind.UNPACK, value, count]
         return found
 
     def leaves(self, value: Value, layout: Layout) -> list[Leaf]:
