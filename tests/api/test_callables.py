@@ -335,6 +335,7 @@ def test_importing_loads_nothing_heavy():
     code = """if True:
         import sys, relaylite
         heavy = "sympy numba scipy matplotlib graphviz relaylite.relax relaylite.models".split()
+        heavy += ["relaylite.python.lowering", "relaylite.runtime.vm"]
         assert not [name for name in heavy if name in sys.modules]
         assert relaylite.models.Network and relaylite.relax and not hasattr(relaylite, "nothing")
     """

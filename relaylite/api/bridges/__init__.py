@@ -1,16 +1,16 @@
 """`to_torch` and `to_jax`: programs as functions that another framework can differentiate.
 
-leaves              finds a framework's tensors in a nested value
 derivatives         compiles the derivatives of a program, each when it is first needed
 calls               sees one call as a function from flat tensors to flat arrays
-for_torch, for_jax  tell the framework about that function; each is imported on first use
+for_torch, for_jax  tell the framework about that function
+
+Each is imported on first use.
 """
 
 import importlib
 from collections.abc import Callable
 from typing import Any
 
-from relaylite.api.bridges.derivatives import differentiable
 from relaylite.api.sources import Entry
 from relaylite.ir.errors import UnsupportedError
 
@@ -31,6 +31,8 @@ def to_jax(mod: Any, entry: Entry = "main", *, batching: bool = True) -> Callabl
 
 
 def _bridged(framework: str, mod: Any, entry: Entry, batching: bool) -> Callable[..., Any]:
+    from relaylite.api.bridges.derivatives import differentiable  # It loads the Python front end.
+
     try:
         importlib.import_module(framework)
     except ImportError as error:

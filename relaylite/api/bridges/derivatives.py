@@ -7,7 +7,7 @@ of its call, and nothing is copied or computed twice.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, reduce
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from relaylite.api.callables import is_python
 from relaylite.api.plain import Plain
@@ -22,7 +22,6 @@ from relaylite.ir.types import FuncType, IncompleteType, Type
 from relaylite.passes.autodiff import jvp, vjp
 from relaylite.passes.autodiff.closure_free import closure_free_pullback, specialized
 from relaylite.passes.autodiff.pipeline import transformed_module
-from relaylite.python.lowering import Lowered
 from relaylite.python.versions import Versions
 from relaylite.python.wrappers import unwrapped
 from relaylite.runtime.argument_types import argument_types
@@ -32,6 +31,9 @@ from relaylite.runtime.executor import MAX_INSTANCES
 from relaylite.runtime.forms import Form
 from relaylite.runtime.loading import snapshot
 from relaylite.runtime.objects import Record, bind
+
+if TYPE_CHECKING:
+    from relaylite.python.lowering import Lowered
 
 #: The positions of the arguments to differentiate by.
 Wrt = tuple[int, ...]
@@ -189,7 +191,7 @@ class _Python:
         named = dict(zip(keywords, values[first:], strict=True))
         return self._versions.call(values[:first], named, action)
 
-    def _typed(self, lowered: Lowered) -> Typed:
+    def _typed(self, lowered: "Lowered") -> Typed:
         mod = specialized(lowered.module, "main")
         return Typed(mod, "main", lowered.params, lowered.result, self._batching)
 
