@@ -278,8 +278,12 @@ def _equal(left: Any, right: Any) -> bool:
         if a is b or (id(a), id(b)) in seen:
             continue
         seen.add((id(a), id(b)))
-        ours, theirs = (None if isinstance(side, dict) else split(side) for side in (a, b))
-        if ours is None or theirs is None:
+        ours, theirs = split(a), split(b)
+        if isinstance(a, dict) and isinstance(b, dict):  # in any order
+            if a.keys() != b.keys():
+                return False
+            stack += ((a[key], b[key]) for key in a)
+        elif ours is None or theirs is None:
             if isinstance(a, Data) or isinstance(b, Data) or not _leaves_equal(a, b):
                 return False
         elif ours[0] != theirs[0] or len(ours[1]) != len(theirs[1]):

@@ -56,6 +56,10 @@ def test_repr():
         ([1], [1, 1], False),
         (Leaf(), Pair(), False),
         (freeze([Leaf()]), [Leaf()], True),
+        ({"w": np.ones(2), "n": 1}, {"n": 1, "w": np.ones(2)}, True),
+        ({"w": np.ones(2)}, {"w": np.zeros(2)}, False),
+        ({"w": 1}, {"v": 1}, False),
+        ({"w": 1}, [1], False),
     ],
 )
 def test_equality(a, b, is_equal):
