@@ -276,6 +276,8 @@ class Adam(Optimizer):
         epsilon: float = 1e-8,
         **options: Unpack[_Options],
     ) -> None:
+        if not all(0 <= beta < 1 for beta in betas):
+            raise ArgumentError(f"betas: expected numbers from 0 to below 1, got {betas}")
         super().__init__(learning_rate, **options)
         self.betas = betas
         self.epsilon = epsilon

@@ -169,6 +169,12 @@ def test_clipping_is_by_the_norm_of_all_gradients(size, moved):
     np.testing.assert_allclose(weights, [[-3 * moved], [-4 * moved]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("betas", [(1, 0.9), (0.9, 1), (-0.1, 0.9), (0.9, np.nan)])
+def test_a_beta_out_of_range_is_refused(betas):
+    with pytest.raises(ArgumentError, match="betas: expected numbers from 0 to below 1"):
+        Adam(betas=betas)
+
+
 def test_a_gradient_without_a_norm_is_not_clipped():
     with pytest.raises(ArgumentError, match="'w': cannot clip a norm of nan"):
         SGD(clip_norm=1).step({"w": np.zeros(1)}, {"w": [np.nan]})
