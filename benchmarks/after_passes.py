@@ -60,7 +60,7 @@ def main():
         # `compile` would specialise them, which is one of the passes.
         plain = runner(Compiled(mod, "main", batching=True), args)
         tidied = runner(Compiled(transform.Sequential(PASSES)(mod), "main", batching=True), args)
-        (_, seconds, few), (_, _, every) = (race(run, plain, rounds=21) for run in (tidied, whole))
+        (_, seconds, few), (_, _, every) = (race(run, plain) for run in (tidied, whole))
         print(f"{name:16}{seconds * 1e3:12.1f}{few:14.2f}{every:16.2f}", flush=True)
 
 

@@ -11,10 +11,10 @@ import torch
 
 import relaylite as relay
 from benchmarks.measuring import seconds, use_one_thread
+from benchmarks.programs import HEADER
 from relaylite.models import SGD, Adagrad, Adam
 
 ROWS, SIZE, LOOKUPS, STEPS = 100_000, 300, 500, 41
-HEADER = '#[version = "0.0.5"]\n'
 PROGRAMS = {
     "one take": """
 def @main(%ids: Tensor[(?), int32], %table: Tensor[(?, 300), float32]) {

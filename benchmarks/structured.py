@@ -317,7 +317,7 @@ def _runners(model):
 
     def ours():
         value, gradients = gradient(frozen, *weights.values())
-        return [value, *(gradients.values() if isinstance(gradients, dict) else gradients)]
+        return [value, *gradients]
 
     def peer():
         value = loss(tensors)

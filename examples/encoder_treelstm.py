@@ -26,6 +26,7 @@ from scipy.special import expit, log_softmax
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import relaylite
+from relaylite.api.data import Frozen
 from relaylite.formats import write_atomically
 from relaylite.models import read_trees
 
@@ -139,7 +140,7 @@ def binary_tree(nodes):
 
 class Example(NamedTuple):
     vectors: torch.Tensor
-    tree: relaylite.Frozen
+    tree: Frozen
     label: int
 
 
