@@ -52,7 +52,6 @@ from relaylite.ir.types import (
     TupleType,
     Type,
     TypeCall,
-    definition_of,
 )
 from relaylite.ops import result_type
 from relaylite.ops.derivative import GRAD
@@ -375,7 +374,7 @@ class Checker:
             if not constructor._is_among(header.definition.constructors):
                 message = f"the type {header.name_hint} has no such constructor"
                 raise self.error(node, f"{constructor.name_hint}: {message}")
-            params = definition_of(header).type_vars
+            params = header.definition.type_vars
             scheme = FuncType(constructor.inputs, TypeCall(header, params), params)
             self._constructors[constructor.known_as(scheme)] = scheme
         return self._constructors[constructor]
@@ -445,10 +444,10 @@ class Checker:
     def operator_result(self, node: Call, operands: Sequence[Type]) -> Type:
         op, attrs = node.op, node.attrs
         assert isinstance(op, Op)
-        key = (op, attrs and tuple(attrs.items()), *map(id, operands))
+        key = (op, attrs, *map(id, operands))
         try:
             found = self._calls.get(key)
-        except TypeError:  # An attribute that cannot be hashed.
+        except TypeError:  # Attributes given as a plain dict.
             key, found = (node,), None
         if found is None:
             try:

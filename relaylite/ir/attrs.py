@@ -66,10 +66,15 @@ class Attrs:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Attrs):
             return NotImplemented
-        return self.type_key == other.type_key and self._values == other._values
+        if self.type_key != other.type_key or self._values != other._values:
+            return False
+        return bool(_overlooked(self._values) == _overlooked(other._values))
 
     def __hash__(self) -> int:
-        return hash((self.type_key, frozenset(self._values)))
+        try:
+            return hash((self.type_key, frozenset(self._values.items())))
+        except TypeError:  # a value such as a dict
+            return hash((self.type_key, frozenset(self._values)))
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self._values.items())
@@ -102,6 +107,15 @@ def attr_value(value: Any) -> Any:
     if type(value) is dict:
         return {key: attr_value(item) for key, item in value.items()}
     return value
+
+
+def _overlooked(value: Any) -> Any:
+    """What `==` misses and an operator may not: 1, 1.0 and True differ, as do 0.0 and -0.0."""
+    if isinstance(value, dict):
+        return {key: _overlooked(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_overlooked, value))
+    return repr(value) if isinstance(value, bool | float) else None
 
 
 class FieldKind(Enum):

@@ -60,6 +60,20 @@ def test_values(kind):
     assert_close(value, inner.sum() * (inner**2).sum(), 1e-12)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_attributes_that_python_calls_equal_stay_apart(kind):
+    filled = custom_op(
+        "test.filled",
+        lambda x, value: np.full(x.shape, value),
+        type_rule=lambda x, value: TensorType(x.shape, np.asarray(value).dtype),
+    )
+    values = [0, 0.0, -0.0, False]
+    function = function_of(lambda x: Tuple([filled(x, value=v) for v in values]), VECTOR)
+    for found, value in zip(run(function, VECTOR, kind=kind), values, strict=True):
+        found, expected = np.asarray(found), np.full(3, value)
+        assert (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes())
+
+
 def test_derivatives_in_both_directions_and_again():
     point = (VECTOR, MATRIX)
     function, toward = function_of(model, *point), direction(point, 0)
