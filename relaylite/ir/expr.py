@@ -505,7 +505,7 @@ def var(
 
 def const(value: Any, dtype: Any = None, span: Span | None = None) -> Constant:
     """A constant. Without a dtype, 64-bit numbers narrow to 32 bits unless held in an NDArray."""
-    if isinstance(value, NDArray) and dtype in (None, value.dtype):
+    if isinstance(value, NDArray) and (dtype is None or dtype == value.dtype):
         return Constant(value, span)
     values = np.asarray(value)
     if values.dtype.kind not in "biuf":

@@ -68,6 +68,11 @@ def test_the_dtype_of_a_constant(value, dtype, expected):
     assert relay.const(value, dtype).data.dtype == expected
 
 
+def test_a_tensor_is_converted_to_a_numpy_dtype():
+    tensor = relay.const(1.5).data
+    assert relay.const(tensor, np.dtype("float64")).data.dtype == "float64"
+
+
 def test_a_constant_holds_the_tensor_that_it_is_given():
     data = tensor.array([1, 2])
     assert relay.Constant(data).data is data
