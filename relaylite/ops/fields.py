@@ -49,6 +49,12 @@ def _int(value: Any) -> int:
     return int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
 
 
+def _bool(value: Any) -> bool:
+    if isinstance(value, Expr):  # which Python would take for true
+        raise TypeError(value)
+    return bool(value)
+
+
 def _dim(value: Any) -> Any:
     return value if isinstance(value, SymbolicDim) else _int(value)
 
@@ -66,7 +72,7 @@ def real(default: Any = REQUIRED) -> Field:
 
 
 def flag(default: bool = False) -> Field:
-    return Field(FieldKind.BOOL, default)
+    return _Checked(FieldKind.BOOL, default, _bool, "a bool")
 
 
 def dtype(default: Any = "") -> Field:

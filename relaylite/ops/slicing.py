@@ -47,6 +47,7 @@ def strided_slice(
 
     def closed(bounds: Any, forward: int, backward: int) -> list[Any]:
         pairs = zip(_as_list(bounds), steps + [1] * len(_as_list(bounds)), strict=False)
+        backward = forward if slice_mode == "size" else backward
         return [(forward if s > 0 else backward) if b is None else b for b, s in pairs]
 
     return _STRIDED_SLICE.call(

@@ -270,7 +270,7 @@ def is_chosen(x: Expr, y: Expr) -> Expr:
 
 def _representable(bound: float, dtype: Any) -> float:
     if np.dtype(dtype).kind not in "iu":
-        return bool(bound) if dtype == "bool" else bound
+        return bound > 0 if dtype == "bool" else bound
     return int(min(max(bound, np.iinfo(dtype).min), np.iinfo(dtype).max))
 
 

@@ -208,3 +208,19 @@ def test_floor_divide_rounds_the_quotient_first_and_its_exact_form_does_not(run)
     a, b = np.array([1.0]), np.array([0.1])
     assert (run(ops.floor_divide, a, b), run(ops.floor_mod, a, b)) == (10, 0)
     assert (run(ops.exact_floor_divide, a, b), run(ops.exact_floor_mod, a, b)) == divmod(1.0, 0.1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("filler", [-(2**63), 2**40 + 1, 1e300, 0.1, np.float64(0.1)], ids=repr)
+def test_padding_keeps_every_digit_of_its_filler(run, filler):
+    x = np.ones(1, np.asarray(filler).dtype)
+    assert np.asarray(run(lambda x: nn.pad(x, [(1, 0)], filler), x)).tolist() == [filler, 1]
+
+
+def test_a_negative_bound_leaves_false_alone(run):
+    x = np.array([False, True])
+    assert np.asarray(run(lambda x: ops.clip(x, -1, 1), x)).tolist() == [False, True]
+
+
+def test_a_slice_by_size_ignores_its_strides(run):
+    close(run(lambda x: ops.strided_slice(x, [None], [2], [-1], None, "size"), [5, 6, 7]), [5, 6])

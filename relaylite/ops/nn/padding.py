@@ -31,9 +31,11 @@ def pad(data: Expr, pad_width: Any, pad_value: Any = 0, pad_mode: str = "constan
     """
     if not isinstance(pad_value, Expr):
         # Keep every digit, since the data's dtype may not be known yet.
-        narrow = const(pad_value)
-        exact = np.asarray(narrow.data).item() == pad_value
-        pad_value = narrow if exact else const(pad_value, np.asarray(pad_value).dtype)
+        given = np.asarray(pad_value)
+        with np.errstate(all="ignore"):
+            narrow = const(given, "int32" if given.dtype == np.int64 else None)
+        exact = np.asarray(narrow.data).item() == given.item()
+        pad_value = narrow if exact else const(given, given.dtype)
     if fields.is_dynamic(pad_width):
         return _DYN_PAD.call(data, pad_width, pad_value, pad_mode=pad_mode)
     return _PAD.call(data, pad_value, pad_width=pad_width, pad_mode=pad_mode)
