@@ -22,6 +22,7 @@ from relaylite.ir.tensor import NDArray, array
 from relaylite.ir.type_traversal import type_post_order
 from relaylite.ir.types import Kind, TensorType, Type, TypeVar
 from relaylite.ops import nn
+from relaylite.ops.nn.windows import RANKS
 from relaylite.runtime import create_executor
 from relaylite.runtime.values import ADT, Closure, ConstructorValue, RefValue, tuple_object
 
@@ -110,8 +111,10 @@ def _padding_fourth(name: str, *later: str) -> Callable[..., Any]:
     return build
 
 
-avg_pool2d = _padding_fourth("avg_pool2d", "count_include_pad")
-max_pool2d = _padding_fourth("max_pool2d")
+avg_pool1d, avg_pool2d, avg_pool3d = (
+    _padding_fourth(f"avg_pool{rank}d", "count_include_pad") for rank in RANKS
+)
+max_pool1d, max_pool2d, max_pool3d = (_padding_fourth(f"max_pool{rank}d") for rank in RANKS)
 
 
 def _with_old_meaning(builder: Callable[..., Call], **defaults: Any) -> Callable[..., Expr]:

@@ -292,7 +292,10 @@ _EAGER = {
     "tvm.parser": ["relaylite.compat.eager: parse fromtext"],
     "tvm.relay.prelude": ["relaylite.compat.eager: Prelude"],
     "tvm.relay.testing": ["relaylite.compat.eager: Prelude run_infer_type run_opt_pass"],
-    "tvm.relay.op.nn": [f"{_ADAPTERS}: avg_pool2d conv2d_transpose max_pool2d"],
+    "tvm.relay.op.nn": [
+        f"{_ADAPTERS}: conv2d_transpose avg_pool1d avg_pool2d avg_pool3d "
+        "max_pool1d max_pool2d max_pool3d"
+    ],
     **{
         module: [f"{_ADAPTERS}: where"]
         for module in ("tvm.relay", "tvm.relay.op", "tvm.relay.op.transform")

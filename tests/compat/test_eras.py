@@ -207,6 +207,14 @@ def test_the_fourth_argument_of_pooling(era, fourth, field, follow):
         assert pool(x, (3, 3), (1, 1), fourth).attrs[field][:2] == fourth
 
 
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize("rank", [1, 3])
+def test_in_0_7_padding_comes_fourth_at_every_rank(rank, kind, follow):
+    follow("0.7")
+    attrs = getattr(relay.nn, f"{kind}_pool{rank}d")(x, 3, 1, (2,) * rank).attrs
+    assert (attrs.padding, attrs.dilation) == ((2, 2) * rank, (1,) * rank)
+
+
 def test_in_0_6_register_sets_an_attribute(follow):
     follow("0.6")
     relay.op.op.register("exp", "old_spelling", 1)
