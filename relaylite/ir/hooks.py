@@ -1,6 +1,6 @@
 """The node and module methods that need a later layer.
 
-The package's `__init__` fills these in, so that `ir` itself imports nothing above it.
+`relaylite._wiring` fills these in, so that `ir` itself imports nothing above it.
 """
 
 from collections.abc import Callable

@@ -17,7 +17,7 @@ from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops import fields, shapes
 from relaylite.ops.composing import as_tuple, lined_up, members_of
 from relaylite.ops.limiting import with_room
-from relaylite.ops.lookup import check_indices
+from relaylite.ops.lookup import check_indices, summing_dtype
 from relaylite.ops.nn.linear import sum_per_channel
 from relaylite.ops.registry import Contributions, OpPattern, defop
 from relaylite.ops.shapes import dims_of, rank_of, type_of
@@ -113,7 +113,7 @@ def _segment_sum(x: Array, ids: Array, num_segments: int) -> Array:
     shapes.check_at_least(0, [num_segments], "num_segments")
     check_indices(ids, 0, num_segments)
     shape = with_room((num_segments, *x.shape[1:]), x.dtype)
-    sums = np.zeros(shape, np.float64 if x.dtype.kind == "f" else x.dtype)
+    sums = np.zeros(shape, summing_dtype(x))
     np.add.at(sums, ids.astype(np.intp), x)
     return sums
 

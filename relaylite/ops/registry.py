@@ -43,7 +43,7 @@ _OPERAND_KINDS = {"(": "Tuple", "[": "Tensors"}
 BUILT_IN: dict[str, Op] = {}
 #: The built-in operators that take a function, and that a pass expands before anything runs.
 OF_FUNCTIONS: dict[str, Op] = {}
-#: The names of those through which a gradient flows. The others count as constant.
+#: The names of the built-in operators through which a gradient flows. The others count as constant.
 DIFFERENTIABLE: set[str] = set()
 
 

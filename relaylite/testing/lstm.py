@@ -3,8 +3,8 @@
 from relaylite import ops
 from relaylite.ir.expr import Expr, Function, Tuple, TupleGetItem, Var, var
 from relaylite.ir.scope_builder import ScopeBuilder
-from relaylite.ir.traversal import free_vars
 from relaylite.ir.types import TensorType, TupleType
+from relaylite.testing import layers
 from relaylite.testing.workloads import Workload, create_workload
 
 __all__ = ["get_net", "get_workload", "lstm_cell"]
@@ -55,8 +55,7 @@ def get_net(
         h = builder.let("out", TupleGetItem(result, 0))
         state = builder.let("states", TupleGetItem(result, 1))
     builder.ret(h)
-    body = builder.get()
-    return Function(free_vars(body), body)
+    return layers.network(builder.get())
 
 
 def get_workload(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from relaylite.ir.expr import Expr, Function, var
-from relaylite.ir.traversal import free_vars
 from relaylite.ops import nn
+from relaylite.testing import layers
 from relaylite.testing.workloads import Workload, create_workload
 
 __all__ = ["get_net", "get_workload"]
@@ -19,10 +19,8 @@ def get_net(
     """A function from `data` and the weights to class probabilities."""
     x: Expr = nn.batch_flatten(var("data", shape=(batch_size, *image_shape), dtype=dtype))
     for layer, units in enumerate((128, 64, num_classes), 1):
-        x = nn.dense(x if layer == 1 else nn.relu(x), var(f"fc{layer}_weight"), units=units)
-        x = nn.bias_add(x, var(f"fc{layer}_bias"), axis=-1)
-    probabilities = nn.softmax(x)
-    return Function(free_vars(probabilities), probabilities)
+        x = layers.dense_add_bias(x if layer == 1 else nn.relu(x), units=units, name=f"fc{layer}")
+    return layers.network(nn.softmax(x))
 
 
 def get_workload(
