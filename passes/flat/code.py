@@ -234,11 +234,24 @@ class Block:
         return self.steps[-1] if self.steps and self.steps[-1].outputs == self.results else None
 
 
+def is_reshape(step: Step) -> bool:
+    """Whether the step gives every element of its operand, in order."""
+    return isinstance(step.action, Operator) and step.action.op.facts.movement >= Movement.RESHAPE
+
+
 def is_view(step: Step) -> bool:
     """Whether the step gives all of its operand, only reshaped or transposed."""
-    action = step.action
-    return isinstance(action, Operator) and (
-        action.op.facts.movement >= Movement.RESHAPE or action.op is _TRANSPOSE
+    return is_reshape(step) or (isinstance(step.action, Operator) and step.action.op is _TRANSPOSE)
+
+
+def is_free_view(step: Step) -> bool:
+    """A reshape costs nothing where it is, and the VM folds a matrix's transpose into its user."""
+    if is_reshape(step):
+        return True
+    return (
+        is_view(step)
+        and isinstance(of := type_of(step.inputs[0]), TensorType)
+        and len(of.shape) <= 2
     )
 
 

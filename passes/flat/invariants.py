@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from relaylite.ir.expr import Var
-from relaylite.ir.types import TensorType
 from relaylite.ops.registry import may_fail
 from relaylite.passes.flat.code import (
     Atom,
@@ -21,7 +20,7 @@ from relaylite.passes.flat.code import (
     Step,
     blocks_in,
     cycles,
-    is_view,
+    is_free_view,
     like,
     reachable,
     steps_in,
@@ -91,7 +90,7 @@ def _hoist(
             variables = [atom for atom in step.inputs if isinstance(atom, Var)]
             if variables and all(var in origins for var in variables) and _can_move(step):
                 work.append(_copied(step, origins))
-                if not _is_free(step):
+                if not is_free_view(step):
                     moved[step] = None
     values = [origins[var] for step in moved for var in step.outputs]
     if not moved:
@@ -113,15 +112,6 @@ def _hoist(
     for caller, call in inner:
         call.inputs = call.inputs + [*added[caller].values()]
     return True
-
-
-def _is_free(step: Step) -> bool:
-    """A reshape costs nothing where it is, and the VM folds a matrix's transpose into its user."""
-    if not is_view(step):
-        return False
-    assert isinstance(step.action, Operator)
-    (operand, *_), is_reshape = step.action.operand_types, step.action.op.name != "transpose"
-    return is_reshape or (isinstance(operand, TensorType) and len(operand.shape) <= 2)
 
 
 def _can_move(step: Step) -> bool:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from relaylite import ops
 from relaylite.ir.dims import Dim, Shape, SizeVar
 from relaylite.ir.expr import Call, Constant, Expr, Function, Tuple, Var, typed_var
-from relaylite.ir.facts import Movement
 from relaylite.ir.types import TupleType, Type, is_float_tensor
 from relaylite.ops.registry import has_users_rule
 from relaylite.passes.autodiff.records.shapes import Sizes, has_open_shape
@@ -25,6 +24,7 @@ from relaylite.passes.flat.code import (
     Step,
     Zeros,
     blocks_in,
+    is_reshape,
     leaf_types,
     like,
     type_of,
@@ -156,11 +156,9 @@ def _is_idle(step: Step, sizes: Sizes) -> bool:
     given, made = step.inputs[0], step.outputs[0]
     if len(step.outputs) > 1 or type_of(given) is not type_of(made):
         return False
-    assert isinstance(step.action, Operator)
     shape = sizes.of(made)
     has_one_reading = sum(not isinstance(n, int) for n in shape) == 1 and 0 not in shape
-    is_reshape = step.action.op.facts.movement >= Movement.RESHAPE
-    return sizes.of(given) == shape or (is_reshape and has_one_reading)
+    return sizes.of(given) == shape or (is_reshape(step) and has_one_reading)
 
 
 def _trimmed(routine: Routine, count: int, witnessed: Sequence[int]) -> Template:
