@@ -37,7 +37,7 @@ from relaylite.passes.flat.emission import emit
 from relaylite.passes.flat.implications import has_effect
 from relaylite.passes.flat.inlining import inline
 from relaylite.passes.flat.pruning import prune
-from relaylite.passes.partial.frames import ground
+from relaylite.passes.framework.typed_nodes import grounded
 from relaylite.passes.partial.specialization import specialize
 
 
@@ -121,7 +121,7 @@ def flat_gradient(program: Program, name: str) -> IRModule:
 def closure_free_pullback(mod: IRModule, name: str, wrt: Selection | None) -> IRModule | None:
     """As `closure_free_gradient`, but `@name` gives `(value, fn (cotangent) { gradients })`."""
     program, flat = Program("vjp", mod[name], mod, wrt), _Flattener(mod)
-    pullback = FuncType([ground(program.result_type)], program.gradient_type)
+    pullback = FuncType([grounded(program.result_type)], program.gradient_type)
     try:
         routine = flat.lower(program.entry, name, program.globals)
         routine = flat.differentiator.pullback(routine, _leaf_positions(program), pullback)
@@ -214,7 +214,7 @@ class _Flattener:
     ) -> IRModule:
         prune(entry, _may_fail if keeps_faults else has_effect)
         entry = inline(entry, self.budget)
-        return infer_module(emit(entry, params, ground(result), self._data, self._taken))
+        return infer_module(emit(entry, params, grounded(result), self._data, self._taken))
 
 
 def _may_fail(step: Step) -> bool:

@@ -38,7 +38,7 @@ from relaylite.ir.types import TensorType, TupleType, Type, is_float_tensor
 from relaylite.ops import evaluate, ones_like
 from relaylite.passes.autodiff.checkpoints import is_recomputed
 from relaylite.passes.autodiff.forms import fields_of_type, fold, tuple_leaves
-from relaylite.passes.autodiff.program import Program, type_of
+from relaylite.passes.autodiff.program import Program
 from relaylite.passes.autodiff.rules import Rules, unflatten, unshared
 from relaylite.passes.autodiff.sweep import Step, Sweep, Tensor
 
@@ -124,14 +124,14 @@ class Tracer:
     def run_entry(self) -> _Value:
         program, frame = self.program, _Frame(None)
         for var, outer in zip(program.inputs, program.outer, strict=True):
-            self._inputs.append(self._open(outer, type_of(var)))
+            self._inputs.append(self._open(outer, var.checked_type))
             frame.values[var] = self._inputs[-1]
         for position in program.wrt:
             param = program.inputs[position]
-            types = tuple_leaves(type_of(param), fields_of_type)
+            types = tuple_leaves(param.checked_type, fields_of_type)
             if not all(isinstance(part, TensorType) for part in types):
                 raise self._run_time(param, f"the structure of %{param.name_hint}")
-            self._vary(tensors_in(self._inputs[position]), type_of(param))
+            self._vary(tensors_in(self._inputs[position]), param.checked_type)
         return run(self._block(program.entry.body, frame))
 
     def _vary(self, tensors: Sequence[Tensor], of: Type) -> None:
@@ -167,7 +167,7 @@ class Tracer:
         return [
             unflatten(
                 [self._sweep.adjoint(tensor) for tensor in tensors_in(self._inputs[position])],
-                type_of(self.program.inputs[position]),
+                self.program.inputs[position].checked_type,
             )
             for position in self.program.wrt
         ]
@@ -348,7 +348,7 @@ class Tracer:
         emitted = Call(call.op, operands, call.attrs, span=call.span)
         emitted.origin = call.origin
         atom = self.block.bind(emitted.known_as(call.known_type), var.name_hint)
-        result = self._open(atom, type_of(call))
+        result = self._open(atom, call.checked_type)
         given, outputs = tensors_in(_Compound(args)), tensors_in(result)
         if not self.varied.isdisjoint(given):
             rule = self._rules.of(call)
@@ -358,7 +358,7 @@ class Tracer:
                 if tensor in self.varied and rule.contributions[position] is not None
             }
             if inputs:
-                self._vary(outputs, type_of(call))
+                self._vary(outputs, call.checked_type)
                 self._trace.append((call, Step(rule, operands, atom, inputs, outputs)))
         elif all(map(self._is_constant, given)) and not call.op.is_stateful:
             self._foldable.update(dict.fromkeys(outputs, (call, args, outputs)))

@@ -66,7 +66,7 @@ from relaylite.passes.autodiff.forms import (
     substitute,
     tuple_leaves,
 )
-from relaylite.passes.autodiff.program import Program, type_of
+from relaylite.passes.autodiff.program import Program
 from relaylite.passes.autodiff.rules import Rule
 
 #: A type is vast if it spells out more parts than this. See Note [Vast types].
@@ -147,7 +147,7 @@ class FlowGraph:
         self._unfinished: dict[Var, tuple[FuncType, list[Form]]] = {}
         self._owner: Definition
         self._body = self._owner = self.entry = Body(program.entry)
-        self.inputs = [self._fresh(type_of(var)) for var in program.inputs]
+        self.inputs = [self._fresh(var.checked_type) for var in program.inputs]
         self.entry.forms.update(zip(program.inputs, self.inputs, strict=True))
         #: The form of the entry's last expression, which flows into `output`.
         self.returned = run(self._block(program.entry.body))
@@ -266,7 +266,7 @@ class FlowGraph:
         if name not in self.globals:
             user, body = self._owner, Body(self.program.globals[name])
             self._owner = self.globals[name] = body
-            body.form = self._fresh(type_of(body.function))
+            body.form = self._fresh(body.function.checked_type)
             self._owner = user
             self._unvisited.append(body)
         self._owner.mentions[self.globals[name]] = None
@@ -298,12 +298,12 @@ class FlowGraph:
             return self._mention_global(atom.name_hint).form
         if isinstance(atom, Constructor):
             return self.constructor_form(atom)
-        return self._fresh(type_of(atom))
+        return self._fresh(atom.checked_type)
 
     def _declare(self, var: Var, form: Form) -> None:
         self._body.forms[var] = form
-        if form.type != type_of(var):
-            self._body.casts[var] = self._receiver(form, type_of(var))
+        if form.type != var.checked_type:
+            self._body.casts[var] = self._receiver(form, var.checked_type)
 
     def _block(self, block: Expr) -> Task[Form]:
         node = block
@@ -319,7 +319,7 @@ class FlowGraph:
         return self._atom(node)
 
     def _closure(self, var: Var, function: Function) -> Task[None]:
-        signature = type_of(function)
+        signature = function.checked_type
         assert isinstance(signature, FuncType)
         params = [self._fresh(of) for of in signature.arg_types]
         self._body.forms.update(zip(function.params, params, strict=True))
@@ -347,7 +347,8 @@ class FlowGraph:
             for clause in step.clauses:
                 self._pattern(clause.lhs, data)
                 results.append((yield self._block(clause.rhs)))
-        form = self._receiver(results[0], type_of(step)) if results else self._fresh(type_of(step))
+        of = step.checked_type
+        form = self._receiver(results[0], of) if results else self._fresh(of)
         for result in results[1:]:
             self._flow(result, form)
         return form
@@ -374,7 +375,7 @@ class FlowGraph:
         if isinstance(step, TupleGetItem):
             return self._atom(step.tuple_value).parts[step.index]
         if isinstance(step, RefCreate):
-            of = type_of(step)
+            of = step.checked_type
             return Form(of, [self._receiver(self._atom(step.value), of.parts[0])])
         if isinstance(step, RefRead):
             return self._atom(step.ref).parts[0]
@@ -384,7 +385,7 @@ class FlowGraph:
         return self._atom(step)
 
     def _operator(self, call: Call, block: Expr) -> Form:
-        result = fold(type_of(call), part_types, self._new_form)  # each result needs its own leaf
+        result = fold(call.checked_type, part_types, self._new_form)  # a leaf for each result
         inputs = [x for arg in call.args for x in tuple_leaves(self._atom(arg), fields_of_form)]
         outputs = tuple_leaves(result, fields_of_form)
         self._body.operations[call] = Operation(call, block, inputs, outputs)
@@ -396,7 +397,7 @@ class FlowGraph:
         if callee.type.type_params:
             chosen = self._body.type_args[call] = [self._fresh(t) for t in call.type_args]
             callee = instantiate(callee, dict(zip(callee.type.type_params, chosen, strict=True)))
-        callee = self._body.subjects[call] = self._fit(callee, [*args, Form(type_of(call))])
+        callee = self._body.subjects[call] = self._fit(callee, [*args, Form(call.checked_type)])
         for arg, param in zip(args, callee.parts, strict=False):
             self._flow(arg, param)
         return callee.parts[-1]

@@ -24,7 +24,7 @@ from relaylite.passes.autodiff.boundary import Boundary, Side, Walk
 from relaylite.passes.autodiff.first_order import Tracer, tensors_in
 from relaylite.passes.autodiff.flow_graph import Operation
 from relaylite.passes.autodiff.forms import Leaf
-from relaylite.passes.autodiff.program import Program, type_of
+from relaylite.passes.autodiff.program import Program
 from relaylite.passes.autodiff.rules import Rule, Template, flatten, unflatten, unshared
 from relaylite.passes.autodiff.sweep import Step, Tensor
 from relaylite.passes.autodiff.translation import Translation
@@ -38,7 +38,7 @@ def forward(program: Program) -> Function:
     activity.spread(activity.output)
     _set_flags(activity)
     chosen = [program.inputs[position] for position in program.wrt]
-    tangents = [Var(f"d{param.name_hint}", type_of(param)) for param in chosen]
+    tangents = [Var(f"d{param.name_hint}", param.checked_type) for param in chosen]
     translation = _Forward(activity)
     body = translation.entry(tangents)
     translation.translate_globals()
@@ -106,7 +106,7 @@ def _static_zeros(of: Type | None) -> Expr | None:
 
 
 def _zeros_for(value: Var) -> Expr:
-    of = type_of(value)
+    of = value.checked_type
     return unflatten([zeros_like(x) for x, _ in flatten(value, of) if x], of)
 
 

@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 from relaylite.infer import infer_reachable
 from relaylite.infer.diagnostics import describe
+from relaylite.ir import span
 from relaylite.ir.anf import normalize_function
 from relaylite.ir.errors import RelayError
 from relaylite.ir.expr import Expr, Function, GlobalVar, Var
@@ -29,15 +30,10 @@ from relaylite.passes.autodiff.forms import header_of, part_types
 Selection = Iterable[Var | SupportsIndex | str] | Var | SupportsIndex | str
 
 
-def type_of(node: Expr) -> Type:
-    return node.known_type or node.checked_type
-
-
 def place_of(node: Expr) -> str:
     """Where `node` was written, as the start of a message."""
-    if node.span is not None:
-        return f"{node.span}: "
-    return f"{node.origin[0]}:{node.origin[1]}: " if node.origin else ""
+    place = span.place_of(node)
+    return f"{place}: " if place else ""
 
 
 class Program:
@@ -55,7 +51,9 @@ class Program:
                 if isinstance(node, GlobalVar):
                     raise self.refusal(f"the function uses @{node.name_hint}: pass its module")
         self.entry, self.globals = normalized(typed, nodes, reached)
-        self.result_type = type_of(self.entry.body) if typed.ret_type is None else typed.ret_type
+        self.result_type = (
+            self.entry.body.checked_type if typed.ret_type is None else typed.ret_type
+        )
         self.params = [
             old if old.type_annotation is new.type_annotation else new
             for old, new in zip(source.params, typed.params, strict=True)
@@ -67,8 +65,8 @@ class Program:
         self.wrt = self._positions(wrt)
         for param in (typed.params[position] for position in self.wrt):
             role = f"parameter %{param.name_hint}"
-            self.require_data(type_of(param), role, "leave it out of wrt", param)
-        self.gradient_type = TupleType(type_of(self.inputs[position]) for position in self.wrt)
+            self.require_data(param.checked_type, role, "leave it out of wrt", param)
+        self.gradient_type = TupleType(self.inputs[position].checked_type for position in self.wrt)
 
     def refusal(self, message: str, node: Expr | None = None) -> RelayError:
         return RelayError(f"{place_of(node) if node else ''}{self.transform}: {message}")

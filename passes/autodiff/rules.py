@@ -29,7 +29,6 @@ from relaylite.ir.types import TensorType, TupleType, Type, is_float_tensor
 from relaylite.ops.registry import differentiate, has_users_rule
 from relaylite.ops.shapes import broadcasts_to
 from relaylite.passes.autodiff.forms import fields_of_type, fold, tuple_leaves
-from relaylite.passes.autodiff.program import type_of
 
 
 def unshared(atom: Expr) -> Expr:
@@ -101,9 +100,10 @@ class Rule:
     def __init__(self, call: Call) -> None:
         assert isinstance(call.op, Op)
         self.operands = [
-            arg if isinstance(arg, Constant) else typed_var("x", type_of(arg)) for arg in call.args
+            arg if isinstance(arg, Constant) else typed_var("x", arg.checked_type)
+            for arg in call.args
         ]
-        self.result_type = type_of(call)
+        self.result_type = call.checked_type
         self.result = typed_var("y", self.result_type)
         self.dy = typed_var("dy", self.result_type)
         self.failure: RelayError | None = None
@@ -120,7 +120,7 @@ class Rule:
         tensors = [
             tensor
             for whole, operand in zip(given, self.operands, strict=True)
-            for tensor in flatten(whole, type_of(operand))
+            for tensor in flatten(whole, operand.checked_type)
         ]
         self.operand_types = [of for _, of in tensors]
         self.contributions = [expr if is_float_tensor(of) else None for expr, of in tensors]
@@ -147,8 +147,8 @@ class Rule:
                 found = infer_local(whole)
             except RelayError as error:
                 raise RelayError(f"{place} is ill-typed: {error}") from None
-            if not _can_be_added(found, type_of(operand)):
-                raise RelayError(f"{place}: expected {type_of(operand)}, got {found}")
+            if not _can_be_added(found, operand.checked_type):
+                raise RelayError(f"{place}: expected {operand.checked_type}, got {found}")
 
     def placeholders(self, operands: Sequence[Expr], result: Expr) -> dict[Expr, Expr]:
         atoms: dict[Expr, Expr] = dict(zip(self.operands, operands, strict=True))
@@ -182,7 +182,7 @@ class Rules:
 
     def of(self, call: Call) -> Rule:
         # A rule may read a constant operand's value.
-        operands = [arg if isinstance(arg, Constant) else type_of(arg) for arg in call.args]
+        operands = [arg if isinstance(arg, Constant) else arg.checked_type for arg in call.args]
         key = (call.op, call.attrs, *operands)
         if key not in self._known:
             self._known[key] = Rule(call)

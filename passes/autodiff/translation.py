@@ -34,13 +34,14 @@ from relaylite.ir.let_builder import LetBuilder
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import Task, run
 from relaylite.ir.type_traversal import substitute_type
-from relaylite.ir.types import FuncType, TensorType, TupleType, Type, TypeVar
+from relaylite.ir.types import FuncType, TensorType, TupleType, Type
 from relaylite.passes.autodiff.activity import Activity
 from relaylite.passes.autodiff.flow_graph import Body, Operation
 from relaylite.passes.autodiff.forms import Form, Leaf, Vast, fields_of_form, fold, tuple_leaves
 from relaylite.passes.autodiff.rules import unshared
 from relaylite.passes.autodiff.sweep import Step, Tensor
 from relaylite.passes.autodiff.twins import Twins
+from relaylite.passes.framework.typed_nodes import fresh_type_params
 
 
 class Block(LetBuilder):
@@ -227,7 +228,7 @@ class Translation(ABC):
         if context := self.context_args(body):
             signature = self.twins.type_of(body.form)
             assert isinstance(signature, FuncType)
-            renamed = {old: TypeVar(old.name_hint, old.kind) for old in signature.type_params}
+            renamed = fresh_type_params(signature.type_params)
             params = [Var("a", substitute_type(t, renamed)) for t in signature.arg_types]
             call = Call(twin, [*context, *params], type_args=renamed.values())
             result = substitute_type(signature.ret_type, renamed)

@@ -12,6 +12,7 @@ from relaylite.ir.types import GlobalTypeVar, Type, TypeCall, TypeData, TypeVar
 from relaylite.passes.autodiff.activity import Activity
 from relaylite.passes.autodiff.flow_graph import DataType
 from relaylite.passes.autodiff.forms import Form, Leaf, fold_shared, over_parts
+from relaylite.passes.flat.data import Names
 
 
 class Twins:
@@ -23,10 +24,11 @@ class Twins:
         self._functions: dict[GlobalVar, Function] = {}
         # Without a module, a twin type is known only through its header.
         self._mod = mod = activity.program.mod or IRModule()
-        self._taken = {var.name_hint for var in mod.get_global_vars()}
+        taken = {var.name_hint for var in mod.get_global_vars()}
         for data in (*mod.type_definitions.values(), *(t.data for t in self._data_types())):
-            self._taken.add(data.header.name_hint)
-            self._taken.update(constructor.name_hint for constructor in data.constructors)
+            taken.add(data.header.name_hint)
+            taken.update(constructor.name_hint for constructor in data.constructors)
+        self._names = Names(taken)
         self._globals = {
             name: GlobalVar(self._name(name))
             for name, body in activity.globals.items()
@@ -43,12 +45,7 @@ class Twins:
         return list(self._activity.data_types.values())
 
     def _name(self, original: str) -> str:
-        name, number = original + self._suffix, 0
-        while name in self._taken:
-            number += 1
-            name = f"{original}{self._suffix}{number}"
-        self._taken.add(name)
-        return name
+        return self._names.fresh(original + self._suffix)
 
     def _twin_data(self, data_type: DataType) -> TypeData:
         header = self._headers[data_type]

@@ -37,6 +37,7 @@ from relaylite.passes.flat.code import (
 
 #: A routine of up to this many steps is copied to each of its calls.
 _SMALL = 24
+#: The most inlined calls that the place of a step lists.
 _MAX_CALLERS = 6
 _ADD, _MULTIPLY, _OR = map(Op.get, ("add", "multiply", "logical_or"))
 

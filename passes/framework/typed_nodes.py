@@ -8,7 +8,7 @@ from relaylite.ir.dims import is_static
 from relaylite.ir.expr import Call, Expr, Function, Var
 from relaylite.ir.traversal import with_children
 from relaylite.ir.type_traversal import rewrite_type, type_post_order
-from relaylite.ir.types import FuncType, IncompleteType, TensorType, Type, TypeVar
+from relaylite.ir.types import UNIT, FuncType, IncompleteType, TensorType, Type, TypeVar
 
 E = TypeParameter("E", bound=Expr)
 
@@ -60,6 +60,17 @@ def match_types(pairs: Iterable[tuple[Type | None, Type | None]]) -> dict[Type, 
 def substitution(replacements: Mapping[Any, Type]) -> Callable[[Type], Type]:
     """A function that replaces these type variables and unknowns in a type."""
     return lambda t: rewrite_type(t, lambda part: replacements.get(part, part), skip_ground=True)
+
+
+def grounded(of: Type, bindings: Mapping[Type, Type] | None = None) -> Type:
+    """`of` under `bindings`. A type that nothing determines, such as the element of an empty list,
+    becomes `()`."""
+    chosen = bindings or {}
+
+    def replace(part: Type) -> Type:
+        return chosen.get(part) or (UNIT if isinstance(part, IncompleteType) else part)
+
+    return rewrite_type(of, replace, skip_ground=True)
 
 
 def fresh_type_params(params: Iterable[TypeVar]) -> dict[TypeVar, TypeVar]:

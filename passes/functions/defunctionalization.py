@@ -11,7 +11,7 @@ instead, and each use makes the case for the type that it wants.
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from relaylite.infer.program import infer_reachable
@@ -46,10 +46,10 @@ from relaylite.ir.traversal import (
     post_order,
     run,
 )
-from relaylite.ir.type_traversal import rewrite_type
-from relaylite.ir.types import UNIT, FuncType, IncompleteType, TupleType, Type
+from relaylite.ir.types import UNIT, FuncType, TupleType, Type
 from relaylite.passes.autodiff.closure_free import without_grad
 from relaylite.passes.framework.typed_nodes import (
+    grounded,
     has_open_size,
     is_polymorphic,
     match_types,
@@ -200,15 +200,7 @@ class _Translator:
         self.program = program
         self.types = types
         self.locals: dict[Expr, _Local] = {}
-        self.ground = cache(self._ground)
-
-    def _ground(self, source: Type) -> Type:
-        """What stays unknown is the element of an empty list, for which any type will do."""
-        return rewrite_type(
-            source,
-            lambda t: self.types.get(t, UNIT if isinstance(t, IncompleteType) else t),
-            skip_ground=True,
-        )
+        self.ground = cache(partial(grounded, bindings=types))
 
     def lower(self, source: Type) -> Type:
         return self.program.types.lower(self.ground(source))
@@ -348,7 +340,7 @@ def _higher_order_globals(nodes: dict[str, list[Expr]]) -> set[str]:
             if isinstance(node, GlobalVar):
                 users[node.name_hint].append(name)
             is_direct = isinstance(node, Call) and isinstance(node.op, Op | GlobalVar | Constructor)
-            values += (*binders(node), *children(node)[is_direct:])
+            values += (*binders(node), *(children(node)[1:] if is_direct else children(node)))
         if declares_function(_types_of(values)):
             pending.append(name)
     found = set(pending)

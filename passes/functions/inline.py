@@ -112,7 +112,7 @@ class _Inliner:
         callee = self.callee(node.op) if isinstance(node, Call) else None
         unfolds = callee is not None and _can_unfold(callee.root, node)
         parts = []
-        for part in children(node)[unfolds:]:
+        for part in children(node)[1:] if unfolds else children(node):
             parts.append((yield self.copy(source, part, done, convert)))
         if unfolds:
             assert callee is not None and isinstance(node, Call)

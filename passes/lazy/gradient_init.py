@@ -248,8 +248,8 @@ class _Rewriter:
             and all(source.known_type is result for source in sources)
             and any(isinstance(value, _Lazy) for _, value in arms)
         )
-        for self.block, value in arms:
-            self.block.is_open = True
+        for block, value in arms:
+            self.block, block.is_open = block, True
             parts.append(self.close(self.box(value) if boxes else self.force(value)))
         self.block = outer
         if not boxes:

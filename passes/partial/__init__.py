@@ -1,1 +1,5 @@
-"""PartialEvaluate: runs now what can be run now, and emits the rest."""
+"""Two ways to run now what can be run now, and emit the rest.
+
+`evaluator` is PartialEvaluate, with `source`, `values` and `unfolding`. `specialization` makes the
+flat form, with `frames` and `static_values`; it follows functions and references, but no numbers.
+"""

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from relaylite.ir.expr import Call, Expr, Function, GlobalVar, Var
-from relaylite.ir.type_traversal import rewrite_type
-from relaylite.ir.types import UNIT, FuncType, IncompleteType, Type
+from relaylite.ir.types import UNIT, FuncType, Type
 from relaylite.passes.flat.code import Budget
-from relaylite.passes.framework.typed_nodes import match_types, signature_of
+from relaylite.passes.framework.typed_nodes import grounded, match_types, signature_of
 from relaylite.passes.partial.static_values import Closure, Code, Value, local_functions
 
 
@@ -22,22 +21,8 @@ class Frame:
     def type(self, node: Expr) -> Type:
         of = node.checked_type
         if not of.is_ground and id(of) not in self._types:
-            self._types[id(of)] = _substituted(of, self.bindings)
+            self._types[id(of)] = grounded(of, self.bindings)
         return self._types.get(id(of), of)
-
-
-def ground(of: Type) -> Type:
-    """The type that a specialised function has, where the source's leaves parts unknown."""
-    return _substituted(of, {})
-
-
-def _substituted(of: Type, bindings: Mapping[Type, Type]) -> Type:
-    """A type that nothing determines, such as the element of an empty list, becomes `()`."""
-
-    def replace(part: Type) -> Type:
-        return bindings.get(part) or (UNIT if isinstance(part, IncompleteType) else part)
-
-    return rewrite_type(of, replace, skip_ground=True)
 
 
 class Source:
@@ -66,12 +51,12 @@ class Source:
             args = [
                 self._declared(x) if isinstance(x, GlobalVar) else x.known_type for x in call.args
             ]
-            actual = [of and _substituted(of, bindings) for of in (*args, call.known_type)]
+            actual = [of and grounded(of, bindings) for of in (*args, call.known_type)]
             formal = (*declared.arg_types, declared.ret_type)
             bindings = match_types(zip(formal, actual, strict=True))
-        chosen = [_substituted(of, frame.bindings) for of in call.type_args]
+        chosen = [grounded(of, frame.bindings) for of in call.type_args]
         bindings = bindings | dict(zip(declared.type_params, chosen, strict=False))
-        signature = _substituted(FuncType(declared.arg_types, declared.ret_type), bindings)
+        signature = grounded(FuncType(declared.arg_types, declared.ret_type), bindings)
         assert isinstance(signature, FuncType)
         return signature
 
@@ -90,6 +75,6 @@ def instantiated(callee: Closure, code: Code, signature: FuncType) -> tuple[Clos
     found = match_types([(own, signature)])
     chosen = {param: found.get(param, UNIT) for param in code.function.type_params}
     bindings = (dict(callee.bindings) if code.itself else found) | chosen
-    instance = _substituted(own, bindings)
+    instance = grounded(own, bindings)
     assert isinstance(instance, FuncType)
     return Closure(code, callee.parts, tuple(bindings.items())), instance

@@ -47,8 +47,8 @@ from relaylite.passes.flat.code import (
 )
 from relaylite.passes.flat.data import DataTypes
 from relaylite.passes.flat.implications import BranchingMap
-from relaylite.passes.framework.typed_nodes import signature_of
-from relaylite.passes.partial.frames import Frame, Source, ground, instantiated
+from relaylite.passes.framework.typed_nodes import grounded, signature_of
+from relaylite.passes.partial.frames import Frame, Source, instantiated
 from relaylite.passes.partial.static_values import (
     RECOMPUTE,
     Cell,
@@ -108,7 +108,7 @@ class _Specializer:
         self._unfinished: dict[Hashable, list[Recipe]] = defaultdict(list)
 
     def entry(self, function: Function, name: str) -> Task[Routine]:
-        signature = ground(signature_of(function))
+        signature = grounded(signature_of(function))
         assert isinstance(signature, FuncType)
         closure = Closure(self._source.top_level(function, name))
         names = [param.name_hint for param in function.params]

@@ -58,6 +58,11 @@ def size_variables(function: Function) -> list[Size]:
     return list(dict.fromkeys(variable for ty in patterns for variable in ty.variables))
 
 
+def results_of(function: Function) -> Sequence[Expr]:
+    result = function.body.body
+    return result.fields if isinstance(result, Tuple) else (result,)
+
+
 def is_call_of(value: Expr, op: Op) -> bool:
     return isinstance(value, Call) and value.op is op
 

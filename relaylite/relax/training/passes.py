@@ -9,12 +9,12 @@ from relaylite.ir.module import IRModule
 from relaylite.passes.framework.instruments import PassInfo
 from relaylite.passes.framework.manager import ModulePass, module_pass
 from relaylite.relax.errors import InvalidArgument
-from relaylite.relax.expr import DataflowBlock, DataflowVar, Expr, Function, SeqExpr, Tuple, Var
+from relaylite.relax.expr import DataflowBlock, DataflowVar, Function, SeqExpr, Tuple, Var
 from relaylite.relax.modules import relax_function, with_functions
 from relaylite.relax.training.loss import Loss
 from relaylite.relax.training.optimizer import Optimizer
 from relaylite.relax.transform.gradient import Gradient, dataflow_bindings
-from relaylite.relax.traversal import Copier, variables_read
+from relaylite.relax.traversal import Copier, results_of, variables_read
 from relaylite.relax.types import TensorType, match_sizes, substitute_sizes
 
 BACKBONE = "backbone"
@@ -44,11 +44,6 @@ def AppendLoss(
         return with_functions(mod, {name: joined.with_attr("global_symbol", name)})
 
     return module_pass(transform, 0, "AppendLoss")
-
-
-def results_of(function: Function) -> Sequence[Expr]:
-    result = function.body.body
-    return result.fields if isinstance(result, Tuple) else (result,)
 
 
 def _joined(backbone: Function, loss: Function, count: int) -> Function:

@@ -13,6 +13,7 @@ from relaylite.relax.errors import InvalidArgument
 from relaylite.relax.expr import Var
 from relaylite.relax.modules import relax_function
 from relaylite.relax.training import passes
+from relaylite.relax.traversal import results_of
 from relaylite.relax.vm import VirtualMachine
 
 Tensors = Sequence[Any] | Mapping[str, Any]
@@ -76,7 +77,7 @@ class Trainer:
         if passes.ADJOINT not in train_mod or "optim_state" not in train_mod.attrs:
             raise InvalidArgument("Trainer: expected a module that SetupTrainer returned")
         roles = passes.Roles.of(train_mod)
-        carried = len(passes.results_of(relax_function(train_mod, passes.BACKBONE_LOSS))) - 1
+        carried = len(results_of(relax_function(train_mod, passes.BACKBONE_LOSS))) - 1
         if carried != len(roles.states):
             raise InvalidArgument(
                 f"Trainer: state_num is {len(roles.states)}, but {passes.BACKBONE} returns "

@@ -34,7 +34,7 @@ from relaylite.relax.op.grad import NO_GRAD
 from relaylite.relax.transform.checkpoints import Forward
 from relaylite.relax.transform.inlining import dependents, inline_calls
 from relaylite.relax.transform.transposes import simplify_transposes
-from relaylite.relax.traversal import is_call_of, needed, variables_read
+from relaylite.relax.traversal import is_call_of, needed, results_of, variables_read
 from relaylite.relax.types import TensorType, TupleType, Type, each, leaves
 
 
@@ -70,7 +70,7 @@ def _adjoint_function(
     bindings, result = dataflow_bindings(function), function.body.body
     if any(isinstance(binding, MatchCast) for binding in bindings):
         raise RelayError("match_cast cannot be differentiated")
-    target = _target(result, target_index)
+    target = _target(results_of(function), target_index)
     if requested is not None:
         _check_requested(requested, {*function.params, *(binding.var for binding in bindings)})
     sources = function.params if requested is None else requested
@@ -109,8 +109,7 @@ def _is_float_tensor(ty: Type) -> bool:
     return isinstance(ty, TensorType) and (ty.dtype or "").startswith("float")
 
 
-def _target(result: Expr, index: int) -> Var:
-    results = result.fields if isinstance(result, Tuple) else (result,)
+def _target(results: Sequence[Expr], index: int) -> Var:
     if not 0 <= index < len(results):
         raise RelayError(f"target_index {index} is out of range for {len(results)} result(s)")
     target = results[index]
