@@ -12,7 +12,7 @@ so dropping or moving one use can move it. Passes that rewrite graphs therefore 
 `Settled` expression, in which every pinned node is used only in the scope that computes it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
@@ -41,17 +41,21 @@ from relaylite.ir.types import TensorType
 class EffectGraph:
     """Where effects start in one expression, and how they travel.
 
-    `root` is the expression with its binders made unique, and `nodes` lists it in post-order.
+    `root` is the expression with its binders made unique, and `nodes` lists it in post-order. With
+    `keep_nodes` it stays as it is, and a variable that is bound twice has an unknown value.
     """
 
-    def __init__(self, root: Expr) -> None:
+    def __init__(self, root: Expr, *, keep_nodes: bool = False) -> None:
         nodes = post_order(root)
-        bound = [var for node in nodes for var in binders(node)]
-        if len(set(bound)) < len(bound):
-            root = unique_binders(root)
+        bound = Counter(var for node in nodes for var in binders(node))
+        rebound = {var for var, count in bound.items() if count > 1}
+        if rebound and not keep_nodes:
+            root, rebound = unique_binders(root), set()
             nodes = post_order(root)
         self.root, self.nodes = root, nodes
-        self.let_values: dict[Expr, Expr] = {n.var: n.value for n in nodes if isinstance(n, Let)}
+        self.let_values: dict[Expr, Expr] = {
+            n.var: n.value for n in nodes if isinstance(n, Let) and n.var not in rebound
+        }
         #: For each compound node, the nodes that evaluate it: its users, or the calls of its body.
         self.evaluators: dict[Expr, list[Expr]] = defaultdict(list)
         #: The reads and writes whose reference is known to come from a given `ref(...)`.
@@ -59,6 +63,7 @@ class EffectGraph:
         self.cell_of: dict[Expr, Expr] = {}
         self.global_calls: dict[str, list[Expr]] = defaultdict(list)
         self._other_sources: list[Expr] = []
+        self._called_bodies: dict[Expr, Expr] = {}
         #: The compound nodes that have several users.
         self.shared: set[Expr] = set()
         self._link()
@@ -95,6 +100,7 @@ class EffectGraph:
     def _link_call(self, call: Call, callee: Expr) -> None:
         if isinstance(callee, Function):
             self.evaluators[callee.body].append(call)
+            self._called_bodies[call] = callee.body
         elif isinstance(callee, GlobalVar):
             self.global_calls[callee.name_hint].append(call)
         elif callee.is_stateful if isinstance(callee, Op) else not isinstance(callee, Constructor):
@@ -123,6 +129,12 @@ class EffectGraph:
     def pinned(self, inert_globals: Collection[str] = ()) -> set[Expr]:
         """The nodes whose evaluation may have an effect or make a reference."""
         return set(self.spread([*self.sources(inert_globals), *self.cell_of, *self.cells], set()))
+
+    def pinned_by_themselves(self, inert_globals: Collection[str]) -> set[Expr]:
+        """The nodes that would be pinned even if their operands were not."""
+        pinned = self.pinned(inert_globals)
+        calls = [call for call, body in self._called_bodies.items() if body in pinned]
+        return {*self.sources(inert_globals), *self.cell_of, *self.cells, *calls}
 
     @property
     def cells(self) -> list[Expr]:

@@ -2,28 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 
 from relaylite.infer import infer_expr, infer_local
 from relaylite.ir.errors import DiagnosticError
-from relaylite.ir.expr import (
-    Call,
-    Constructor,
-    Expr,
-    Function,
-    GlobalVar,
-    If,
-    Match,
-    RefCreate,
-    RefRead,
-    RefWrite,
-)
+from relaylite.ir.expr import Expr, Function, GlobalVar, If, Match
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
 from relaylite.ir.scopes import Scope
 from relaylite.ir.traversal import children, children_and_binders, post_order
 from relaylite.ir.types import Type
-from relaylite.passes.framework.effects import ModuleEffects
+from relaylite.passes.framework.effects import EffectGraph, ModuleEffects
 
 
 class Graph:
@@ -31,8 +20,6 @@ class Graph:
 
     def __init__(self, root: Expr, mod: IRModule | None = None) -> None:
         self.root, self.mod = root, mod
-        self._pinned: dict[Expr, bool] = {}
-        self._inert_globals: dict[IRModule, set[str]] = {}
 
     # Types
 
@@ -86,36 +73,30 @@ class Graph:
         tree = self._post_dominators
         return tree[node].ancestor(tree[gate].depth) is tree[gate]
 
-    # Effects. These also answer for the nodes that a rewrite makes.
+    # Effects
 
-    def has_own_effect(self, node: Expr) -> bool:
-        """Whether `node` may have an effect or make a reference, its operands aside."""
-        if not isinstance(node, Call):
-            return isinstance(node, RefCreate | RefRead | RefWrite)
-        match callee := node.op:
-            case Op():
-                return callee.is_stateful
-            case Function():
-                return self.is_pinned(callee.body)
-            case GlobalVar():
-                return not self._is_inert(callee)
-        return not isinstance(callee, Constructor)
+    @cached_property
+    def pinned(self) -> set[Expr]:
+        """The nodes whose evaluation may have an effect or make a reference."""
+        return self._effects.pinned(self._inert_globals)
 
-    def is_pinned(self, root: Expr) -> bool:
-        """Whether evaluating `root` may have an effect or make a reference."""
-        known = self._pinned
-        if root not in known:
-            for node in post_order(root, lambda node: () if node in known else children(node)):
-                if node not in known:
-                    runs = () if isinstance(node, Function) else children(node)
-                    known[node] = any(known[part] for part in runs) or self.has_own_effect(node)
-        return known[root]
+    @cached_property
+    def pinned_by_themselves(self) -> set[Expr]:
+        return self._effects.pinned_by_themselves(self._inert_globals)
 
-    def _is_inert(self, var: GlobalVar) -> bool:
-        mod = self.mod or (var.home and var.home())
-        if mod and mod not in self._inert_globals:
-            self._inert_globals[mod] = ModuleEffects(mod).inert_globals
-        return bool(mod and var.name_hint in self._inert_globals[mod])
+    @cached_property
+    def _effects(self) -> EffectGraph:
+        return EffectGraph(self.root, keep_nodes=True)
+
+    @cached_property
+    def _inert_globals(self) -> set[str]:
+        inert, effects_of = set(self._effects.global_calls), cache(ModuleEffects)
+        for node in self._effects.nodes:
+            if isinstance(node, GlobalVar) and node.name_hint in inert:
+                mod = self.mod or (node.home and node.home())
+                if not (mod and node.name_hint in effects_of(mod).inert_globals):
+                    inert.remove(node.name_hint)
+        return inert
 
 
 def always_evaluated(node: Expr) -> Sequence[Expr]:

@@ -99,7 +99,7 @@ def _group(graph: Graph, root: Expr, met: Met) -> Group:
     # What the walk does not reach was met within a function, or within another input.
     edge = {node for node in reached if node in offered or isinstance(node, Var)}
     inputs = [node for node in offered | dict.fromkeys(reached) if node in edge]
-    pinned = [node for node in reached if node in edge and graph.is_pinned(node)]
+    pinned = [node for node in reached if node in edge and node in graph.pinned]
     return Group(root, met, inputs, [node for node in reached if node not in edge], pinned)
 
 
@@ -126,9 +126,9 @@ def _can_be_replaced(graph: Graph, group: Group, own: Collection[Expr]) -> bool:
     root = group.root
     if not all(graph.flows_into(node, root) for node in own):
         return False
-    if not graph.is_pinned(root):
+    if root not in graph.pinned:
         return True
-    if any(graph.has_own_effect(node) for node in own if node is not root):
+    if any(node in graph.pinned_by_themselves for node in own if node is not root):
         return False  # See Note [Effects].
     if not set(_up_to(root, set(group.inputs), always_evaluated)).issuperset(group.pinned):
         return False

@@ -260,11 +260,21 @@ def test_a_rewrite_keeps_effects_and_their_order(text, pattern, build):
     [
         ("if (False) { @next(%r) } else { 0 }", is_if(wildcard(), P, Q)),
         ("-@next(%r)", is_op("negative")(wildcard()(P))),
+        ("let %f = fn (%c) { @next(%c) }; -%f(%r)", is_op("negative")(wildcard()(P))),
     ],
 )
 def test_a_match_whose_effects_cannot_be_kept_is_left(text, pattern):
     main = (mod := relay.parse(COUNTER.format(text)))["main"]
     assert pattern.partition(main) is main and mod
+
+
+def test_a_local_function_is_followed_unless_its_variable_is_bound_twice():
+    f, cell = fresh(2)
+    pure, reading = relay.Function([], x), relay.Function([], relay.RefRead(cell))
+    pattern, program = any_relu(wildcard()()), relay.Let(f, pure, relu(f()))
+    assert pattern.partition(program) is not program
+    rebound = relay.Tuple([relay.Let(f, reading, relu(f())), program])
+    assert pattern.partition(rebound) is rebound
 
 
 def test_depth():
