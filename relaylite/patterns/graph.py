@@ -1,4 +1,4 @@
-"""What matching asks of a whole program: types, post-dominators and effects. Each is found once."""
+"""What matching asks of a whole program: types, post-dominators, effects and failures."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,12 +6,14 @@ from functools import cache, cached_property
 
 from relaylite.infer import infer_expr, infer_local
 from relaylite.ir.errors import DiagnosticError
-from relaylite.ir.expr import Expr, Function, GlobalVar, If, Match
+from relaylite.ir.expr import Call, Constructor, Expr, Function, GlobalVar, If, Match
+from relaylite.ir.facts import Fails
 from relaylite.ir.module import IRModule
 from relaylite.ir.op import Op
-from relaylite.ir.scopes import Scope
+from relaylite.ir.scopes import Scope, Scopes
 from relaylite.ir.traversal import children, children_and_binders, post_order
 from relaylite.ir.types import Type
+from relaylite.ops.registry import may_fail
 from relaylite.passes.framework.effects import EffectGraph, ModuleEffects
 
 
@@ -97,6 +99,37 @@ class Graph:
                 if not (mod and node.name_hint in effects_of(mod).inert_globals):
                     inert.remove(node.name_hint)
         return inert
+
+    # Failures
+
+    def is_guarded_by(self, node: Expr, root: Expr) -> bool:
+        """Whether `node` runs only under a branch inside `root`, and may fail or never end."""
+        depth = self._homes[root].depth
+        return self._homes[node].depth > depth and self._deepest_failures[node] > depth
+
+    @cached_property
+    def _homes(self) -> dict[Expr, Scope]:
+        return Scopes(self.root).home
+
+    @cached_property
+    def _deepest_failures(self) -> dict[Expr, int]:
+        """For each node, the depth of the innermost scope in which its evaluation may fail."""
+        depths: dict[Expr, int] = {}
+        for node in reversed(self.users):
+            parts = () if isinstance(node, Function) else children(node)
+            own = self._homes[node].depth if self._may_fail(node) else -1
+            depths[node] = max([own, *(depths[part] for part in parts)])
+        return depths
+
+    def _may_fail(self, node: Expr) -> bool:
+        if not isinstance(node, Call):
+            return isinstance(node, Match) and not node.complete
+        if not isinstance(node.op, Op):
+            return not isinstance(node.op, Constructor)
+        types = [arg.known_type or self._inferred.get(arg) for arg in node.args]
+        if not all(of and of.is_ground for of in types):  # Without types, sizes are taken to fit.
+            return node.op.facts.fails > Fails.ON_SIZES
+        return may_fail(node.op, types)
 
 
 def always_evaluated(node: Expr) -> Sequence[Expr]:

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from relaylite.ir.attrs import attr_value
+from relaylite.ir.dtypes import is_float
 from relaylite.ir.equality import structural_equal
 from relaylite.ir.expr import (
     Call,
@@ -187,7 +188,8 @@ class Matcher:
         if not (yield self._fits(pattern.op, call.op, bound)):
             for regrouped in _regroupings(pattern, call):
                 if (yield self._fits(regrouped, call, bound)):
-                    return True
+                    found = self.graph.type_of(call)  # A quotient of integers is rounded.
+                    return not isinstance(found, TensorType) or is_float(found.dtype)
             return False
         if (yield self._all_fit(pattern.args, call.args, bound)):
             return True

@@ -38,7 +38,7 @@ def partition(
     check: _Check | None = None,
 ) -> Expr:
     """`expr` with each match whose root passes `check` moved into a function that has `attrs`."""
-    numbers = itertools.count()
+    graph, numbers = Graph(as_expr(expr)), itertools.count()
 
     def replace(group: Group, done: Mapping[Expr, Expr]) -> Expr:
         root = group.root
@@ -46,7 +46,10 @@ def partition(
         inputs = [node for node in group.inputs if node not in bound]
         escapes = bound and not bound.isdisjoint(free_vars(Tuple(inputs)))
         is_leaf = not children(root) or isinstance(root, Function) or root in inputs
-        if is_leaf or escapes or (check is not None and not check(root)):
+        # An argument is evaluated before the call, whichever branch is then taken.
+        branches = any(isinstance(node, If | Match) for node in group.inside)
+        is_unsafe = branches and any(graph.is_guarded_by(node, root) for node in inputs)
+        if is_leaf or escapes or is_unsafe or (check is not None and not check(root)):
             return done[root]
         number = next(numbers)
         params = [Var(f"FunctionVar_{number}_{position}") for position in range(len(inputs))]
@@ -60,7 +63,7 @@ def partition(
         function = Function(params, copies[root], attrs=labels)
         return Call(function, [done[node] for node in inputs], span=root.span)
 
-    return replace_groups(Graph(as_expr(expr)), pattern, replace)
+    return replace_groups(graph, pattern, replace)
 
 
 def _label(node: Expr) -> str:

@@ -277,6 +277,26 @@ def test_a_local_function_is_followed_unless_its_variable_is_bound_twice():
     assert pattern.partition(rebound) is rebound
 
 
+@pytest.mark.parametrize(
+    "arm, is_moved",
+    [("%n + 1", True), ("%q + 1", True), ("6 / %n", False), ("@main(%n - 1) + 1", False)],
+)
+def test_partition_moves_no_failure_out_of_its_branch(arm, is_moved):
+    body = f"let %q = 6 / (%n + 1); if (%n == 0) {{ %q }} else {{ {arm} }}"
+    mod = relay.parse(f'#[version = "0.0.5"]\ndef @main(%n: int32) -> int32 {{ {body} }}')
+    main = mod["main"]
+    changed = is_if(wildcard(), P, Q).partition(main)
+    assert (changed is not main) == is_moved
+    mod["main"] = changed
+    assert relay.compile(mod)(0) == 6
+
+
+def test_a_quotient_of_integers_is_not_regrouped():
+    a, b, c = (relay.var(name, shape=(), dtype="int32") for name in "xyz")
+    assert ((A * B) / C).match(a * b / c) and not ((A * B) / C).match(a * (b / c))
+    assert not (A * (B / C)).match(a * b / c)
+
+
 def test_depth():
     depth, chain, again = 5000, x, wildcard()
     for _ in range(depth):
