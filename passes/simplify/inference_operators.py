@@ -50,9 +50,14 @@ def _batch_norm(
 
 
 def _layer_norm(data: Expr, gamma: Expr, beta: Expr, *, axis: int, **options: Any) -> Expr:
-    mean = ops.mean(data, [axis], keepdims=True)
-    variance = ops.variance(data, [axis], keepdims=True, with_mean=mean)
-    result = (data - mean) / ops.sqrt(variance + const(options["epsilon"], type_of(data).dtype))
+    dtype = type_of(data).dtype
+    is_narrow = dtype == "float16"  # Its variance overflows at a spread of 256.
+    x = ops.cast(data, "float32") if is_narrow else data
+    epsilon = const(options["epsilon"], "float32" if is_narrow else dtype)
+    mean = ops.mean(x, [axis], keepdims=True)
+    result = (x - mean) / ops.sqrt(ops.variance(x, [axis], keepdims=True, with_mean=mean) + epsilon)
+    if is_narrow:
+        result = ops.cast(result, dtype)
     if options["scale"]:
         result = result * _along(gamma, axis, data)
     return result + _along(beta, axis, data) if options["center"] else result

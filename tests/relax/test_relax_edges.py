@@ -32,3 +32,9 @@ def test_a_masked_class_adds_nothing_to_the_cross_entropy():
     logs, labels = np.array([[-np.inf, -2]], "float32"), np.array([[0, 1]], "float32")
     found, (slopes, _) = value_and_slopes(relax.op.nn.cross_entropy_with_logits, logs, labels)
     assert (found, slopes.tolist()) == (2, [[0, -1]])
+
+
+def test_a_layer_norm_of_float16_may_have_a_variance_that_float16_cannot_hold():
+    x, ones = np.float16([[-400, 400]]), relax.const(np.ones(2, "float16"))
+    found = run(module_of(lambda x: relax.op.nn.layer_norm(x, ones, ones, [1]), type_of(x)), x)
+    np.testing.assert_array_equal(found, np.float16([[0, 2]]), strict=True)

@@ -108,9 +108,10 @@ def _layer_norm(
             values = ops.expand_dims(values, axis)
         return values
 
-    centered = x - ops.mean(x, along, keepdims=True)
-    spread = ops.mean(centered * centered, along, keepdims=True) + scalar(epsilon, x)
-    result: core.Expr = centered * ops.rsqrt(spread)
+    wide = widened(x)
+    centered = wide - ops.mean(wide, along, keepdims=True)
+    spread = ops.mean(centered * centered, along, keepdims=True) + scalar(epsilon, wide)
+    result = narrowed(centered * ops.rsqrt(spread), x.checked_type)
     result = result * aligned(gamma, "gamma") if scale else result
     return result + aligned(beta, "beta") if center else result
 

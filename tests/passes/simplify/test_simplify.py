@@ -106,3 +106,10 @@ def test_known_statistics_fold_to_one_product_and_one_sum():
     x, ones = relay.var("x", shape=(2, 3, 4)), relay.const(np.ones(3, "float32"))
     mod = relay.IRModule.from_expr(relay.nn.batch_norm(x, ones, ones, ones, ones)[0])
     assert count_nodes(FoldConstant()(SimplifyInference()(mod))["main"])["Call"] == 2
+
+
+def test_a_layer_norm_of_float16_may_have_a_variance_that_float16_cannot_hold():
+    x, v = relay.var("x", shape=(1, 2), dtype="float16"), relay.const(np.ones(2, "float16"))
+    mod = SimplifyInference()(relay.IRModule.from_expr(relay.nn.layer_norm(x, v, v)))
+    assert "nn.layer_norm" not in count_nodes(mod["main"])
+    np.testing.assert_array_equal(relay.compile(mod)(np.float16([[-400, 400]])), [[0, 2]])
