@@ -137,6 +137,21 @@ def test_target_index_picks_a_field():
     np.testing.assert_allclose([b, *dx], [X @ X, *(2 * X)])
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda x: x.astype("int32"),
+        lambda x: x.astype("bool"),
+        lambda x: op.cumsum(x, 0, "int32"),
+        op.argmax,
+    ],
+    ids=["integers", "booleans", "cumsum", "argmax"],
+)
+def test_no_derivative_passes_through_integers(steps):
+    mod = module_of(lambda x: op.sum(steps(x).astype("float64") * x), V)
+    check_gradient(mod, np.array([2.5, 3.5]))
+
+
 # Calls
 
 

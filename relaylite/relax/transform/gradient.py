@@ -109,6 +109,11 @@ def _is_float_tensor(ty: Type) -> bool:
     return isinstance(ty, TensorType) and (ty.dtype or "").startswith("float")
 
 
+def _is_discrete(ty: Type) -> bool:
+    """Integers and booleans move in steps, so no derivative passes through them."""
+    return isinstance(ty, TensorType) and ty.dtype is not None and "float" not in ty.dtype
+
+
 def _target(results: Sequence[Expr], index: int) -> Var:
     if not 0 <= index < len(results):
         raise RelayError(f"target_index {index} is out of range for {len(results)} result(s)")
@@ -146,7 +151,7 @@ class _Sweep:
         """Sweep from `target`, and give an output variable for the adjoint of each source."""
         self.set(target, op.ones((), target.ty.dtype))
         for binding in reversed(self.forward.bindings):
-            if binding.var in self.adjoints:
+            if binding.var in self.adjoints and not _is_discrete(binding.var.ty):
                 self.visit(binding.var, binding.value, self.adjoints[binding.var])
         return [self.output(source) for source in self.sources]
 
