@@ -38,3 +38,7 @@ def test_a_layer_norm_of_float16_may_have_a_variance_that_float16_cannot_hold():
     x, ones = np.float16([[-400, 400]]), relax.const(np.ones(2, "float16"))
     found = run(module_of(lambda x: relax.op.nn.layer_norm(x, ones, ones, [1]), type_of(x)), x)
     np.testing.assert_array_equal(found, np.float16([[0, 2]]), strict=True)
+
+
+def test_a_range_of_numpy_integers_holds_integers():
+    assert relax.op.arange(np.int64(3)).ty is relax.TensorType((3,), "int64")

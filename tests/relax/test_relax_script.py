@@ -128,6 +128,7 @@ def test_annotations_looser_than_the_inferred_type():
         ("gv = x[0]", "expected a tuple"),
         ("gv, other = (x,)", "expected 2 values, got 1"),
         ("gv = x == x", "R.equal"),
+        ("gv = x if 0 == x else -x", "R.equal"),
         ("gv = x.__class__", "not part of the script syntax"),
         ("gv = (x +", "never closed"),
         ("x + x; gv = x", "not used"),

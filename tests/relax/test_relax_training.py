@@ -186,3 +186,8 @@ def test_a_trainer_refuses_what_does_not_fit_and_loses_nothing():
         trainer.update(XOR_INPUTS, [XOR, XOR])
     with pytest.raises(ValueError, match="param_num"):
         SetupTrainer(loss.MSELoss(), optimizer.SGD(1), [V, V])(Perceptron.without_attr("param_num"))
+
+
+def test_an_optimizer_takes_any_iterable_of_parameters():
+    weight = relax.Var("w", relax.TensorType((2,)))
+    assert optimizer.SGD(0.1).init({"w": weight}.values()).param_list == [weight]

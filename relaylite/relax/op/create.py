@@ -1,5 +1,6 @@
 """Operators that make a tensor or a shape."""
 
+from numbers import Integral
 from typing import Any
 
 from relaylite import ops
@@ -76,7 +77,7 @@ def arange(start: float, end: float | None = None, step: float = 1, dtype: Any =
     """Evenly spaced numbers from `start` up to `end`. One bound alone is the end."""
     if end is None:
         start, end = 0, start
-    are_integers = all(isinstance(bound, int) for bound in (start, end, step))
+    are_integers = all(isinstance(bound, Integral) for bound in (start, end, step))
     chosen = optional_dtype(dtype) or ("int64" if are_integers else "float32")
     return _ARANGE.apply(start=start, end=end, step=step, dtype=chosen)
 

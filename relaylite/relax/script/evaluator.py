@@ -94,7 +94,8 @@ class _Evaluator:
                 | ast.Compare(left=left, ops=[sign], comparators=[right])
             ) if type(sign) in _OPERATORS:
                 operands = yield from each(self.visit, (left, right))
-                if isinstance(sign, ast.Eq | ast.NotEq) and isinstance(operands[0], Expr):
+                is_equality = isinstance(sign, ast.Eq | ast.NotEq)
+                if is_equality and any(isinstance(operand, Expr) for operand in operands):
                     raise self.source.error(node, "compare tensors with R.equal or R.not_equal")
                 return _OPERATORS[type(sign)](*operands)
             case ast.IfExp():

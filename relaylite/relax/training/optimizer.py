@@ -40,7 +40,8 @@ class Optimizer:
 
     def init(self, params: Var | Iterable[Var]) -> Self:
         """Choose the parameters: distinct float tensors of one dtype and of static shapes."""
-        listed: list[Any] = list(params) if isinstance(params, list | tuple) else [params]
+        is_several = isinstance(params, Iterable) and not isinstance(params, Expr)
+        listed: list[Any] = list(params) if is_several else [params]
         types: list[Any] = [_parameter_type(param) for param in listed]
         dtypes = sorted({str(ty.dtype) for ty in types})
         if len(dtypes) != 1:
