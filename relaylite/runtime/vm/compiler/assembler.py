@@ -14,14 +14,27 @@ from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand
 from relaylite.runtime.vm.memory import Block, shape_of, view_of
 from relaylite.runtime.vm.plans.sites import Site
 
+_MAY_READ_REFERENCES = (op.FIELD, op.TAKE, op.CALL, op.TAIL_CALL)
+
 
 def find_uses(arm: Arm) -> Task[None]:
-    """Drop what is dead, and fill in `needs`, `last_uses` and the closures' captures."""
+    """Drop what is dead, and fill in `needs`, `last_uses` and the closures' captures.
+
+    A read is the last use of a reference's content if a write follows before anything could read
+    it again. It becomes a TAKE, so that an accumulator has one owner and is updated in place.
+    """
     needs, kept = arm.needs, []
+    overwritten: set[Operand] = set()
     for instruction in reversed(arm.instructions):
         outputs = instruction.outputs
         if instruction.removable and not any(output in needs for output in outputs):
             continue
+        if instruction.opcode == op.WRITE:
+            overwritten.add(instruction.inputs[0])
+        elif instruction.arms or instruction.opcode in _MAY_READ_REFERENCES:
+            if instruction.opcode == op.FIELD and instruction.inputs[0] in overwritten:
+                instruction.opcode = op.TAKE
+            overwritten.clear()
         if isinstance(instruction.detail, Routine):
             yield find_uses(instruction.detail.body)
             instruction.detail.captures = _captures(instruction.detail)

@@ -37,7 +37,8 @@ from relaylite.runtime.vm.plans.sites import Member, OperatorSite, RegionSite
 
 #: A longer stretch is cut, so that no value is made much sooner than the program asks.
 _MAX_STRETCH = 200
-_MOVABLE = (op.RECORD, op.UNPACK, op.FIELD, op.WRITE)
+_ON_CELLS = (op.FIELD, op.TAKE, op.WRITE)
+_MOVABLE = (op.RECORD, op.UNPACK, *_ON_CELLS)
 
 
 def form_regions(routines: Sequence[Routine]) -> None:
@@ -182,7 +183,7 @@ class _Regions:
     def _orders(instruction: Instruction) -> list[str]:
         """The sequences in which an instruction keeps its place."""
         if instruction.opcode in _MOVABLE:
-            return ["cells"] if instruction.opcode in (op.FIELD, op.WRITE) else []
+            return ["cells"] if instruction.opcode in _ON_CELLS else []
         return [] if instruction.removable else ["faults"]
 
     def _joined(self, calls: list[Instruction]) -> list[Instruction]:

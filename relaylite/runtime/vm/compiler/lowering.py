@@ -61,7 +61,7 @@ from relaylite.runtime.vm.plans.sites import OperatorSite, TypeCheck
 
 #: A static type beyond this many elements is left to run time, where the memory limit applies.
 _MAX_STATIC_ELEMENTS = 1 << 28
-#: Adjacent projections of a tuple are one UNPACK, unless that would start by skipping this many.
+#: A block's projections of a tuple are one UNPACK, unless that would start by skipping this many.
 _MAX_UNPACKED = 8
 
 
@@ -82,6 +82,7 @@ class Lowering:
         self._waiting = [(self.routines[0], function)]
         self._operands: dict[Expr, Operand] = {}
         self._tuples: dict[Operand, list[Operand]] = {}
+        self._unpacked: dict[tuple[Arm, Operand], list[Temporary]] = {}
         self._transposes: dict[Operand, tuple[Operand, Type | None]] = {}
         #: For each closure being lowered, the block that makes it and the zeros made there for it
         self._closures: list[tuple[Arm, dict[Expr, Operand]]] = []
@@ -176,15 +177,17 @@ class Lowering:
     def _field(self, record: Operand, index: int, declared: Type | None, arm: Arm) -> Operand:
         if known := self._tuples.get(record):
             return known[index]
-        last = arm.instructions[-1] if arm.instructions else None
-        if last is None or last.opcode != op.UNPACK or last.inputs[0] is not record:
+        if (arm, record) not in self._unpacked:
             if index >= _MAX_UNPACKED:
                 return _emit(arm, op.FIELD, [record], index)
             assert isinstance(declared, TupleType)
-            last = Instruction(op.UNPACK, [], [record], len(declared.fields), removable=True)
-            arm.instructions.append(last)
-        last.outputs += [Temporary() for _ in range(len(last.outputs), index + 1)]
-        return last.outputs[index]
+            fields = self._unpacked[arm, record] = []
+            arm.instructions.append(
+                Instruction(op.UNPACK, fields, [record], len(declared.fields), removable=True)
+            )
+        fields = self._unpacked[arm, record]
+        fields += [Temporary() for _ in range(len(fields), index + 1)]
+        return fields[index]
 
     # Blocks and control flow
 

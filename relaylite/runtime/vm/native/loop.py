@@ -41,6 +41,7 @@ _MOVE = op.offsets(op.MOVE)
 _DROP = op.offsets(op.DROP)
 _RECORD = op.offsets(op.RECORD)
 _FIELD = op.offsets(op.FIELD)
+_TAKE = op.offsets(op.TAKE)
 _UNPACK = op.offsets(op.UNPACK)
 _WRITE = op.offsets(op.WRITE)
 _JUMP = op.offsets(op.JUMP)
@@ -143,6 +144,11 @@ def _run(machine: int) -> None:
             )
             _done_with(machine, load(pc, _FIELD.x), record)
             pc += _FIELD.size * WORD
+        elif opcode == op.TAKE:
+            cell = peek(frame, load(pc, _TAKE.ref))
+            store(frame + load(pc, _TAKE.dst), 0, load(cell, at.FIELDS))
+            store(cell, at.FIELDS, at.NOTHING)
+            pc += _TAKE.size * WORD
         elif opcode == op.RECORD:
             count = load(pc, _RECORD.count)
             record = heap.new_object(machine, load(pc, _RECORD.tag), count)

@@ -221,7 +221,7 @@ class Region:
                 self._steps.add(Kind.STOP, [], [], at.NO_MATCH)
                 return None
             else:
-                results = self._straight(instruction, inputs, arm)
+                results = self._straight(instruction, inputs)
                 call.values.update(zip(instruction.outputs, results, strict=False))
                 continue
             if value is None or not instruction.outputs:
@@ -310,7 +310,7 @@ class Region:
 
     # Straight-line instructions
 
-    def _straight(self, instruction: Instruction, inputs: list[Value], arm: Arm) -> Sequence[Value]:
+    def _straight(self, instruction: Instruction, inputs: list[Value]) -> Sequence[Value]:
         steps, opcode, detail = self._steps, instruction.opcode, instruction.detail
         if op.APPLYING >> opcode & 1:
             return [operators.applied(steps, instruction, inputs)]
@@ -329,11 +329,12 @@ class Region:
                     closure = Group(detail, [_shrunk(steps, x) for x in inputs], sole=False)
                 return [closure]
             return [steps.group(detail, inputs, sole=sole)]
+        if opcode == op.TAKE:
+            return [steps.compute(BOXED, _take_content, steps.boxed(inputs[0]))]
         assert opcode == op.FIELD
         if isinstance(inputs[0], Group):
             return [inputs[0].fields[detail]]
-        emit = _take_content if _is_overwritten(instruction, arm) else partial(_field, detail)
-        return [steps.compute(BOXED, emit, steps.boxed(inputs[0]))]
+        return [steps.compute(BOXED, partial(_field, detail), steps.boxed(inputs[0]))]
 
 
 def _fails(instruction: Instruction) -> bool:
@@ -381,20 +382,6 @@ def _has_tags(tests: list[tuple[int, tuple[int, ...], int]], e: Emitter, *inputs
             e.builder.cbranch(holds.llvm, following, after)
         e.builder.position_at_end(following)
     return e.wrapped(e.phi(incoming), "bool")
-
-
-def _is_overwritten(read: Instruction, arm: Arm) -> bool:
-    """Whether a reference is written before anything can read it again.
-
-    Then the read can take its content away, so that an accumulator is updated in place.
-    """
-    if read.detail:  # a field of a wide tuple
-        return False
-    start = arm.instructions.index(read) + 1
-    for later in arm.instructions[start : start + 16]:
-        if later.arms or later.opcode in (op.FIELD, op.WRITE, op.CALL, op.TAIL_CALL):
-            return later.opcode == op.WRITE and later.inputs[0] is read.inputs[0]
-    return False
 
 
 def _field(index: int, e: Emitter, record: Any) -> Any:
