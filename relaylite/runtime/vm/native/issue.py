@@ -69,15 +69,16 @@ def find_plan(machine: int, site: int, operands: int, count: int) -> int:
     The key has a word for each operand: its shape, plus one if it is a known zero.
     """
     key, length = load(machine, at.KEY), count if count < at.MAX_OPERANDS else -1
+    table, code = load(site, at.SITE_TABLE), 0
     for position in range(length):
         value = load(operands, position)
         shape = _shape_of(machine, value)
         store(key, position, shape + (shape == value))
+        code = code * 33 + shape + (shape == value)
     if load(site, at.BY_VALUE_COUNT) and length >= 0:
         length = _add_values(machine, site, operands, count)
-    table, code = load(site, at.SITE_TABLE), 0
-    for position in range(length):
-        code = code * 33 + load(key, position)
+        for position in range(count, length):
+            code = code * 33 + load(key, position)
     code = (code ^ code >> 32) * 0x2545F4914F6CDD1D >> 32
     slot = code
     while length >= 0:
