@@ -248,8 +248,6 @@ class Builder:
         self.steps[-1].refusal = Refusal(call.function or "main", call.evaluate, places, self.place)
 
     def _applied(self, plan: Plan, results: list[Shape], inputs: list[Value]) -> list[Value]:
-        if plan.value is not None:
-            return [Value(results[0], Source(results[0], constant=plan.value))]
         if (
             plan.kind == at.CONSTANT
             or not any(result.size for result in results)

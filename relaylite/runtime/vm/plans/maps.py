@@ -94,11 +94,17 @@ def elementwise(call: Request) -> Plan:
     dtypes = tuple(operand.dtype for operand in call.operands)
     term, fault = _formula(call.op, dtypes, call.result.dtype, tuple(call.attributes.items()))
     plan = _broadcast(term, call.op.facts, call.operands, call.result)
-    if fault is not None and call.result.size:
-        divisor = call.inputs[1].known
-        if divisor is None or not (divisor > 0).all():
-            plan.guard = refusing(fault, call.operands)
+    if fault is not None and call.result.size and not _is_ruled_out(fault, call.inputs):
+        plan.guard = refusing(fault, call.operands)
     return plan
+
+
+def _is_ruled_out(fault: Term, inputs: Sequence[Value]) -> bool:
+    """Whether it is that of dividing by the last operand, or raising to it, which is positive."""
+    if inputs[-1].known is None or not (inputs[-1].known > 0).all():
+        return False
+    given = terms.operands_of([x.dtype for x in inputs])
+    return fault in (given[-1].equals(0), given[0].equals(0) & (given[-1] < 0))
 
 
 def converted(call: Request) -> Plan:

@@ -64,8 +64,6 @@ class Plan:
     term: Term | None = None
     #: Of a view: bytes into its operand
     offset: int = 0
-    #: Of a constant: its tensor, unless that is zero
-    value: Block | None = None
     #: Where the operator's type rule leaves it open
     result: Shape | None = None
 
