@@ -1,6 +1,6 @@
 """The kinds of a call's arguments, and the forms in which such values enter and leave the VM."""
 
-from collections.abc import Sequence
+from collections.abc import MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,7 +93,7 @@ def _leaf_kind(value: Any) -> Kind | None:
         return kinds.Array(value.shape, value.dtype.name)
     if hasattr(value, "__dlpack__") and not isinstance(value, type):
         raise ArgumentError(f"expected a NumPy array, got a {type(value).__name__}: convert it")
-    if isinstance(value, set | bytearray | np.random.RandomState):
+    if isinstance(value, set | MutableSequence | np.random.RandomState):
         remedy = "np.random.default_rng" if isinstance(value, np.random.RandomState) else "a list"
         raise ArgumentError(f"a {type(value).__name__} cannot be an argument: use {remedy}")
     return number_kind(value)

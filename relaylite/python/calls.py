@@ -131,6 +131,8 @@ def _construct(cx: Context, cls: Any, args: Sequence[Value], kwargs: Keywords) -
             cls, shown(cx, args[0] if len(args) == 1 else as_value(tuple(args))) * bool(args)
         )
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        if cls.__new__ is not next(b for b in cls.__mro__ if "_fields" in vars(b)).__new__:
+            raise Refusal(f"{cls.__name__} has a `__new__` of its own", "make it in a function")
         return Fields(cls, _generated(cx, cls.__new__, args, kwargs).values(), cls._fields)
     if cls.__new__ is not object.__new__ or vocabulary.is_foreign(cls):
         raise vocabulary.unsupported(cls)

@@ -150,6 +150,15 @@ def _with_floats(kind: kinds.Kind) -> kinds.Kind:
     return kinds.with_parts(kind, [_with_floats(part) for part in kind.parts])
 
 
+def _slope_kind(kind: kinds.Kind) -> kinds.Kind:
+    """The slope of an integer is zero, also if that is a constant."""
+    if isinstance(kind, kinds.Fixed) and kind.number:
+        return kinds.Fixed(type(kind.value)(0))
+    if isinstance(kind, kinds.Record | kinds.Listed):
+        return kinds.with_parts(kind, [_slope_kind(part) for part in kind.parts])
+    return kind
+
+
 class _Local:
     """A local function of some values, under construction."""
 
@@ -215,7 +224,8 @@ def _reverse(
         cx.invoke(cx.bind(grad(named), FuncType(types, both), "grad"), local.args, both)
     )
     value, _ = junction.arrive([result] if is_bare else cx.fields(result)[1:])
-    return value, [unpack(cx, *pair) for pair in zip(local.kinds, cx.fields(slopes), strict=True)]
+    pairs = zip(map(_slope_kind, local.kinds), cx.fields(slopes), strict=True)
+    return value, [unpack(cx, *pair) for pair in pairs]
 
 
 def _loss(cx: Context, given: Value) -> Tensor:
@@ -254,4 +264,4 @@ def _forward(
     both = TupleType([of, of])
     pushed = cx.bind(jvp(function, cx.program.module), FuncType([*types, *types], both), "jvp")
     first, second = cx.fields(cx.invoke(pushed, [*local.args, *vectors], both))
-    return unpack(cx, kind, first), unpack(cx, kind, second)
+    return unpack(cx, kind, first), unpack(cx, _slope_kind(kind), second)

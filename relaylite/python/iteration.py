@@ -14,12 +14,12 @@ import numpy as np
 
 from relaylite.python import lists
 from relaylite.python.blocks import Path
-from relaylite.python.constants import class_name, class_of
+from relaylite.python.constants import class_name, class_of, special
 from relaylite.python.context import Context
 from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.flow import branch, deciding, labelled, loop, split
 from relaylite.python.kinds import Form
-from relaylite.python.packing import chain_of, lend, original
+from relaylite.python.packing import LENGTH_BITS, chain_of, lend, original
 from relaylite.python.tensors import Size, count, int64, integer, weak
 from relaylite.python.values import (
     NOTHING,
@@ -68,9 +68,8 @@ class Counter(Cursor):
     def __init__(self, start: Size, stop: Size | None, step: Size) -> None:
         super().__init__()
         self.state, self._stop, self._step = [Place.at(as_value(start))], stop, step
-        self._bits = max(
-            int64(bound).bits for bound in (start, 2**31 - 1 if stop is None else stop)
-        )
+        reach = LENGTH_BITS + int64(step).bits - 1 if stop is None else int64(stop).bits
+        self.bits = min(max(int64(start).bits, reach), 63)
         if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
             self.most = len(range(start, stop, step))
 
@@ -88,7 +87,7 @@ class Counter(Cursor):
                 done,
             )
         cx.set(self.state[0], as_value(count(cx, "add", at, step)))
-        return as_value(weak(at, self._bits) if isinstance(at, Tensor) else at)
+        return as_value(weak(at, self.bits) if isinstance(at, Tensor) else at)
 
 
 class ByIndex(Cursor):
@@ -191,11 +190,16 @@ def cursor_over(cx: Context, given: Value, *, backwards: bool = False) -> Cursor
         return ahead_of_time(cx, lambda: listed(cx, source))
     if isinstance(source, Fields) and cls is range:
         start, stop, step = (integer(cx, bound) for bound in source.items)
+        ahead = Counter(start, stop, step)
         if not backwards:
-            return Counter(start, stop, step)
+            return ahead
         steps = count(cx, "subtract", integer(cx, cx.call(len, source)), 1)
         last = count(cx, "add", start, count(cx, "multiply", steps, step))
-        return Counter(last, count(cx, "subtract", start, step), count(cx, "subtract", 0, step))
+        back = Counter(last, count(cx, "subtract", start, step), count(cx, "subtract", 0, step))
+        back.bits = ahead.bits
+        return back
+    if backwards and (found := special(source, "reversed")):
+        return cursor_over(cx, cx.call(found, source))
     if isinstance(source, Box) and cls is list and lists.known_items(cx, source) is None:
         chain = lists.chain_in(cx, source)
         if cx.site not in cx.general:

@@ -1,8 +1,10 @@
 """Python's operators, truth and subscripts, on values of every class."""
 
 import dataclasses
+import numbers
 import operator
-from collections.abc import KeysView
+from collections.abc import ItemsView, KeysView
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -111,6 +113,12 @@ def _repeated(cx: Context, sequence: Value, times: Value) -> Any:
 
 
 def _compared(cx: Context, method: str, a: Value, b: Value) -> Any:
+    for one, other in ((a, b), (b, a)):
+        if is_numeric(one) and isinstance(other, Static):
+            if isinstance(other.value, numbers.Number):
+                raise Refusal(f"a {class_name(other)} is compared with a number", "use a float")
+            if is_box(one, np.ndarray) and method in ("eq", "ne"):
+                return cx.call(np.full_like, one, method == "ne", bool)
     if method == "ne":
         return negated(cx, binary(cx, "eq", a, b))
     if Text in (class_of(a), class_of(b)):
@@ -120,15 +128,20 @@ def _compared(cx: Context, method: str, a: Value, b: Value) -> Any:
             return cx.call(sequences.equal, a, b)
         return cx.call(sequences.ordered, a, b, getattr(operator, method))
     cls = class_of(a)
-    if cls is class_of(b) and isinstance(a, Box) and isinstance(b, Box):
-        if is_dict(a) and method == "eq":
-            return cx.call(sequences.equal_dicts, a, b)
-        if dataclasses.is_dataclass(cls) and f"__{method}__" in vars(cls):
-            names = [field.name for field in dataclasses.fields(cls) if field.compare]
+    if cls is class_of(b) and isinstance(a, Box) and not special(a, method):
+        owner = next(base for base in cls.__mro__ if f"__{method}__" in vars(base))
+        if dataclasses.is_dataclass(owner):
+            names = [field.name for field in dataclasses.fields(owner) if field.compare]
             rows = (tuple(cx.call(getattr, x, name) for name in names) for x in (a, b))
             return binary(cx, method, *rows)
     if method != "eq":
         raise Raises(TypeError, f"'{method}' is not supported for {class_name(a)}, {class_name(b)}")
+    if is_dict(a) and is_dict(b):
+        return cx.call(sequences.equal_dicts, a, b)
+    if cls is class_of(b) is SimpleNamespace:
+        return cx.call(sequences.equal_dicts, cx.call(vars, a), cx.call(vars, b))
+    if {cls, class_of(b)} <= {frozenset, KeysView, ItemsView}:
+        return cx.call(sequences.equal_sets, a, b)
     if is_constant(cx, a) and is_constant(cx, b):
         return cx.imported(constant(cx, a) == constant(cx, b))
     return identical(cx, a, b)
@@ -365,7 +378,9 @@ def set_item(cx: Context, container: Value, key: Value, item: Value) -> None:
 def delete_item(cx: Context, container: Value, key: Value) -> None:
     def remove() -> None:
         whole = cx.decided(container)
-        if class_of(whole) is list and class_of(cx.decided(key)) is slice:
+        if found := special(whole, "delitem"):
+            cx.call(found, whole, key)
+        elif class_of(whole) is list and class_of(cx.decided(key)) is slice:
             set_item(cx, whole, key, new_list())
         else:
             cx.call(cx.call(getattr, whole, "pop"), key)

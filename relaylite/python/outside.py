@@ -5,7 +5,7 @@ been seen to change, is large, or draws random numbers is passed as a further ar
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, MutableSequence, Sequence
 from functools import partial
 from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ _MOST_BYTES, _MOST_PARTS = 1 << 16, 1000
 OUTSIDE = "seen outside the compiled function"
 _MOST_ITEMS = 100_000
 _UNCHANGING = (tuple, slice, range, MethodType, Derivative)
+_CHANGING = (np.ndarray, set, MutableSequence)
 
 
 class Source(NamedTuple):
@@ -97,6 +98,8 @@ def _fingerprint(root: Any) -> list[Any]:
             found.append((value.shape, value.dtype, value.tobytes()))
         elif isinstance(value, int | float | str | np.generic | set):
             found.append((type(value), repr(value)))
+        elif isinstance(value, MutableSequence):  # such as a deque
+            found.append((Identity(value), _fingerprint(list(value))))
         else:
             found.append(Identity(value))
     return found
@@ -123,7 +126,7 @@ class Guard:
     def __init__(self, source: Source, value: Any) -> None:
         self.source, self._value = source, value
         is_fixed = all(  # Then the same object is the same value, and a call need not look inside.
-            parts[0] in _UNCHANGING if parts else not isinstance(part, np.ndarray | set)
+            parts[0] in _UNCHANGING if parts else not isinstance(part, _CHANGING)
             for part, parts in _walk(value)
         )
         self._fingerprint, self._is_fixed = _fingerprint(value), is_fixed

@@ -10,8 +10,9 @@ from relaylite.python.context import Context
 from relaylite.python.errors import Raises
 from relaylite.python.expressions import evaluate, parts_around, set_variable
 from relaylite.python.flow import branch, labelled, split
-from relaylite.python.operators import binary, contains, get_item, identical, truth
-from relaylite.python.values import Static, Value, is_dict, is_tuple
+from relaylite.python.library.containers import Queue
+from relaylite.python.operators import binary, contains, delete_item, get_item, identical, truth
+from relaylite.python.values import Static, Value, is_tuple
 
 Fail = Callable[[], NoReturn]
 #: `case int(x)` binds the subject itself.
@@ -58,7 +59,7 @@ def _match(cx: Context, pattern: ast.pattern, value: Value, fail: Fail) -> None:
         case ast.MatchSingleton(expected):
             require(identical(cx, value, Static(expected)))
         case ast.MatchSequence(patterns):
-            require(is_tuple(value) or class_of(value) in (list, range))
+            require(is_tuple(value) or class_of(value) in (list, range, Queue))
             stars = [n for n, part in enumerate(patterns) if isinstance(part, ast.MatchStar)]
             fewest = len(patterns) - len(stars)
             require(binary(cx, "ge" if stars else "eq", cx.call(len, value), fewest))
@@ -69,7 +70,7 @@ def _match(cx: Context, pattern: ast.pattern, value: Value, fail: Fail) -> None:
                 elif inner.name is not None:
                     set_variable(cx, inner.name, part)
         case ast.MatchMapping(keys, patterns, rest):
-            require(is_dict(value))
+            require(cx.call(isinstance, value, dict))
             names = [evaluate(cx, key) for key in keys]
             for name, inner in zip(names, patterns, strict=True):
                 require(contains(cx, value, name))
@@ -77,7 +78,7 @@ def _match(cx: Context, pattern: ast.pattern, value: Value, fail: Fail) -> None:
             if rest is not None:
                 set_variable(cx, rest, others := cx.call(dict, value))
                 for name in names:
-                    cx.call(dict.pop, others, name)
+                    delete_item(cx, others, name)
         case ast.MatchClass(named, patterns, keywords, keyword_patterns):
             cls = constant(cx, evaluate(cx, named), "the class")
             require(cx.call(isinstance, value, cls))

@@ -149,6 +149,14 @@ def codes_within(root: CodeType) -> Iterator[CodeType]:
         stack += [value for value in code.co_consts if isinstance(value, CodeType)]
 
 
+def _mangle(owner: ast.ClassDef) -> None:
+    """Inside `class C`, `x.__name` means `x._C__name`."""
+    stem = owner.name.lstrip("_")
+    for node in ast.walk(owner) if stem else ():
+        if isinstance(node, ast.Attribute) and node.attr[:2] == "__" != node.attr[-2:]:
+            node.attr = f"_{stem}{node.attr}"
+
+
 _Start = tuple[str, int]
 
 
@@ -173,6 +181,8 @@ def _parsed(
         elif isinstance(node, ast.FunctionDef):
             first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             nodes.setdefault((node.name, first), []).append(node)
+    for owner in reversed([node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]):
+        _mangle(owner)  # Inner classes come first.
     for code in codes_within(whole):
         twins.setdefault((code.co_name, code.co_firstlineno), []).append(code)
     return nodes, twins

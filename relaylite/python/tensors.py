@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import reduce
 from typing import Any
 
@@ -33,17 +34,22 @@ from relaylite.python.values import (
 Size = int | Tensor
 
 
+def as_operand(known: Any) -> Any:
+    """A member of an `IntEnum` computes as its integer."""
+    return int(known) if isinstance(known, Enum) and isinstance(known, int) else known
+
+
 def is_numeric(value: Value) -> bool:
     if isinstance(value, Static):
-        return number_kind(value.value) is not None
+        return number_kind(as_operand(value.value)) is not None
     return isinstance(value, Tensor) or is_box(value, np.ndarray)
 
 
 def tensor(cx: Context, given: Any) -> Tensor:
     """A number or an array, or what `np.asarray` makes of a sequence."""
     value = cx.decided(given)
-    if isinstance(value, Static) and (kind := number_kind(value.value)):
-        return scalar(value.value, kind.dtype, kind.weak)
+    if isinstance(value, Static) and (kind := number_kind(as_operand(value.value))):
+        return scalar(as_operand(value.value), kind.dtype, kind.weak)
     content = cx.read(value) if isinstance(value, Box) else value
     if isinstance(content, Tensor):
         return content

@@ -64,7 +64,9 @@ def text(pieces: Iterable[Piece]) -> Value:
 def shown(cx: Context, given: Value, conversion: str = "", spec: str = "") -> list[Piece]:
     value = cx.resolved(given)
     if isinstance(value, Text):
-        return value.pieces
+        if spec:
+            return [Refusal("this formats a string that only the run knows", "format its parts")]
+        return ["'", *value.pieces, "'"] if conversion in ("r", "a") else value.pieces
     if is_constant(cx, value):
         template = f"{{0{'!' * bool(conversion)}{conversion}:{{1}}}}"
         known = set(value.value) if isinstance(value, KnownSet) else constant(cx, value)

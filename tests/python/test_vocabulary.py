@@ -51,7 +51,7 @@ math.factorial(k), math.comb(k + 3, k), math.gcd(k * 6, 4), math.isqrt(k * 9), m
 math.prod(xs), math.isclose(x, x + 1e-12), math.radians(x), math.degrees(x), np.deg2rad(v)
 np.radians(v), np.rad2deg(v), np.degrees(v), np.sinc(v), np.logical_not(i), np.invert(i), ~(v > 0)
 math.lgamma(x - 3), math.gamma(-x), math.erfc(x + 4), special.gammaln(v * 9), special.gamma(v)
-special.loggamma(u), special.betaln(u, 2), special.digamma(v * 4), special.erfc(v * 3)
+special.loggamma(u), special.betaln(u, 2), special.digamma(v * 4), special.erfc(v * 3), np.conj(v)
 special.ndtr(v * 5), special.log_ndtr(v * 5), stats.norm.cdf(v, x, 2), stats.norm.logcdf(v)
 stats.norm.pdf(v), stats.norm.logpdf(v, scale=u), special.expit(v), special.erf(v), special.logit(u)
 special.log_expit(v), special.xlogy(i, i), special.logsumexp(t, (0, 2), keepdims=True)

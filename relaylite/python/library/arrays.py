@@ -100,6 +100,7 @@ def dstack(tup: Any) -> Any:
 @means("np.block")
 def block(arrays: Any) -> Any:
     if isinstance(arrays[0], list):
+        assert not isinstance(arrays[0][0], list), "only two levels of lists are supported"
         return np.concatenate(
             [np.concatenate([np.atleast_2d(x) for x in row], -1) for row in arrays], -2
         )
@@ -148,6 +149,7 @@ def vsplit(ary: Any, indices_or_sections: Any) -> Any:
 
 @means("np.take ndarray.take")
 def take(a: Any, indices: Any, axis: Any = None) -> Any:
+    indices = np.multiply(indices, 1) if np.asarray(indices).dtype == bool else indices
     found = np.ravel(a)[indices] if axis is None else along(np.asarray(a), axis, indices)
     return found.copy()
 
@@ -198,9 +200,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         return np.roll(a.ravel(), shift, 0).reshape(a.shape)
     if isinstance(axis, tuple):
         for n, one in enumerate(axis):
-            a = np.roll(a, shift[n] if isinstance(shift, tuple) else shift, one)
+            a = np.roll(a, shift[n] if np.ndim(shift) else shift, one)
         return a
-    size = a.shape[axis]
+    size, shift = a.shape[axis], np.sum(shift) if np.ndim(shift) else shift
     return along(a, axis, (np.arange(size) - shift) % max(size, 1))
 
 
@@ -315,7 +317,8 @@ def linspace(
     steps = np.arange(num).reshape((-1,) + (1,) * np.ndim(stop - start))
     last = max(num - 1, 1) if endpoint else max(num, 1)
     found = np.where(steps == last, stop, steps * ((stop - start) / last) + start)
-    return found.astype(np.result_type(start, stop, 1.0) if dtype is None else dtype)
+    dtype = np.result_type(start, stop, 1.0) if dtype is None else np.dtype(dtype)
+    return (np.floor(found) if dtype.kind in "iu" else found).astype(dtype)
 
 
 @means("np.logspace")

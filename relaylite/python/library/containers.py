@@ -1,9 +1,13 @@
 """Dicts whose keys only the run knows, sets, deques and heaps."""
 
+from collections import Counter, defaultdict, deque
+from collections.abc import Set
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
+from relaylite.python.library.sequences import equal, equal_dicts, equal_sets
 from relaylite.python.table import means
 
 _PRIME = 2**31 - 1
@@ -31,7 +35,7 @@ def _hashed(key: Any) -> Any:
 class HashTable:
     """Entries in the order of their making, and an open table of their positions."""
 
-    stands_for = dict
+    stands_for: Any = dict
 
     def __init__(self, factory: Any = None) -> None:
         self.default_factory = factory
@@ -80,7 +84,7 @@ class HashTable:
         return iter(self.keys())
 
     def __eq__(self, other: Any) -> bool:
-        return len(self) == len(other) and all(k in other and self[k] == other[k] for k in self)
+        return isinstance(other, dict) and equal_dicts(self, other)
 
     def keys(self) -> Any:
         return dict.keys(self)  # type: ignore[arg-type]
@@ -104,9 +108,16 @@ class HashTable:
         dict.update(self, other, **named)
 
     def copy(self) -> Any:
-        made = type(self)()
+        made = self.__class__()
         made.default_factory, made.slots = self.default_factory, self.slots.copy()
         made.names, made.contents = list(self.names), list(self.contents)
+        return made
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        made = self.copy()
+        made.contents = deepcopy(self.contents)
         return made
 
     def pop(self, key: Any, *default: Any) -> Any:
@@ -120,12 +131,20 @@ class HashTable:
         return self.contents.pop(position)
 
 
+class Defaulting(HashTable):
+    stands_for = defaultdict
+
+
 class Tally(HashTable):
+    stands_for = Counter
+
     def __getitem__(self, key: Any) -> Any:
         return self.get(key, 0)
 
     def update(self, other: Any = (), /, **named: Any) -> None:
         for key, times in other.items() if hasattr(other, "keys") else ((x, 1) for x in other):
+            self[key] += times
+        for key, times in named.items():
             self[key] += times
 
     def most_common(self, n: Any = None) -> Any:
@@ -134,7 +153,7 @@ class Tally(HashTable):
 
 @means("collections.defaultdict")
 def with_default(default_factory: Any = None, other: Any = (), /) -> Any:
-    made = HashTable(default_factory)
+    made = Defaulting(default_factory)
     made.update(other)
     return made
 
@@ -171,6 +190,8 @@ class HashSet:
     def copy(self) -> Any:
         return HashSet(self.table)
 
+    __copy__ = copy
+
     def __contains__(self, item: Any) -> bool:
         return item in self.table
 
@@ -181,7 +202,7 @@ class HashSet:
         return of_steady_size(self, sorted(self.table))
 
     def __eq__(self, other: Any) -> bool:
-        return len(self) == len(other) and all(item in other for item in self.table)
+        return isinstance(other, Set) and equal_sets(self.table, other)
 
     def __or__(self, other: Any) -> Any:
         return HashSet([*self.table, *other])
@@ -213,6 +234,8 @@ class HashSet:
 
 class Queue:
     """The items of a deque are those of `cells` from `start` on."""
+
+    stands_for = deque
 
     def __init__(self, iterable: Any = (), maxlen: Any = None) -> None:
         self.cells: Any = []
@@ -256,6 +279,12 @@ class Queue:
 
     def __iter__(self) -> Any:
         return iter(self.cells[self.start :])
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, deque) and equal(self, other)
+
+    def __copy__(self) -> Any:
+        return Queue(self, self.maxlen)
 
 
 @means("collections.deque")

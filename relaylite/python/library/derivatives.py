@@ -1,7 +1,5 @@
 """Walks over values that are made of arrays, numbers and containers, for the derivatives."""
 
-import copy
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -11,8 +9,12 @@ from relaylite.python.table import means
 _NUMBERS = (np.ndarray, np.generic, int, float)
 
 
-def _is_leaf(value: Any) -> bool:
-    return not isinstance(value, list | tuple | dict) and not hasattr(value, "__dict__")
+def has_parts(value: Any) -> Any:
+    """Whether it is a container or an object with fields. The compiler answers this itself."""
+
+
+def twin(value: Any) -> Any:
+    """A shallow copy, whatever its class says. The compiler answers this itself."""
 
 
 def _parts(value: Any) -> Any:
@@ -28,7 +30,7 @@ def inner(value: Any, vector: Any) -> Any:
         return np.sum(value * np.asarray(vector))
     if isinstance(value, list | tuple):
         return sum(inner(a, b) for a, b in zip(value, vector, strict=True))
-    if _is_leaf(value):
+    if not has_parts(value):
         return 0.0
     return sum(inner(part, _parts(vector)[key]) for key, part in _parts(value).items())
 
@@ -40,7 +42,7 @@ def _rebuilt(like: Any, make: Any) -> Any:
         return like._make(parts) if hasattr(like, "_make") else type(like)(parts)
     if isinstance(like, dict):
         return {key: make(part, key) for key, part in like.items()}
-    made = copy.copy(like)
+    made = twin(like)
     for key, part in vars(like).items():
         object.__setattr__(made, key, make(part, key))
     return made
@@ -57,7 +59,7 @@ def shaped_like(value: Any, vector: Any) -> Any:
         return np.asarray(vector, value.dtype)
     if isinstance(value, float | np.floating):
         return type(value)(vector)
-    if _is_leaf(value):
+    if not has_parts(value):
         return value
     return _rebuilt(value, lambda part, key: shaped_like(part, _part(vector, key)))
 
@@ -65,7 +67,7 @@ def shaped_like(value: Any, vector: Any) -> Any:
 def _stacked(like: Any, rows: Any, shape: Any) -> Any:
     if isinstance(like, _NUMBERS):
         return np.stack(rows).reshape(shape + np.shape(like))
-    if _is_leaf(like):
+    if not has_parts(like):
         return like
     return _rebuilt(
         like, lambda part, key: _stacked(part, [_part(row, key) for row in rows], shape)
@@ -94,10 +96,8 @@ def deep_copy(value: Any, /) -> Any:
 
 
 def _copied(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    return (
-        value
-        if _is_leaf(value) or callable(value) and not dataclasses.is_dataclass(value)
-        else _rebuilt(value, lambda part, _: _copied(part))
-    )
+    if not has_parts(value):
+        return twin(value)
+    if hasattr(value, "__deepcopy__"):
+        return value.__deepcopy__({})
+    return _rebuilt(value, lambda part, _: _copied(part))

@@ -93,7 +93,10 @@ def fmin(x1: Any, x2: Any, /) -> Any:
 
 @means("np.nan_to_num")
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    most = np.finfo(np.result_type(x, 1.0)).max
+    x = np.array(x)
+    if x.dtype.kind != "f":
+        return x[()]
+    most = np.finfo(x.dtype).max
     x = np.where(x == np.inf, most if posinf is None else posinf, x)
     return np.where(
         np.isnan(x), nan, np.where(x == -np.inf, -most if neginf is None else neginf, x)
@@ -203,7 +206,7 @@ def softplus(x: Any, /) -> Any:
 
 @means("special.xlogy")
 def xlogy(x: Any, y: Any, /) -> Any:
-    return x * np.log(np.where((x == 0) & (y == 0), 1, y))
+    return x * np.log(np.where((x == 0) & ((y <= 0) | (y == np.inf)), 1, y))
 
 
 def _stirling(x: Any) -> Any:
@@ -216,12 +219,17 @@ def _stirling(x: Any) -> Any:
     return (z - 0.5) * np.log(z) - z + math.log(2 * math.pi) / 2 + series - steps
 
 
-@means("special.gammaln special.loggamma")
+@means("special.gammaln")
 def log_gamma(x: Any, /) -> Any:
     is_left = np.less_equal(x, 0)
     right = _stirling(np.where(is_left, 1 - x, x) * 1.0)
     sine = np.sin(math.pi * np.where(is_left, x % 1, 0.5))
-    return np.where(is_left, np.log(math.pi / sine) - right, right)
+    return np.where(is_left, np.log(math.pi / sine) - right, np.where(x == np.inf, np.inf, right))
+
+
+@means("special.loggamma")
+def real_log_gamma(x: Any, /) -> Any:
+    return np.where(np.less(x, 0), np.nan, log_gamma(x))
 
 
 @means("special.gamma")

@@ -91,6 +91,8 @@ def every(items: Any, /) -> bool:
 
 @means("next")
 def first(items: Any, default: Any = Missing, /) -> Any:
+    if isinstance(items, tuple):  # An iterator over constants is held as one, and keeps no place.
+        raise TypeError("next() cannot keep its place in this: wrap it in iter()")
     for item in items:
         return item
     if default is Missing:
@@ -277,6 +279,10 @@ def look_up(entries: Any, wanted: Any) -> Any:
 
 def equal_dicts(a: Any, b: Any) -> bool:
     return len(a) == len(b) and all(key in b and a[key] == b[key] for key in a)
+
+
+def equal_sets(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(item in b for item in a)
 
 
 @means("dict.get")

@@ -46,16 +46,24 @@ def nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 @means("np.nanmean")
 def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return np.nansum(a, axis, keepdims=keepdims) / np.sum(~np.isnan(a), axis, keepdims=keepdims)
+    total = np.nansum(a, axis, keepdims=keepdims)
+    found = total / np.sum(~np.isnan(a), axis, keepdims=keepdims)
+    return found.astype(np.result_type(total, 1.0))
+
+
+def _in_order(a: Any, axis: Any) -> Any:
+    return np.sort(np.ravel(a) if axis is None else np.moveaxis(a, axis, 0), 0)
 
 
 @means("np.quantile")
 def quantile(a: Any, q: Any, axis: Any = None) -> Any:
-    rows = np.sort(np.ravel(a) if axis is None else np.moveaxis(a, axis, 0), 0)
+    rows = _in_order(a, axis)
     at = np.multiply(q, len(rows) - 1)
     low = np.floor(at).astype(int)
     share = np.reshape(at - low, np.shape(q) + (1,) * (rows.ndim - 1))
     found = rows[low] + share * (rows[np.minimum(low + 1, len(rows) - 1)] - rows[low])
+    if rows.dtype.kind == "f" and isinstance(q, int | float):
+        found = found.astype(rows.dtype)
     return np.where(np.isnan(rows[-1]), np.nan, found)[()]
 
 
@@ -66,7 +74,9 @@ def percentile(a: Any, q: Any, axis: Any = None) -> Any:
 
 @means("np.median")
 def median(a: Any, axis: Any = None) -> Any:
-    return np.quantile(a, 0.5, axis)
+    rows = _in_order(a, axis)
+    middle = np.mean(np.stack([rows[(len(rows) - 1) // 2], rows[len(rows) // 2]]), 0)
+    return np.where(np.isnan(rows[-1]), np.nan, middle)[()]
 
 
 @means("np.diff")
@@ -138,7 +148,9 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any) -> Any:
     moved = np.moveaxis(arr, axis, -1)
     rows = np.stack([func1d(row, *args) for row in moved.reshape(-1, moved.shape[-1])])
     rows = rows.reshape(moved.shape[:-1] + rows.shape[1:])
-    return np.moveaxis(rows, -1, axis) if rows.ndim == arr.ndim else rows
+    for _ in (0,) * (rows.ndim - moved.ndim + 1):
+        rows = np.moveaxis(rows, -1, axis % moved.ndim)
+    return rows
 
 
 def accumulate(combine: Any, a: Any, axis: int) -> Any:

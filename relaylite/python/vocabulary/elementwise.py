@@ -139,7 +139,8 @@ def _define_methods(name: str, mode: str | None) -> None:
             array, operand = cx.decided(a), tensor(cx, b)
             if not isinstance(array, Box) or array.cls is not np.ndarray:
                 raise Raises(TypeError, "the first operand must be an array")
-            operand = cx.op("negative", operand) if name == "subtract" else operand
+            if name == "subtract":
+                operand = cx.op("negative", cast(cx, operand, tensor(cx, array).dtype))
             indexing.set_part(cx, array, indices, operand, mode)
 
 

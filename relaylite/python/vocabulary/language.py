@@ -6,6 +6,7 @@ import re
 import string
 import zlib
 from collections.abc import ItemsView, KeysView, ValuesView
+from enum import Enum
 from functools import partial
 from itertools import compress
 from types import FunctionType, SimpleNamespace
@@ -46,6 +47,7 @@ from relaylite.python.text import Piece, Text, emit_print, shown, text
 from relaylite.python.values import (
     A_TUPLE,
     Box,
+    Chain,
     Fields,
     KnownSet,
     Static,
@@ -166,6 +168,7 @@ def _sorted(cx: Context, iterable: Value, /, *, key: Any = None, reverse: Any = 
     items = listed(cx, iterable)
     known = lists.known_items(cx, items)
     if known is not None and is_constant(cx, as_value(reverse)):
+        restore = cx.checkpoint()
         if not is_none(key):
             scores = [cx.call(key, item) for item in known]
         else:  # Pairs are ordered by their first fields, if those differ: `sorted(d.items())`.
@@ -178,6 +181,7 @@ def _sorted(cx: Context, iterable: Value, /, *, key: Any = None, reverse: Any = 
                 sorted, range(len(ranks)), key=ranks.__getitem__, reverse=constant(cx, reverse)
             )
             return new_list(known[position] for position in order)
+        restore()  # or `key` would have its effects twice
     return cx.call(sequences.in_order, items, key, reverse)
 
 
@@ -267,7 +271,8 @@ def _getattr(cx: Context, obj: Value, name: Value, default: Value | None = None,
 @means("hasattr")
 def _hasattr(cx: Context, obj: Value, name: Value, /) -> bool:
     value, wanted = cx.decided(obj), constant(cx, name, "the name")
-    if not isinstance(value, Box | Fields | Static) or is_numeric(value):
+    is_plain_number = is_numeric(value) and not issubclass(class_of(value), Enum)
+    if not isinstance(value, Box | Fields | Static) or is_plain_number:
         return wanted != "__dict__" and hasattr(class_of(value), wanted)
     if wanted == "__dict__" and not isinstance(value, Static):
         return isinstance(value, Box) and value.cls is not list and not is_dict(value)
@@ -294,7 +299,9 @@ def _super(cx: Context, cls: Value, obj: Value, /) -> Value:
 
 @means("vars")
 def _vars(cx: Context, obj: Value, /) -> Value:
-    content = entries(cx, cx.decided(obj))
+    if isinstance(value := cx.decided(obj), Static):
+        raise Refusal(f"the attributes of a {class_name(value)} cannot be listed", "name each one")
+    content = entries(cx, value)
     made = new_dict(dict(zip(content.keys, content.items, strict=True)))
     made.own({dict: "the attributes of an object"})
     return made
@@ -302,8 +309,22 @@ def _vars(cx: Context, obj: Value, /) -> Value:
 
 @means("copy.copy")
 def _copy(cx: Context, obj: Value, /) -> Value:
+    found = special(cx.decided(obj), "copy")
+    return cx.call(found, obj) if found else _twin(cx, obj)
+
+
+def _twin(cx: Context, obj: Value) -> Value:
     value = cx.decided(obj)
     return Box(value.cls, cx.read(value)) if isinstance(value, Box) else value
+
+
+def _has_parts(cx: Context, obj: Value) -> bool:
+    value = cx.decided(obj)
+    return is_tuple(value) or (isinstance(value, Box) and isinstance(value.initial, Fields | Chain))
+
+
+enter_intrinsic(derivatives.twin, _twin)
+enter_intrinsic(derivatives.has_parts, _has_parts)
 
 
 @means("types.SimpleNamespace")
@@ -437,6 +458,8 @@ def _percent(cx: Context, template: Value, values: Value, /) -> Value:
     rest = list(entries(cx, values).items) if is_tuple(values) else [values]
     pieces: list[Piece] = []
     for position, word in enumerate(re.split(r"%([+ 0-9.]*[a-zA-Z%])", constant(cx, template))):
+        if position % 2 == 0 and "%" in word:
+            return text([*pieces, Refusal("this `%` format is not supported", "use an f-string")])
         if position % 2 == 0 or word == "%":
             pieces.append(word)
         elif not rest:

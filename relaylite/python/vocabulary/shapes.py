@@ -16,6 +16,7 @@ from relaylite.python.table import enter_intrinsic, means
 from relaylite.python.tensors import (
     Size,
     arange,
+    as_operand,
     axes_given,
     axis_given,
     broadcast,
@@ -56,7 +57,8 @@ def _dtype(cx: Context, given: Any, default: str) -> str:
 means("np.shape ndarray.shape")(lambda cx, a: tuple(sizes_of(cx, tensor(cx, a))))
 means("np.ndim ndarray.ndim")(lambda cx, a: tensor(cx, a).rank)
 means("ndarray.dtype")(lambda cx, a: np.dtype(tensor(cx, a).dtype))
-means("np.real ndarray.real np.conj ndarray.conj")(lambda cx, a: a)
+means("np.real ndarray.real ndarray.conj")(lambda cx, a: a)
+means("np.conj")(lambda cx, a: strong(tensor(cx, a)))
 
 
 @means("np.size ndarray.size")
@@ -79,7 +81,8 @@ def _leaves(cx: Context, xs: Value) -> list[tuple[int, str]]:
     found, stack = [], [(-1, cx.lattice.settled(kind_of(cx, xs)))]
     while stack:
         depth, kind = stack.pop()
-        kind = kind.number or kind if isinstance(kind, kinds.Fixed) else kind
+        if isinstance(kind, kinds.Fixed):
+            kind = kinds.number_kind(as_operand(kind.value)) or kind
         if isinstance(kind, kinds.Array | kinds.Number):
             found.append((depth + len(getattr(kind, "shape", ())), kind.dtype))
         stack += [(depth + (not isinstance(kind, kinds.OneOf)), part) for part in kind.parts]
@@ -140,10 +143,15 @@ def _tolist(cx: Context, a: Value) -> Value:
     return cx.call(arrays.nested_lists if tensor(cx, a).rank else np.ndarray.item, a)
 
 
+def _is_zero(fill: Tensor) -> bool:
+    """Whether it is one known zero, and not the negative one."""
+    return not fill.rank and fill.data is not None and not any(fill.data.tobytes())
+
+
 def _filled(cx: Context, sizes: Sequence[Size], fill: Tensor) -> Box:
     if any(isinstance(size, int) and size < 0 for size in sizes):
         raise Raises(ValueError, "negative dimensions are not allowed")
-    if not fill.rank and fill.data is not None and fill.data.tobytes() == bytes(fill.data.itemsize):
+    if _is_zero(fill):
         return new_array(shaped(cx, "zeros", sizes=sizes, dtype=fill.dtype) if sizes else fill)
     return new_array(broadcast(cx, fill, sizes))
 
@@ -162,7 +170,7 @@ def _full_like(
     fill = cast(cx, tensor(cx, fill_value), _dtype(cx, dtype, x.dtype))
     if not is_none(shape) or all(isinstance(size, int) for size in x.shape):
         return _filled(cx, sizes_of(cx, x) if is_none(shape) else shape_given(cx, shape), fill)
-    if fill.data is not None and not fill.data.any() and fill.dtype == x.dtype:
+    if _is_zero(fill) and fill.dtype == x.dtype:
         return new_array(cx.op("zeros_like", x))
     return new_array(cx.op("broadcast_to_like", fill, x))
 

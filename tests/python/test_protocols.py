@@ -1,0 +1,157 @@
+"""Equality, copies and special methods of every class, and NumPy's rarer arguments."""
+
+import copy
+import dataclasses
+import enum
+import itertools
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from fractions import Fraction
+from types import SimpleNamespace
+
+import pytest
+from helpers.python_checks import agree, from_source
+from scipy import special
+
+import relaylite
+from relaylite.python.errors import CompileError
+
+
+class Color(enum.IntEnum):
+    RED = 2
+    BLUE = 3
+
+
+@dataclasses.dataclass(order=True)
+class Point:
+    x: int
+
+
+class Pixel(Point):
+    pass
+
+
+class Layer:
+    def __init__(self, weight):
+        self.__weights = [weight]
+
+    def __call__(self):
+        return self.__weights[0]
+
+    def __delitem__(self, position):
+        self.__weights[position] = 0
+
+    def __reversed__(self):
+        return iter([7, self()])
+
+
+class Numbered:
+    def __init__(self, number):
+        self.number = number
+
+    def __copy__(self):
+        return Numbered(self.number + 1)
+
+    def __deepcopy__(self, memo):
+        return Numbered(self.number + 2)
+
+
+class Doubled(namedtuple("Doubled", "x")):
+    def __new__(cls, x):
+        return super().__new__(cls, 2 * x)
+
+
+LAYER, ORDERED, HALF = Layer(5), OrderedDict(a=3), Fraction(1, 2)
+NAMES = {
+    **{x.__name__: x for x in (copy, itertools, Counter, defaultdict, deque, SimpleNamespace)},
+    **{x.__name__: x for x in (Color, Pixel, Layer, Numbered, Doubled)},
+    "LAYER": LAYER,
+    "ORDERED": ORDERED,
+    "HALF": HALF,
+    "special": special,
+}
+
+
+def function_of(body):
+    return from_source("def f(n):\n    " + body.replace("\n", "\n    "), **NAMES)
+
+
+BODIES = """
+return n == Color.BLUE, n * Color.RED, np.arange(5)[Color.RED], hasattr(Color.RED, "name")
+return np.array([Color.RED if i % 2 else Color.BLUE for i in range(n)])
+return Pixel(n) == Pixel(3), Pixel(n) < Pixel(4), SimpleNamespace(a=n) == SimpleNamespace(a=3)
+return deque([n]) == deque([3]), deque([n]) == [n], {n} == [n], {n} == {3}, Counter([n]) == None
+return {"a": n}.keys() == {"a"}, {"a": n}.items() == {"a": 3}.items(), ORDERED == {"a": n}
+return np.arange(n) == None, np.arange(n) != "auto"
+return isinstance(deque([n]), deque), type(Counter([n])) is Counter, type(defaultdict()) is dict
+a = defaultdict(int); a[n] = 1; b = copy.copy(a); b[n] = 5; return a[n], b[n], b[0]
+a = defaultdict(list); a[n].append(1); b = copy.deepcopy(a); b[n].append(2); return a[n], b[0]
+a = Counter([n]); b = a.copy(); b.update(z=2); return len(a), len(b), b["z"], b[0]
+a, b = {n}, deque([n]); copy.copy(a).add(9); copy.copy(b).append(9); return len(a), len(b)
+a = Layer(n); b = copy.deepcopy([a, Color.RED, len])[0]; del b[0]; return a(), b(), LAYER()
+return copy.copy(Numbered(n)).number, copy.deepcopy(Numbered(n)).number, list(reversed(Layer(n)))
+seen = []; sorted([1, 2], key=lambda x: seen.append(x) or x * n); return seen
+a = np.ones(n); np.conj(a)[0] = 0; return a, np.copysign(1, np.full_like(a, -0.0))
+a = np.zeros(2); np.subtract.at(a, [0, 0], np.array([n, 1], np.uint8)); return a
+return np.median(np.array([1, n, np.inf])), np.median(np.arange(n)), np.nan_to_num(np.arange(n))
+a = np.ones((n, 2), "float32"); return np.median(a, 0), np.percentile(a, 30, 0), np.nanmean(a, 0)
+return np.linspace(-n, n, 5, dtype=int), np.take(np.arange(n), np.array([True, False]))
+return np.roll(np.eye(2) * [1, n], [1, 0], (0, 1)), np.roll(np.array([1, n]), (1, 2))
+return np.apply_along_axis(np.diag, 0, np.arange(6).reshape(2, 3) * n)
+return special.xlogy(0 * n, np.array([-1, np.inf])), special.loggamma(-1 / n)
+return special.gammaln(n * np.inf), special.gamma(n * np.inf)
+""".strip().splitlines()
+BODIES += [
+    "match {n: 1, 9: 2}:\n    case {3: x, **rest}: return x + len(rest)\nreturn -1",
+    "match deque([n]):\n    case [x]: return x\nreturn -1",
+]
+
+
+@pytest.mark.parametrize("body", BODIES, ids=lambda body: body[:40])
+def test_it_agrees_with_cpython(body):
+    agree(function_of(body), (3,), (4,))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("return n / 2 == HALF", "a Fraction is compared"),
+        ("return Doubled(n)", "`__new__` of its own"),
+        ("pairs = itertools.permutations((1, 2)); return next(pairs), next(pairs)", "iter()"),
+        ("return np.block([[[n]], [[n]]])", "two levels"),
+        ("print('%-5d|%d' % (n, n))", "format is not supported"),
+        ("print(f'{str(n):>5}')", "only the run knows"),
+        ("return vars(np)", "cannot be listed"),
+    ],
+)
+def test_it_is_refused(body, cause):
+    with pytest.raises(CompileError, match=cause):
+        relaylite.compile(function_of(body))(3.0)
+
+
+def test_a_string_is_quoted_in_a_list(capsys):
+    relaylite.compile(lambda n: print([f"{n}"]))(3)
+    assert capsys.readouterr().out == "['3']\n"
+
+
+@pytest.mark.parametrize("items", ["reversed(range(n << 40))", "itertools.count(0, 1 << 40)"])
+def test_a_large_counter_does_not_wrap(items):
+    with pytest.raises(OverflowError):
+        relaylite.compile(function_of(f"for i in {items}:\n    if i > n: return i * i"))(3)
+
+
+def test_a_deque_from_outside_is_never_stale():
+    queue = deque([1])
+    scaled = relaylite.compile(lambda x: x * queue[-1])
+    assert scaled(2) == 2
+    queue.append(3)
+    assert scaled(2) == 6
+    with pytest.raises(Exception, match="a deque cannot be an argument"):
+        relaylite.compile(lambda given: len(given))(queue)
+
+
+def test_a_constant_integer_has_no_slope():
+    def slopes(x):
+        pushed = relaylite.jvp(lambda y: (y, 5))(x, 1.0)[1]
+        return relaylite.grad(lambda pair: pair[0] * pair[1])((x, 3)), pushed
+
+    assert relaylite.compile(slopes)(2.0) == ((3, 0), (1, 0))
