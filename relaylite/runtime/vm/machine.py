@@ -47,6 +47,11 @@ def _native_entry() -> Callable[[int, int, int, int, int], int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 5)(address)
 
 
+@cache
+def _type_string(dtype: str) -> str:
+    return np.dtype(dtype).str
+
+
 class _Freeing:
     """An object that calls `_free` when it goes. No Python code runs then, so Ctrl-C cannot come
     between, and nothing depends on a module's globals while the interpreter exits."""
@@ -297,7 +302,12 @@ class Machine(Borrower, _Freeing):
             return np.zeros(shape.dims, shape.dtype)
         taken = _TakenBlock()
         if data := self._serve(self._address, at.DETACH, value, taken.place, 0):
-            taken.__array_interface__ = shape.interface | {"data": (data, False)}
+            taken.__array_interface__ = {
+                "version": 3,
+                "shape": shape.dims,
+                "typestr": _type_string(shape.dtype),
+                "data": (data, False),
+            }
             return np.asarray(taken)
         return memory.view_of(value, shape).copy()
 

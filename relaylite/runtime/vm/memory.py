@@ -114,22 +114,11 @@ class Shape:
     the object too. A large one has no data until `zero_value` is asked for.
     """
 
-    __slots__ = (
-        "dims",
-        "dtype",
-        "elements",
-        "size",
-        "address",
-        "interface",
-        "_block",
-        "__weakref__",
-    )
+    __slots__ = ("dims", "dtype", "elements", "size", "address", "_block", "__weakref__")
 
     def __init__(self, dims: tuple[int, ...], dtype: str) -> None:
         self.dims, self.dtype, self.elements = dims, dtype, math.prod(dims)
         self.size = self.elements * np.dtype(dtype).itemsize
-        #: All of an `__array_interface__` but its data
-        self.interface = {"version": 3, "shape": dims, "typestr": np.dtype(dtype).str}
         if max(self.size, *dims, 0) >= 1 << 59:
             raise self._too_large()
         data = address_of(_FEW_ZEROS) if self.size <= _FEW_ZEROS.size else 0

@@ -102,6 +102,26 @@ def test_a_bias_s_gradient_does_not_hold_up_the_products_behind_a_split():
     assert counts["nn.dense"] + counts["nn.matmul"] == 3 + 2 + 1
 
 
+def test_a_total_in_a_reference_gathers_its_terms():
+    text = f"""{LIST}
+    def @add(%xs: List[{ROW}], %total: ref({ROW}), %w: {WEIGHT}) -> {ROW} {{
+      match (%xs) {{
+        Nil => ref_read(%total),
+        Cons(%x, %rest) => {{
+          let %term = @term(%x, %w);
+          ref_write(%total, ref_read(%total) + %term);
+          @add(%rest, %total, %w)
+        }},
+      }}
+    }}
+    def @term(%x: {ROW}, %w: {WEIGHT}) {{ tanh(nn.dense(%x, %w)) }}
+    def @main(%xs: List[{ROW}], %start: {ROW}, %w: {WEIGHT}) {{ @add(%xs, ref(%start), %w) }}"""
+    mod = parsed(text)
+    arguments = listed(mod, normal(32, 1, 6)), normal(1, 6), W
+    assert_matches_reference(mod, *arguments)
+    assert runs(load(mod), *arguments)["add"] == 2
+
+
 def test_a_sequence_s_inputs_are_one_product_and_its_zero_state_none():
     mod = parsed(SEQUENCE)
     assert runs(load(mod), listed(mod, normal(10, 1, 6)), W, V)["nn.dense"] == 1 + 9

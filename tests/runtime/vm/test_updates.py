@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers.vm_checks import assert_matches_reference
 
 import relaylite as relay
 
@@ -82,3 +83,43 @@ def test_the_closures_of_the_gradient_pass_keep_a_shape_and_not_each_table():
     function, table = relay.compile(mod), np.arange(SIZE, dtype="float64")
     assert function(table, 0.5)[1][1] == table[1 : STEPS + 1].sum()
     assert function.profile(table, 0.5).peak_tensor_bytes < 5 * table.nbytes
+
+
+@pytest.mark.parametrize("size", [SIZE, "?"])
+@pytest.mark.parametrize("name", ["scatter", "scatter_add", "scatter_nd", "strided_set"])
+def test_the_output_of_the_gradient_pass_updates_in_place_both_ways(name, size):
+    kind = f"Tensor[({size}), float64]"
+    mod = relay.parse(f"""#[version = "0.0.5"]
+    def @steps(%i: int32, %t: {kind}, %w: float64) -> {kind} {{
+      if (%i == {STEPS}) {{ %t }} else {{ @steps(%i + 1, ({UPDATES[name][0]}), %w) }}
+    }}
+    def @main(%t: {kind}, %w: float64) {{ take(@steps(0, %t, %w), 3) }}""")
+    mod["main"] = relay.transform.gradient(mod["main"], mod, wrt=["w"])
+    table = np.random.default_rng(0).normal(size=SIZE)
+    assert_matches_reference(mod, table, 0.5)
+    assert relay.compile(mod).profile(table, 0.5).peak_tensor_bytes < 1.5 * table.nbytes
+
+
+@pytest.mark.parametrize("other", ["%r", "ref(%x)"])
+def test_a_reference_keeps_its_content_for_whatever_reads_it_before_the_write(other):
+    text = f"""def @add(%r: ref(float32), %s: ref(float32)) {{
+      let %old = ref_read(%r);
+      ref_write(%s, %old * 2f);
+      let %again = ref_read(%r);
+      let %aliased = ref_read(%s);
+      ref_write(%r, %old + %again + %aliased);
+      let %last = ref_read(%r);
+      let %called = @get(%s);
+      ref_write(%r, %last * %called)
+    }}
+    def @get(%r: ref(float32)) {{ ref_read(%r) }}
+    def @main(%x: float32) {{ let %r = ref(%x); @add(%r, {other}); ref_read(%r) }}"""
+    assert_matches_reference(text, 1.5)
+
+
+def test_zeros_of_either_sign_are_different_bounds():
+    function = relay.compile("""#[version = "0.0.5"]
+    def @main(%x: Tensor[(20), float32]) {
+      (clip(%x, a_min=0f, a_max=1f), clip(%x, a_min=-0f, a_max=1f))
+    }""")
+    assert [np.signbit(x).all() for x in function(-np.ones(20, "float32"))] == [False, True]

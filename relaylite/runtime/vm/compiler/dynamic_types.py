@@ -70,7 +70,7 @@ def _tensor_types(types: Iterable[Type | None]) -> set[TensorType]:
     return {part for part in parts if isinstance(part, TensorType)}
 
 
-def _type_in(module: IRModule, node: Expr) -> Type | None:
+def type_in(module: IRModule, node: Expr) -> Type | None:
     if isinstance(node, GlobalVar):
         return module[node].known_type
     return node.checked_type if isinstance(node, Constant) else node.known_type
@@ -78,7 +78,7 @@ def _type_in(module: IRModule, node: Expr) -> Type | None:
 
 def _meetings(node: Expr, module: IRModule) -> Iterator[_Meeting]:
     """Where a node hands a value from one type to another. An operator checks its own operands."""
-    own, type_of = node.known_type, partial(_type_in, module)
+    own, type_of = node.known_type, partial(type_in, module)
     match node:
         case Let():
             yield from ((type_of(node.value), node.var.known_type), (type_of(node.body), own))

@@ -112,6 +112,10 @@ def _is_large_product(instruction: Instruction) -> bool:
     return not all(isinstance(t, TensorType) and _has_few(t, SHORT) for t in site.types)
 
 
+def _is_update(instruction: Instruction) -> bool:
+    return isinstance(instruction.detail, OperatorSite) and instruction.detail.op.facts.updates
+
+
 def _looks_up(site: OperatorSite) -> bool:
     return site.op.facts.fails == Fails.ON_VALUES or site.op.facts.movement > Movement.NONE
 
@@ -128,13 +132,17 @@ class _Regions:
             return stretch
         turn_of: dict[Instruction, int] = {}
         made_in: dict[Operand | str, int] = {}
+        last_read_in: dict[Operand, int] = defaultdict(int)
         members = self._members(stretch, few)
         for instruction in stretch:
             orders, is_member = self._orders(instruction), instruction in members
             turn = max((made_in.get(x, 0) for x in (*instruction.inputs, *orders)), default=0)
             for position in instruction.detail.by_value if is_member else ():
                 turn = max(turn, made_in.get(instruction.inputs[position], 0) + 1)
+            if _is_update(instruction):
+                turn = max(turn, last_read_in[instruction.inputs[0]])  # to be in place
             turn += turn % 2 != is_member
+            last_read_in.update({x: max(turn, last_read_in[x]) for x in instruction.inputs})
             turn_of[instruction] = turn
             made_in.update(dict.fromkeys((*instruction.outputs, *orders), turn))
         self._sink(turn_of)
@@ -226,9 +234,10 @@ def _connected(calls: list[Instruction]) -> list[list[Instruction]]:
             item = leaders[item]
         return item
 
-    made = {call.outputs[0] for call in calls}
+    updated = [call.inputs[0] for call in calls if _is_update(call)]  # each follows its readers
+    linking = {call.outputs[0] for call in calls} | {x for x in updated if isinstance(x, Temporary)}
     for call in calls:
-        for link in [x for x in call.inputs if x in made] + ([] if call.removable else [None]):
+        for link in [x for x in call.inputs if x in linking] + ([] if call.removable else [None]):
             leaders[leader(call.outputs[0])] = leader(link)
     groups = defaultdict(list)
     for call in calls:

@@ -3,17 +3,17 @@
 Inlining a value into its only use can sink it far: every weight's gradient ends up in the result
 tuple, and holds on to that layer's activations until then. Computed early, the small result is
 held instead. The readers of a tensor also move ahead of its update, which can then be in place.
-Nothing moves past a call, a branch or an effect.
+Nothing moves past a call, a branch or an operator with an effect, and references keep their order.
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from heapq import heappop, heappush
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from relaylite.ir.dims import is_static
-from relaylite.ir.expr import Call, Expr, Tuple, TupleGetItem, Var
+from relaylite.ir.expr import Call, Expr, RefCreate, RefRead, RefWrite, Tuple, TupleGetItem, Var
 from relaylite.ir.op import Op
 from relaylite.ir.traversal import children
 from relaylite.ir.types import TensorType
@@ -22,6 +22,7 @@ _Binding = tuple[Var, Expr]
 
 #: Holding a tensor of fewer elements costs too little to be worth a change of order.
 _LARGE = 4096
+_ON_REFERENCES = (RefCreate, RefRead, RefWrite)
 
 
 def shrinking_first(bindings: Sequence[_Binding]) -> list[_Binding]:
@@ -29,8 +30,13 @@ def shrinking_first(bindings: Sequence[_Binding]) -> list[_Binding]:
     ordered: list[_Binding] = []
     for is_pure, run in groupby(bindings, lambda binding: _is_pure(binding[1])):
         steps = dict(run)
-        ordered += _updates_last(dict(_reordered(steps))) if is_pure else steps.items()
-    return ordered
+        ordered += _reordered(steps) if is_pure else steps.items()
+    stretches = groupby(ordered, lambda b: _is_pure(b[1]) or isinstance(b[1], _ON_REFERENCES))
+    return [
+        binding
+        for is_straight, run in stretches
+        for binding in (_updates_last(dict(run)) if is_straight else run)
+    ]
 
 
 def _is_pure(step: Expr) -> bool:
@@ -81,6 +87,8 @@ def _updates_last(steps: dict[Var, Expr]) -> list[_Binding]:
     if not updated:
         return list(steps.items())
     operands = {var: set(children(step)) for var, step in steps.items()}
+    for earlier, later in pairwise(v for v in steps if isinstance(steps[v], _ON_REFERENCES)):
+        operands[later].add(earlier)
     readers: dict[Expr, list[Var]] = defaultdict(list)
     for var, group in operands.items():
         for operand in group:

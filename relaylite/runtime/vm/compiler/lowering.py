@@ -44,7 +44,7 @@ from relaylite.ops.debugging import CHECK
 from relaylite.ops.registry import attributes, may_fail
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
-from relaylite.runtime.vm.compiler.dynamic_types import checked_types
+from relaylite.runtime.vm.compiler.dynamic_types import checked_types, type_in
 from relaylite.runtime.vm.compiler.hoisting import shrinking_first
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Operand, Routine, Temporary
 from relaylite.runtime.vm.compiler.measures import measure_of
@@ -83,6 +83,7 @@ class Lowering:
         self._operands: dict[Expr, Operand] = {}
         self._tuples: dict[Operand, list[Operand]] = {}
         self._unpacked: dict[tuple[Arm, Operand], list[Temporary]] = {}
+        self._updates: dict[tuple[Arm, Operand], Instruction] = {}
         self._transposes: dict[Operand, tuple[Operand, Type | None]] = {}
         #: For each closure being lowered, the block that makes it and the zeros made there for it
         self._closures: list[tuple[Arm, dict[Expr, Operand]]] = []
@@ -152,6 +153,8 @@ class Lowering:
             site = self._site(Op.get("zeros_like"), None, [atom.known_type], None)
             made[atom] = zeros = _emit(arm, op.APPLY, [operand], site)
             zeros.type = atom.known_type
+            if update := self._updates.get((arm, operand)):  # which must be the last to read it
+                arm.instructions.insert(arm.instructions.index(update), arm.instructions.pop())
         return made[atom]
 
     def _check(self, value: Operand, declared: Type | None, arm: Arm) -> None:
@@ -230,7 +233,8 @@ class Lowering:
             if not has_left and not is_made_here:
                 self._check(self._operands[var], var.known_type, arm)
             for instruction in arm.instructions[start:]:
-                instruction.step = step
+                if instruction.step is None:
+                    instruction.step = step
             if has_left:
                 return
         opcode, outputs = (op.RETURN, []) if target is None else (op.MOVE, [target])
@@ -303,7 +307,7 @@ class Lowering:
             return self._assertion(call, arm)
         assert isinstance(call.op, Op)
         operator, name, result = call.op, call.op.name, call.known_type
-        facts, types = operator.facts, [_type_of(atom) for atom in call.args]
+        facts, types = operator.facts, [type_in(self._module, atom) for atom in call.args]
         if facts.fill == 0 and (zero := self._static_zero(result)):
             shape = shape_of(zero)
             if shape.dims and not is_short(result):
@@ -351,6 +355,8 @@ class Lowering:
         if facts.movement == Movement.STRIDED and isinstance(result, TupleType):
             return self._tuple([apply(field) for field in range(len(result.fields))], arm)
         value = apply()
+        if facts.updates:
+            self._updates[arm, inputs[0]] = arm.instructions[-1]
         if name == "transpose" and _swaps_two_axes(call, types[0]):
             self._transposes[value] = inputs[0], types[0]
         return value
@@ -422,10 +428,6 @@ def _without_final_aliases(
         bindings.pop()
         result = before
     return bindings, result
-
-
-def _type_of(atom: Expr) -> Type | None:
-    return atom.checked_type if isinstance(atom, Constant) else atom.known_type
 
 
 def _is_long(declared: Type | None) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relaylite.ir.attrs import Attrs, DictAttrs
 from relaylite.ir.facts import Facts
 from relaylite.ir.op import Op
 from relaylite.ops import terms
@@ -85,14 +86,14 @@ def refusing(fault: Term, operands: Sequence[Shape]) -> Guard:
 
 
 @lru_cache(maxsize=1024)
-def _formula(op: Op, dtypes: tuple[str, ...], dtype: str, attributes: Any) -> tuple[Term, Any]:
-    term = terms.term_of(op, terms.operands_of(dtypes), dtype, dict(attributes))
+def _formula(op: Op, dtypes: tuple[str, ...], dtype: str, attrs: Attrs) -> tuple[Term, Any]:
+    term = terms.term_of(op, terms.operands_of(dtypes), dtype, dict(attrs.items()))
     return term, terms.fault_of(term)
 
 
 def elementwise(call: Request) -> Plan:
     dtypes = tuple(operand.dtype for operand in call.operands)
-    term, fault = _formula(call.op, dtypes, call.result.dtype, tuple(call.attributes.items()))
+    term, fault = _formula(call.op, dtypes, call.result.dtype, DictAttrs(call.attributes))
     plan = _broadcast(term, call.op.facts, call.operands, call.result)
     if fault is not None and call.result.size and not _is_ruled_out(fault, call.inputs):
         plan.guard = refusing(fault, call.operands)
