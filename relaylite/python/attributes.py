@@ -56,6 +56,8 @@ def find_attribute(cx: Context, value: Value, name: str) -> Value | None:
             return cx.outer(value.value, name)
         cx.rely_on_absence(value.value, name)
         return None
+    if special(value, "getattribute"):
+        raise Refusal(f"{class_name(value)} defines `__getattribute__`", "use `__getattr__`")
     if name == "__class__":
         return Static(cls)
     if isinstance(value, Fields) and cls in (slice, range) and name in _BOUNDS:
@@ -98,8 +100,10 @@ def _from_class(cx: Context, value: Value, order: Sequence[type], name: str) -> 
         return None  # a slot that has not been filled
     if isinstance(found, GetSetDescriptorType):
         return cx.call(found, value)
-    if isinstance(found, property | cached_property):
-        return cx.call(found.fget if isinstance(found, property) else found.func, value)
+    if isinstance(found, property):
+        return cx.call(found.fget, value)
+    if isinstance(found, cached_property):
+        return cx.call(sequences.call_cached, found.func, value)
     if isinstance(found, staticmethod):
         return cx.imported(found.__func__)
     if isinstance(found, classmethod):

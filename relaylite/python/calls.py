@@ -136,11 +136,14 @@ def _construct(cx: Context, cls: Any, args: Sequence[Value], kwargs: Keywords) -
         return Fields(cls, _generated(cx, cls.__new__, args, kwargs).values(), cls._fields)
     if cls.__new__ is not object.__new__ or vocabulary.is_foreign(cls):
         raise vocabulary.unsupported(cls)
+    if type(cls).__call__ is not type.__call__:
+        raise Refusal(f"the metaclass of {cls.__name__} defines `__call__`", "make it outside")
     made = Box(cls, Fields(cls, []))
     if special(made, "init"):
         call(cx, Static(special(made, "init")), [made, *args], kwargs)
     elif dataclasses.is_dataclass(cls):
         given = _generated(cx, inspect.getattr_static(cls, "__init__"), args, kwargs)
+        is_frozen = cls.__dataclass_params__.frozen  # type: ignore[union-attr]
         for field in dataclasses.fields(cls):
             value = given.pop(field.name, None)
             if field.default_factory is not dataclasses.MISSING and value is None:
@@ -148,7 +151,7 @@ def _construct(cx: Context, cls: Any, args: Sequence[Value], kwargs: Keywords) -
             elif field.default is not dataclasses.MISSING and value is None:
                 value = cx.imported(field.default)
             if value is not None:
-                set_attribute(cx, made, field.name, value, raw=True)
+                set_attribute(cx, made, field.name, value, raw=is_frozen)
         if special(made, "post_init"):
             cx.call(get_attribute(cx, made, "__post_init__"), *given.values())
     elif args or kwargs:

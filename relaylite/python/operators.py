@@ -60,7 +60,12 @@ def _binary(cx: Context, method: str, a: Value, b: Value) -> Any:
         return cx.imported(computed(getattr(operator, f"__{method}__"), a.value, b.value))
     if is_numeric(a) and is_numeric(b):
         return arithmetic.arithmetic(cx, method, a, b)
-    for first, name, second in ((a, method, b), (b, _MIRRORED.get(method, f"r{method}"), a)):
+    reflected = _MIRRORED.get(method, f"r{method}")
+    attempts = [(a, method, b), (b, reflected, a)]
+    is_overridden = special(b, reflected) not in (None, special(a, reflected))
+    if is_overridden and class_of(a) in class_of(b).__mro__:  # A subclass is asked first.
+        attempts.reverse()
+    for first, name, second in attempts:
         if found := special(first, name):
             result = cx.call(found, first, second)
             if not (isinstance(result, Static) and result.value is NotImplemented):

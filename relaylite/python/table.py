@@ -38,7 +38,10 @@ _PURE_BUILTINS = (
     *(abs, bin, bool, chr, divmod, float, format, frozenset, hex, int, issubclass, max, min),
     *(ord, pow, repr, round, str),
 )
-_WITH_EFFECTS = ("load", "save", "from", "set", "genfrom", "memmap", "copyto", "put", "place")
+_WITH_EFFECTS = (
+    *("load", "save", "from", "set", "genfrom", "memmap", "copyto", "put", "place"),
+    *("delitem", "iadd", "iconcat", "imul", "isub", "ior", "iand", "ixor"),
+)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from relaylite.ir.dims import ANY
 from relaylite.ir.types import TensorType
-from relaylite.python.constants import class_name, computed, constant, is_constant
+from relaylite.python.constants import class_name, class_of, computed, constant, is_constant
 from relaylite.python.context import Context, scalar, tensor_of
 from relaylite.python.errors import Raises, Refusal
 from relaylite.python.kinds import common_dtype, number_kind
@@ -112,7 +112,11 @@ def promoted(cx: Context, operands: Sequence[Tensor], *, real: bool = False) -> 
 
 
 def elementwise(cx: Context, name: str, *operands: Any, real: bool = False) -> Tensor:
-    return cx.op(name, *promoted(cx, [tensor(cx, x) for x in operands], real=real))
+    given = [tensor(cx, x) for x in operands]
+    alike = promoted(cx, given, real=real)
+    for x in given:
+        require_fit(cx, x, alike[0].dtype)
+    return cx.op(name, *alike)
 
 
 def as_bool(cx: Context, x: Tensor) -> Tensor:
@@ -165,8 +169,8 @@ def shape_given(cx: Context, given: Any) -> list[Size]:
     content = cx.read(value) if isinstance(value, Box) else value
     if isinstance(content, Tensor) and content.rank == 1 and isinstance(content.shape[0], int):
         return [integer(cx, cx.op("take", content, int64(n))) for n in range(content.shape[0])]
-    if isinstance(content, Chain):
-        constant(cx, value, "the number of axes")
+    if isinstance(content, Chain) or class_of(value) is range:
+        return list(constant(cx, value, "the number of axes"))
     return [integer(cx, x) for x in (content.items if isinstance(content, Fields) else [value])]
 
 

@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import enum
+import functools
 import itertools
+import operator
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from fractions import Fraction
 from types import SimpleNamespace
@@ -43,6 +45,45 @@ class Layer:
     def __reversed__(self):
         return iter([7, self()])
 
+    def __add__(self, other):
+        return "base"
+
+    @functools.cached_property
+    def notes(self):
+        return []
+
+
+class Last(Layer):
+    def __radd__(self, other):
+        return "subclass"
+
+
+class Backwards(namedtuple("Backwards", "x")):
+    def __lt__(self, other):
+        return self.x > other.x
+
+
+@dataclasses.dataclass
+class Clamped:
+    x: int
+
+    def __setattr__(self, name, value):
+        object.__setattr__(self, name, min(value, 3))
+
+
+class Constant:
+    def __getattribute__(self, name):
+        return 4
+
+
+class Interning(type):
+    def __call__(cls):
+        return LAYER
+
+
+class Interned(metaclass=Interning):
+    pass
+
 
 class Numbered:
     def __init__(self, number):
@@ -63,7 +104,8 @@ class Doubled(namedtuple("Doubled", "x")):
 LAYER, ORDERED, HALF = Layer(5), OrderedDict(a=3), Fraction(1, 2)
 NAMES = {
     **{x.__name__: x for x in (copy, itertools, Counter, defaultdict, deque, SimpleNamespace)},
-    **{x.__name__: x for x in (Color, Pixel, Layer, Numbered, Doubled)},
+    **{x.__name__: x for x in (Color, Pixel, Layer, Numbered, Doubled, operator)},
+    **{x.__name__: x for x in (Last, Backwards, Clamped, Constant, Interned)},
     "LAYER": LAYER,
     "ORDERED": ORDERED,
     "HALF": HALF,
@@ -89,6 +131,8 @@ a = Counter([n]); b = a.copy(); b.update(z=2); return len(a), len(b), b["z"], b[
 a, b = {n}, deque([n]); copy.copy(a).add(9); copy.copy(b).append(9); return len(a), len(b)
 a = Layer(n); b = copy.deepcopy([a, Color.RED, len])[0]; del b[0]; return a(), b(), LAYER()
 return copy.copy(Numbered(n)).number, copy.deepcopy(Numbered(n)).number, list(reversed(Layer(n)))
+return Layer(n) + Last(n), Clamped(n).x, sorted([Backwards(1), Backwards(2)])[0].x
+a = Counter([n]); del a[7]; return len(a), np.isscalar("a"), np.zeros(range(1, 3))
 seen = []; sorted([1, 2], key=lambda x: seen.append(x) or x * n); return seen
 a = np.ones(n); np.conj(a)[0] = 0; return a, np.copysign(1, np.full_like(a, -0.0))
 a = np.zeros(2); np.subtract.at(a, [0, 0], np.array([n, 1], np.uint8)); return a
@@ -121,6 +165,12 @@ def test_it_agrees_with_cpython(body):
         ("print('%-5d|%d' % (n, n))", "format is not supported"),
         ("print(f'{str(n):>5}')", "only the run knows"),
         ("return vars(np)", "cannot be listed"),
+        ("Layer(n).notes.append(n)", "held by a cache"),
+        ("return Constant().x", "__getattribute__"),
+        ("return Interned()()", "metaclass"),
+        ("return next(copy.copy(iter([n])))", "cannot be copied"),
+        ("return copy.copy(np.random.default_rng(0)).random()", "shares its stream"),
+        ("xs = [1]; operator.iadd(xs, [2]); return xs", "iadd is not supported"),
     ],
 )
 def test_it_is_refused(body, cause):
@@ -137,6 +187,11 @@ def test_a_string_is_quoted_in_a_list(capsys):
 def test_a_large_counter_does_not_wrap(items):
     with pytest.raises(OverflowError):
         relaylite.compile(function_of(f"for i in {items}:\n    if i > n: return i * i"))(3)
+
+
+def test_a_bound_must_fit_the_array():
+    with pytest.raises(OverflowError, match="-1 out of bounds for uint8"):
+        relaylite.compile(function_of("return np.maximum(np.ones(2, np.uint8), n)"))(-1)
 
 
 def test_a_deque_from_outside_is_never_stale():

@@ -141,6 +141,9 @@ class Tally(HashTable):
     def __getitem__(self, key: Any) -> Any:
         return self.get(key, 0)
 
+    def __delitem__(self, key: Any) -> None:
+        self.pop(key, 0)
+
     def update(self, other: Any = (), /, **named: Any) -> None:
         for key, times in other.items() if hasattr(other, "keys") else ((x, 1) for x in other):
             self[key] += times

@@ -8,7 +8,7 @@ import numpy as np
 
 from relaylite.ir.dtypes import FLOAT_DTYPES, INT_DTYPES
 from relaylite.python import arithmetic, indexing
-from relaylite.python.constants import class_name, computed, constant, special
+from relaylite.python.constants import class_name, computed, special
 from relaylite.python.context import Context, scalar
 from relaylite.python.errors import Raises
 from relaylite.python.library import formulas, statistics
@@ -27,7 +27,7 @@ from relaylite.python.tensors import (
     tensor,
     weak,
 )
-from relaylite.python.values import Box, Tensor, Value, is_none
+from relaylite.python.values import Box, Static, Tensor, Value, is_none
 
 _Rule = Callable[..., Tensor]
 
@@ -269,6 +269,4 @@ for _name in (*FLOAT_DTYPES, *INT_DTYPES, "bool_"):
 @means("np.isscalar")
 def _is_scalar(cx: Context, element: Value) -> bool:
     value = cx.decided(element)
-    return isinstance(value, Tensor) or (
-        not isinstance(value, Box) and is_numeric(value) and bool(np.isscalar(constant(cx, value)))
-    )
+    return isinstance(value, Tensor) or (isinstance(value, Static) and np.isscalar(value.value))

@@ -172,7 +172,10 @@ def _sorted(cx: Context, iterable: Value, /, *, key: Any = None, reverse: Any = 
         if not is_none(key):
             scores = [cx.call(key, item) for item in known]
         else:  # Pairs are ordered by their first fields, if those differ: `sorted(d.items())`.
-            heads = [x.items[0] if isinstance(x, Fields) and x.items else x for x in known]
+            heads = [
+                x.items[0] if isinstance(x, Fields) and x.items and not special(x, "lt") else x
+                for x in known
+            ]
             differ = len({getattr(head, "value", None) for head in heads}) == len(heads)
             scores = heads if differ else list(known)
         if all(is_constant(cx, score) for score in scores):
@@ -309,12 +312,16 @@ def _vars(cx: Context, obj: Value, /) -> Value:
 
 @means("copy.copy")
 def _copy(cx: Context, obj: Value, /) -> Value:
+    if is_box(cx.decided(obj), np.random.Generator):
+        raise Refusal("a shallow copy of a generator shares its stream", "use `copy.deepcopy`")
     found = special(cx.decided(obj), "copy")
     return cx.call(found, obj) if found else _twin(cx, obj)
 
 
 def _twin(cx: Context, obj: Value) -> Value:
     value = cx.decided(obj)
+    if isinstance(value, Cursor | Generator):
+        raise Refusal("an iterator cannot be copied", "make it a list")
     return Box(value.cls, cx.read(value)) if isinstance(value, Box) else value
 
 
