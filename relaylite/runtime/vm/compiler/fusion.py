@@ -33,7 +33,7 @@ from relaylite.runtime.vm.compiler.instructions import (
     Temporary,
 )
 from relaylite.runtime.vm.plans.reductions import SHORT
-from relaylite.runtime.vm.plans.sites import Member, OperatorSite, RegionSite
+from relaylite.runtime.vm.plans.sites import Member, OperatorSite, RegionSite, Site
 
 #: A longer stretch is cut, so that no value is made much sooner than the program asks.
 _MAX_STRETCH = 200
@@ -95,6 +95,13 @@ def _has_few(declared: Any, few: int) -> bool:
     if isinstance(declared, TupleType):
         return all(_has_few(field, few) for field in declared.fields)
     return is_static(declared.shape) and math.prod(declared.concrete_shape) <= few
+
+
+def works_on_few(site: Site) -> bool:
+    """Whether a call touches so few elements that machine code would do it in line."""
+    if not isinstance(site, OperatorSite) or (result := _result_type(site)) is None:
+        return False
+    return _works_on_few(site, result, SHORT)
 
 
 def _works_on_few(site: OperatorSite, result: TensorType, few: int) -> bool:

@@ -18,15 +18,13 @@ from collections import Counter
 from typing import Any
 
 from relaylite.ir.errors import RelayError
-from relaylite.ir.facts import Fails
-from relaylite.ir.traversal import collector_paused
-from relaylite.ir.types import TensorType
+from relaylite.ir.traversal import Task, collector_paused, run
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import memory
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.compiler.assembler import Bytecode
-from relaylite.runtime.vm.compiler.instructions import Instruction, Routine
-from relaylite.runtime.vm.compiler.short import is_short
+from relaylite.runtime.vm.compiler.fusion import works_on_few
+from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Routine
 from relaylite.runtime.vm.tier.entries import install
 from relaylite.runtime.vm.tier.flattening import Region, recursive_routines
 from relaylite.runtime.vm.tier.steps import Unsuitable
@@ -88,7 +86,8 @@ class Tier:
 
     def _consider(self, routine: Routine, frame: int, batching: bool) -> None:
         if routine not in self._savings:
-            self._savings[routine] = _saving(routine) * at.CALLS_PER_SAMPLE
+            saving = _SAVED_BY_INSTRUCTION + run(_saving(routine.body))
+            self._savings[routine] = saving * at.CALLS_PER_SAMPLE
         now, before = time.perf_counter_ns(), self._last_sample
         self._last_sample = now
         if before is not None and self._savings[routine] < _LEAST_GAIN * (now - before):
@@ -195,21 +194,19 @@ class Tier:
         return Grouped(declared.tag, tuple(seen))
 
 
-def _saving(routine: Routine) -> int:
-    """What machine code saves on one call, if each arm of a branch is as likely as the others."""
-    total, waiting = 0.0, [(routine.body, 1.0)]
-    while waiting:
-        arm, chance = waiting.pop()
-        for instruction in arm.instructions:
-            total += chance * _saved_by(instruction)
-            waiting += [(inner, chance / len(instruction.arms)) for inner in instruction.arms]
-    return round(total) + _SAVED_BY_INSTRUCTION
+def _saving(arm: Arm) -> Task[int]:
+    """What machine code saves on a block. Of a branch, the longest arm counts: the others tend to
+    be a loop's end or a fault."""
+    total = 0
+    for instruction in arm.instructions:
+        longest = 0
+        for inner in instruction.arms:
+            longest = max(longest, (yield _saving(inner)))
+        total += longest + _saved_by(instruction)
+    return total
 
 
 def _saved_by(instruction: Instruction) -> int:
     if instruction.opcode != op.APPLY:
         return _SAVED_BY_INSTRUCTION
-    types = getattr(instruction.detail, "types", ())
-    few = [isinstance(t, TensorType) and (t.shape in ((), (1,)) or is_short(t)) for t in types]
-    is_lookup = any(few[1:]) and instruction.detail.op.facts.fails == Fails.ON_VALUES
-    return _SAVED_BY_OPERATOR if few and (all(few) or is_lookup) else 0
+    return _SAVED_BY_OPERATOR if works_on_few(instruction.detail) else 0
