@@ -118,6 +118,11 @@ class NDArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
 
+    def __bool__(self) -> bool:
+        """A lone boolean is its value. Any other tensor is true, as `if tensor:` in legacy
+        programs asks only whether there is one."""
+        return self.dtype != "bool" or self._array.size != 1 or bool(self._array.item())
+
     def __float__(self) -> float:
         return float(self._array.item())
 

@@ -1,5 +1,9 @@
 import pickle
 
+import numpy as np
+import pytest
+
+import relaylite as relay
 from relaylite.ir.expr import Constructor
 from relaylite.ir.module import IRModule
 from relaylite.ir.tensor import array
@@ -45,3 +49,20 @@ def test_pickling_keeps_sharing_and_cycles():
     loaded = pickle.loads(pickle.dumps(cell))
     assert loaded.value[0] is loaded.value[1] is loaded
     assert loaded.value[2].numpy().tolist() == [1.5]
+
+
+def test_only_a_lone_boolean_can_be_false():
+    assert array(True) and array([[True]])
+    assert not array(False) and not array([[False]])
+    assert array(0) and array(0.0) and array([False, False]) and array(np.zeros(0, bool))
+
+
+@pytest.mark.parametrize("kind", ["reference", "vm"])
+def test_a_false_tensor_is_not_mistaken_for_a_missing_one(kind):
+    x, no = relay.var("x", shape=(), dtype="bool"), array(False)
+    mod = IRModule.from_expr(relay.Function([x], relay.logical_or(x, relay.const(no))))
+    mod = relay.formats.load_json(relay.formats.save_json(mod))
+    for program in (mod, relay.transform.PartialEvaluate()(mod)):
+        run = relay.create_executor(kind, program).evaluate()
+        assert run(True) and not run(no) and not run(x=no)
+    assert not relay.create_executor(kind, mod, params={"x": no}).evaluate()()
