@@ -122,7 +122,8 @@ class ExprParser:
         while (found := self._visible.get(key) or self._free.get(key)) is None:
             stem, _, index = key.rpartition(".")
             if not (stem and index.isdigit()):
-                raise tokens.error(f"variable %{key} is not in scope", first)
+                advice = "; to divide, put spaces around the /" if "/" in key else ""
+                raise tokens.error(f"variable %{key} is not in scope{advice}", first)
             key = stem
             indices.append(tokens.natural(index))
         for number in reversed(indices):

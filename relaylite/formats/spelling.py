@@ -21,7 +21,9 @@ WORD = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 VARIABLE = r"[A-Za-z_]\w*(?:/\w+)*"
 #: What may follow in the name of an imported model's variable, which TVM prints without quotes.
 #: A slash before a number or a call is a division.
-IMPORTED_PART = r"(?:\.|::)\w+|:\d\w*|/[A-Za-z_]\w*+(?![\w.]*+\s*[(\[])"
+IMPORTED_PART = (
+    r"(?:\.|::)\w+|:\d\w*|/(?!(?:inf|nan)f(?:16|32|64)?\b)[A-Za-z_]\w*+(?![\w.]*+\s*[(\[])"
+)
 
 _NON_FINITE = {word + suffix for word in ("inf", "nan") for suffix in ("f", "f16", "f32", "f64")}
 _KEYWORDS = {"def", "else", "extern", "fn", "free_var", "if", "let", "match", "meta", "type"}

@@ -310,3 +310,14 @@ def test_parentheses_round_one_type_group_only_in_the_old_grammar(header, writte
         str(parse_expr(f"{header} fn (%x: {written}) {{ %x }}").params[0].type_annotation)
         == printed
     )
+
+
+def test_a_slash_in_an_unknown_name_gets_advice():
+    for text in ("%x/2f", "%x/2.5f"):
+        with pytest.raises(DiagnosticError, match="not in scope; to divide, put spaces around"):
+            parse_expr(f"fn (%x: float32) {{ {text} }}")
+
+
+def test_a_field_may_be_divided_by_any_literal_without_spaces():
+    for literal in ("2f", "inff", "nanf32"):
+        assert parse_expr(f"fn (%t: (float32,)) {{ %t.0/{literal} }}").body.op.name == "divide"
