@@ -12,9 +12,8 @@ from relaylite.formats import (
     load_module,
     read_text,
     save_json,
-    write_atomically,
 )
-from relaylite.formats.files import read_stream, suffix_of
+from relaylite.formats.files import read_stream, suffix_of, write_file
 from relaylite.infer import infer_module
 from relaylite.ir.errors import DiagnosticError, RelayError
 from relaylite.ir.module import IRModule
@@ -117,7 +116,7 @@ def write(mod: IRModule, output: str | None) -> None:
     if output is None:
         sys.stdout.write(text)
     else:
-        write_atomically(output, text.encode(errors="backslashreplace"))
+        write_file(output, text.encode(errors="backslashreplace"))
 
 
 def _plain_text(mod: IRModule) -> str:

@@ -17,8 +17,8 @@ import numpy as np
 from relaylite.api.callables import compile
 from relaylite.api.data import Data, show
 from relaylite.cli import programs
-from relaylite.formats import load_params, read_bytes, save_param_dict, write_atomically
-from relaylite.formats.files import suffix_of, unpacked
+from relaylite.formats import load_params, read_bytes, save_param_dict
+from relaylite.formats.files import suffix_of, unpacked, write_file
 from relaylite.formats.limiting import check_size
 from relaylite.ir.errors import RelayError
 
@@ -58,7 +58,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    if args.output is not None and Path(args.output).suffix.lower() not in (".npz", ".params"):
+    if args.output is not None and suffix_of(args.output) not in (".npz", ".params"):
         raise RelayError(f"{args.output}: expected a name that ends in .npz or .params")
     mod, _ = programs.load(args.file)
     params = [param.name_hint for param in mod[args.entry].params]
@@ -184,9 +184,9 @@ def _named_tensors(result: Any) -> dict[str, Any]:
 
 
 def _write_tensors(tensors: dict[str, Any], file: str) -> None:
-    if Path(file).suffix.lower() == ".params":
-        write_atomically(file, save_param_dict(tensors))
+    if suffix_of(file) == ".params":
+        write_file(file, save_param_dict(tensors))
     else:
         archive = io.BytesIO()
         np.savez(archive, **tensors)
-        write_atomically(file, archive.getvalue())
+        write_file(file, archive.getvalue())

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from relaylite.compat.runners import GraphModule, Runnable
-from relaylite.formats import load_json, read_text, save_json, write_atomically
-from relaylite.formats.files import PathLike
+from relaylite.formats import load_json, read_text, save_json
+from relaylite.formats.files import PathLike, write_file
 from relaylite.infer import infer_module
 from relaylite.ir.binding import bind_params_by_name
 from relaylite.ir.errors import ArgumentError, RelayError
@@ -73,7 +73,7 @@ class Executable(Runnable):
 
     def export_library(self, file_name: PathLike, *args: object, **kwargs: object) -> None:
         """Write the file that `load_module` reads. It is JSON, whatever its name."""
-        write_atomically(file_name, self.save()[0])
+        write_file(file_name, self.save()[0])
 
     @staticmethod
     def load_exec(bytecode: bytes | bytearray, lib: object = None) -> "Executable":

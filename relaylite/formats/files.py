@@ -77,6 +77,17 @@ def streamed(path: PathLike) -> Iterator[IO[bytes] | gzip.GzipFile]:
         yield gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP_MARK) else file
 
 
+def write_file(path: PathLike, data: bytes | bytearray) -> None:
+    """Write a file atomically, gzipped if `path` ends in `.gz`."""
+    if os.fspath(path).lower().endswith(".gz"):
+        packed = io.BytesIO()
+        # The header gets no time, name or system, so that equal data gives equal files.
+        with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as stream:
+            stream.write(data)
+        data = packed.getvalue()
+    write_atomically(path, data)
+
+
 def suffix_of(path: PathLike) -> str:
     """The suffix that says what a file holds: `.json` for `model.JSON` and `model.json.gz`."""
     return Path(os.fspath(path).lower().removesuffix(".gz")).suffix
@@ -136,7 +147,7 @@ def load_module(path: PathLike) -> IRModule:
 def save_module(mod: IRModule, path: PathLike) -> None:
     """Save a module, atomically, as JSON if `path` ends in `.json` and otherwise as text."""
     text = save_json(mod) if suffix_of(path) == ".json" else astext(mod)
-    write_atomically(path, text.encode(errors="backslashreplace"))
+    write_file(path, text.encode(errors="backslashreplace"))
 
 
 def load_params(path: PathLike) -> dict[str, NDArray]:
@@ -150,4 +161,4 @@ def load_params(path: PathLike) -> dict[str, NDArray]:
 
 def save_params(params: Mapping[str, Any], path: PathLike) -> None:
     """Save arrays or NDArrays by name, atomically, as a `.params` file."""
-    write_atomically(path, save_param_dict(params))
+    write_file(path, save_param_dict(params))

@@ -30,9 +30,8 @@ from relaylite.formats import (
     parse,
     read_bytes,
     save_param_dict,
-    write_atomically,
 )
-from relaylite.formats.files import unpacked
+from relaylite.formats.files import unpacked, write_file
 from relaylite.ir.errors import RelayError
 from relaylite.ir.module import IRModule
 from relaylite.ir.tensor import Array
@@ -127,7 +126,7 @@ def save_run(run: Run, path: FilePath) -> None:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in zip(_PARTS, contents, strict=True):
             archive.writestr(zipfile.ZipInfo(name), content)  # a bare ZipInfo holds no time
-    write_atomically(path, buffer.getvalue())
+    write_file(path, buffer.getvalue())
 
 
 def load_run(path: FilePath) -> Run:

@@ -218,3 +218,14 @@ def test_a_gzipped_program(command):
     for name in "dot.rly", "dot.json":
         Path(f"{name}.gz").write_bytes(gzip.compress(Path(name).read_bytes()))
         assert command(f"diff dot.rly {name}.gz")[0] == 0
+
+
+def test_outputs_are_gzipped_by_their_names(folder):
+    Path("f.rly").write_text(HEADER + "def @main(%x: float32) { %x + %x }")
+    assert main(["opt", "f.rly", "--passes", "InferType", "-o", "f.json.gz"]) == 0
+    assert gzip.decompress(Path("f.json.gz").read_bytes()).startswith(b"{")
+    for name in ("y.npz.gz", "y.params.gz"):
+        assert main(["run", "f.json.gz", "--inputs", "x=2", "-o", name]) == 0
+    assert np.load(io.BytesIO(gzip.decompress(Path("y.npz.gz").read_bytes())))["output"] == 4
+    stored = relay.load_param_dict(gzip.decompress(Path("y.params.gz").read_bytes()))
+    assert float(stored["output"]) == 4

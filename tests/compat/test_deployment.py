@@ -182,3 +182,11 @@ def test_a_module_that_names_its_executor_can_be_saved():
     mod = MOD.with_attr("executor", relay.backend.Executor("aot", {"link-params": True}))
     for loaded in (relay.parse(mod.astext()), tvm.ir.load_json(tvm.ir.save_json(mod))):
         assert loaded.attrs["executor"].name == "aot" and loaded.attrs["executor"]["link-params"]
+
+
+def test_a_library_is_gzipped_by_its_name(tmp_path):
+    relay.build(MOD, "llvm").export_library(tmp_path / "lib.gz")
+    assert (tmp_path / "lib.gz").read_bytes().startswith(b"\x1f\x8b")
+    assert_outputs(
+        VirtualMachine(tvm.runtime.load_module(tmp_path / "lib.gz"), tvm.cpu()).run(x=X, w=W)
+    )

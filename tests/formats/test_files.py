@@ -9,7 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from relaylite.formats import decode_text, limits, load_params, save_param_dict, write_atomically
+import relaylite as relay
+from relaylite.formats import (
+    decode_text,
+    limits,
+    load_module,
+    load_params,
+    save_module,
+    save_param_dict,
+    save_params,
+    write_atomically,
+)
 from relaylite.ir.errors import RelayError
 
 KILLED_SAVE = """
@@ -63,3 +73,20 @@ def test_saves_in_one_folder_at_once(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: write_atomically(tmp_path / str(n), bytes([n])), range(100)))
     assert sorted(path.read_bytes()[0] for path in tmp_path.iterdir()) == list(range(100))
+
+
+@pytest.mark.parametrize("name", ["m.rly", "m.json", "w.params"])
+def test_a_name_that_ends_in_gz_is_gzipped(tmp_path, name):
+    x = relay.var("x", shape=())
+    save, load, saved = (
+        (save_params, load_params, {"w": np.ones(3)})
+        if name == "w.params"
+        else (save_module, load_module, relay.IRModule.from_expr(x + x))
+    )
+    plain, packed, again = (tmp_path / f for f in (name, f"{name}.gz", f"other.{name}.GZ"))
+    for path in (plain, packed, again):
+        save(saved, path)
+    assert gzip.decompress(packed.read_bytes()) == plain.read_bytes()
+    assert packed.read_bytes() == again.read_bytes() and packed.read_bytes()[4:8] == bytes(4)
+    again.write_bytes(plain.read_bytes())  # as the first release wrote it
+    assert str(load(packed)) == str(load(again)).replace(again.name, packed.name)

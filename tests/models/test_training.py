@@ -323,3 +323,9 @@ def test_format_settles_a_doubt(stored, command, refused, tmp_path):
     assert "--format text" in refused(*predict)
     assert command(*predict, "--format", "text")[1].split()[::2] == ["3", "1"]
     assert "input:1: expected the 10 columns" in refused(*predict, "--format", "conllu")
+
+
+def test_a_run_is_gzipped_by_its_name(trained, tmp_path):
+    save_run(load_run(trained[2]), tmp_path / "run.gz")
+    assert (tmp_path / "run.gz").read_bytes().startswith(b"\x1f\x8b")
+    assert load_run(tmp_path / "run.gz").labels == load_run(trained[2]).labels
