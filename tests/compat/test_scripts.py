@@ -62,6 +62,35 @@ def test_change_batch():
     assert changed["main"].ret_type.shape == (8, 2, 4, 4)
 
 
+BATCHED_BODIES = {
+    "let": "let %y = %x + %w; let %flat = reshape(%y, newshape=[-1]); reshape_like(%flat, %x)",
+    "inner": "let %f = fn (%a, %b) { %a + %b }; %f(%x, %w)",
+    "same_shape": "let %f = fn (%a, %b) { %a + sum(%b) * %w }; %f(%x, ones(shape=[4, 3], "
+    'dtype="float32") / 12f)',
+    "match": "match (Some(%x)) { Some(%y) => %y + %w, None => %x }",
+    "prelude": "@hd(@map(fn (%y) { %y + %w }, Cons(%x, Nil)))",
+    "reference": "let %r = ref(%x); ref_write(%r, ref_read(%r) + %w); ref_read(%r)",
+    "loop": "let %f = fn (%n: int32, %y) { if (%n == 0) { %y } else { %f(%n - 1, %y + %w) } }; "
+    "%f(1, %x)",
+    "uncalled": "let %f = fn (%u: Tensor[(5), float32]) { %x }; let %y = %x + %w; %y",
+    "open_size": "let %y: Tensor[(4, ?), float32] = %x; %y + %w",
+}
+
+
+@pytest.mark.parametrize("kind", BATCHED_BODIES)
+def test_change_batch_infers_inner_types_again(kind):
+    mod = relaylite.parse(
+        '#[version = "0.0.5"]\n'
+        "def @main(%x: Tensor[(4, 3), float32], %w: Tensor[(3), float32])"
+        f"{{ {BATCHED_BODIES[kind]} }}",
+        init_module=relaylite.Prelude().mod,
+    )
+    changed = relay.transform.ChangeBatch({mod["main"].params[0]: 0}, batch_size=7)(mod)
+    x, w = np.arange(21, dtype="float32").reshape(7, 3), np.float32([1, 2, 3])
+    found = relaylite.create_executor("reference", changed).evaluate()(x, w)
+    np.testing.assert_allclose(found.numpy(), x + w, rtol=1e-6)
+
+
 def test_printing_instruments(capsys):
     tools = tvm.ir.instrument
     steps = tvm.transform.Sequential([relay.transform.DeadCodeElimination()])
