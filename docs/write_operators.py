@@ -27,7 +27,8 @@ defaults. `...` marks an attribute that has to be given. In Python, the builder 
   bound. The result's dimensions are then `Any`.
 - `std` builds `sqrt` of `variance`, and `reverse_reshape` builds `contrib_reverse_reshape`.
   `mean_variance` and `mean_std` build pairs, and global pooling in one or three dimensions builds
-  adaptive pooling.
+  adaptive pooling. `std` and `mean_std` take the variance of float16 in float32, if the operand's
+  type can be inferred when they are called.
 - [Images and random numbers](images.md) has the rules of convolution, pooling, resizing and keys,
   and [numerical edges](kernels.md#numerical-edges) those of NaN, casts and shifts.
 - Where **Gradient** says yes, the operator can be differentiated in both directions and to any

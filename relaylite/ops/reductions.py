@@ -22,6 +22,7 @@ from relaylite.ops.fields import Ints
 from relaylite.ops.registry import Contributions, OpPattern, converted, defop, named_after, typed
 from relaylite.ops.shapes import rank_of, scalar, type_of
 from relaylite.ops.unary import as_real, is_chosen
+from relaylite.ops.widening import is_known_float16
 
 _FIELDS = {"axis": fields.integers(None), "keepdims": fields.flag(), "exclude": fields.flag()}
 _REDUCE_ATTRS = Schema("relay.attrs.ReduceAttrs", **_FIELDS)
@@ -336,6 +337,9 @@ def std(
     unbiased: bool = False,
 ) -> Call:
     """The standard deviation: the square root of `variance`."""
+    if is_known_float16(data):  # whose variance overflows from a deviation of 256
+        wide = variance(ops.cast(data, "float32"), axis, keepdims, exclude, unbiased)
+        return ops.cast(ops.sqrt(wide), "float16")
     return ops.sqrt(variance(data, axis, keepdims, exclude, unbiased))
 
 

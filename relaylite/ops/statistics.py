@@ -10,6 +10,7 @@ from relaylite.ir.op import Op
 from relaylite.ir.tensor import Array
 from relaylite.ops.reductions import scan_type
 from relaylite.ops.registry import Contributions, OpPattern, converted, defop
+from relaylite.ops.widening import is_known_float16
 
 
 def cumprod(data: Expr, axis: int | None = None, dtype: Any = None, exclusive: Any = None) -> Call:
@@ -85,4 +86,5 @@ def mean_std(
 ) -> TupleWrapper:
     """The pair of `mean` and `std`."""
     both = mean_variance(data, axis, keepdims, exclude)
-    return TupleWrapper(Tuple([both[0], ops.sqrt(both[1])]), 2)
+    spread = ops.std(data, axis, keepdims, exclude) if is_known_float16(data) else ops.sqrt(both[1])
+    return TupleWrapper(Tuple([both[0], spread]), 2)

@@ -224,3 +224,19 @@ def test_a_negative_bound_leaves_false_alone(run):
 
 def test_a_slice_by_size_ignores_its_strides(run):
     close(run(lambda x: ops.strided_slice(x, [None], [2], [-1], None, "size"), [5, 6, 7]), [5, 6])
+
+
+@pytest.mark.parametrize("kind", ["reference", "vm"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_deviation_of_float16_outlasts_its_variance(kind, dtype):
+    x = relay.var("x", shape=(2,), dtype=dtype)
+    half = -(x if dtype == "float16" else x.astype("float16"))
+    both = relay.Function([x], relay.Tuple([ops.std(half), ops.mean_std(half)[1]]))
+    for found in relay.create_executor(kind).evaluate(both)(np.array([-1000, 1000], dtype)):
+        assert float(found) == 1000 and found.dtype == "float16"
+
+
+def test_other_deviations_are_the_root_of_a_variance():
+    half = relay.var("half", shape=(2,), dtype="float16")
+    for operand in (half.astype("float32"), relay.var("untyped") + half):
+        assert ops.std(operand).op.name == "sqrt"

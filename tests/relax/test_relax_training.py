@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from helpers.relax_programs import dataflow_module, listing, module_of, run, to_numpy, type_of
 
-from relaylite import relax, transform
+from relaylite import IRModule, relax, transform
 from relaylite.ir.equality import assert_structural_equal
+from relaylite.ir.tensor import array
 from relaylite.relax.script import I, R, from_source
 from relaylite.relax.training import AppendLoss, SetupTrainer, Trainer, loss, optimizer
 
@@ -191,3 +192,35 @@ def test_a_trainer_refuses_what_does_not_fit_and_loses_nothing():
 def test_an_optimizer_takes_any_iterable_of_parameters():
     weight = relax.Var("w", relax.TensorType((2,)))
     assert optimizer.SGD(0.1).init({"w": weight}.values()).param_list == [weight]
+
+
+def test_adam_on_float16_survives_zero_small_and_large_gradients():
+    chosen = optimizer.Adam(0.125).init(relax.Var("p", R.Tensor((4,), "float16")))
+    mod = IRModule({"main": chosen.get_function()})
+    p, g, state = np.ones(4, "float16"), np.float16([0, 1e-4, -1, 1000]), chosen.state
+    expected, m, v = np.ones(4), 0, 0
+    for t, gradient in enumerate([g, 0 * g, g], 1):
+        (p,), state = run(mod, (p,), (gradient,), state)
+        m, v = 0.9 * m + 0.1 * np.float64(gradient), 0.999 * v + 0.001 * np.float64(gradient) ** 2
+        expected -= 0.125 * m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+        assert p.dtype == "float16"
+        np.testing.assert_allclose(p, expected, rtol=2e-3)
+
+
+def test_adam_keeps_a_stored_state_of_float16():
+    chosen = optimizer.Adam(0.125).init(relax.Var("p", R.Tensor((2,), "float16")))
+    chosen.state = (
+        chosen.state[0],
+        *(array(x.numpy().astype("float16")) for x in chosen.state[1:]),
+    )
+    mod = IRModule({"main": chosen.get_function()})
+    (p,), state = run(mod, (np.float16([1, 1]),), (np.float16([0, 2]),), chosen.state)
+    assert p.tolist() == [1, 0.875] and {x.dtype.name for x in state[1:]} == {"float16"}
+
+
+def test_the_deviation_of_float16_outlasts_its_variance():
+    builder, x = relax.BlockBuilder(), relax.Var("x", R.Tensor((2,), "float16"))
+    with builder.function("main", [x]):
+        builder.emit_func_output(relax.op.std(x))
+    found = run(builder.get(), np.float16([-1000, 1000]))
+    assert found == 1000 and found.dtype == "float16"

@@ -6,7 +6,7 @@ per-parameter tensor for all the parameters in turn.
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Optimizer:
     _slots: tuple[str, ...] = ()
     #: The factors by which scalars of the state, which start at 1, shrink at each step.
     _decays: Sequence[float] = ()
+    #: Whether the state and the arithmetic are float32 for parameters of float16.
+    _widens = False
     weight_decay = 0.0
 
     def __init__(self, name: str) -> None:
@@ -49,8 +51,8 @@ class Optimizer:
         if len(set(listed)) != len(listed):
             raise InvalidArgument(f"{self.name}: a parameter is listed twice")
         self.param_list, self.dtype = listed, dtypes[0]
-        scalars = [np.ones((), self.dtype) for _ in self._decays]
-        tensors = [np.zeros(ty.dims, self.dtype) for _ in self._slots for ty in types]
+        scalars = [np.ones((), self._working_dtype) for _ in self._decays]
+        tensors = [np.zeros(ty.dims, self._working_dtype) for _ in self._slots for ty in types]
         self.state = tuple(map(array, [np.zeros((), "int64"), *scalars, *tensors]))
         return self
 
@@ -75,38 +77,55 @@ class Optimizer:
         return relax_function(builder.get(), self.name)
 
     def _step(self, params: Var, gradients: Var, state: Var) -> tuple[list[Expr], list[Expr]]:
+        def read(value: Expr) -> Expr:
+            return _as_dtype(value, self._working_dtype)
+
         steps = emit(emit(state[0], "num_steps") + const(1, "int64"), "num_steps_new")
         scalars = [
-            emit(state[position] * self._number(decay), f"beta{position}_prod")
+            emit(read(state[position]) * self._number(decay), f"beta{position}_prod")
             for position, decay in enumerate(self._decays, 1)
         ]
         first, count = 1 + len(scalars), len(self.param_list)
         new_params: list[Expr] = []
         new_slots: list[Sequence[Expr]] = []
         for index, name in enumerate(param.name for param in self.param_list):
-            p, g = emit(params[index], name), emit(gradients[index], f"{name}_grad")
+            p, g = emit(read(params[index]), name), emit(read(gradients[index]), f"{name}_grad")
             slots = [
-                emit(state[first + kind * count + index], f"{name}_{slot}")
+                emit(read(state[first + kind * count + index]), f"{name}_{slot}")
                 for kind, slot in enumerate(self._slots)
             ]
             if self.weight_decay:
                 g = emit(self._number(self.weight_decay) * p + g, f"{name}_grad_new")
             change, updated = self._change(g, *slots, *scalars)
-            new_params.append(emit(p - change, f"{name}_new"))
+            new_params.append(emit(_as_dtype(p - change, self.dtype), f"{name}_new"))
             new_slots.append(updated)
         by_kind = [tensor for kind in zip(*new_slots, strict=True) for tensor in kind]
-        return new_params, [steps, *scalars, *by_kind]
+        # A state that was stored or assigned keeps its dtypes.
+        new_state = enumerate([steps, *scalars, *by_kind])
+        return new_params, [_as_dtype(x, _dtype_of(state[n])) for n, x in new_state]
 
     def _change(self, g: Var, *state: Var) -> tuple[Expr, Sequence[Expr]]:
         """What to subtract from a parameter, and its new tensors of state."""
         raise NotImplementedError
 
+    @property
+    def _working_dtype(self) -> str | None:
+        return "float32" if self._widens and self.dtype == "float16" else self.dtype
+
     def _number(self, value: float) -> Constant:
-        return const(value, self.dtype)
+        return const(value, self._working_dtype)
 
     def _one_minus(self, value: float) -> Constant:
         """In decimal, so that 1 - 0.9 is the 0.1 that one would write."""
         return self._number(float(1 - Decimal(str(value))))
+
+
+def _dtype_of(tensor: Expr) -> str | None:
+    return cast(TensorType, tensor.ty).dtype
+
+
+def _as_dtype(tensor: Expr, dtype: str | None) -> Expr:
+    return tensor if _dtype_of(tensor) == dtype else tensor.astype(dtype)
 
 
 def _parameter_type(param: Any) -> TensorType:
@@ -161,6 +180,7 @@ class Adam(Optimizer):
     """Steps scaled by running means of the gradient and of its square."""
 
     _slots = ("m", "v")
+    _widens = True  # In float16, `eps` and the square of a small gradient would be 0.
 
     def __init__(
         self,
