@@ -117,12 +117,13 @@ def list_op_freqs(mod: IRModule) -> Counter[str]:
     return sum((count_ops(function) for _, function in mod.functions_items()), Counter())
 
 
-def count_layers(expr: Expr | IRModule, valid_ops: Collection[str]) -> int:
+def count_layers(expr: Expr | IRModule, valid_ops: str | Collection[str]) -> int:
     """The most calls of these operators on any one chain of operands. A module means its `main`."""
     root = expr["main"] if isinstance(expr, IRModule) else as_expr(expr)
+    names = [valid_ops] if isinstance(valid_ops, str) else valid_ops
     depths: dict[Expr, int] = {}
     for node in post_order(root):
-        counts = isinstance(node, Call) and isinstance(node.op, Op) and node.op.name in valid_ops
+        counts = isinstance(node, Call) and isinstance(node.op, Op) and node.op.name in names
         depths[node] = max((depths[part] for part in children(node)), default=0) + int(counts)
     return depths[root]
 

@@ -20,11 +20,12 @@ _LONGEST_LINE = 1 << 20
 _IN_NUMBERS = b"0123456789.-+eE"
 
 
-def read_vectors(path: FilePath, words: Iterable[str]) -> dict[str, Array]:
+def read_vectors(path: FilePath, words: str | Iterable[str]) -> dict[str, Array]:
     """The float32 vectors of those `words` that the file has. It may be gzipped.
 
     A word that the file lacks gets the first vector whose word differs only in case.
     """
+    words = [words] if isinstance(words, str) else words
     wanted = {word: unicodedata.normalize("NFC", word) for word in words}
     spellings, folded = set(wanted.values()), {word.lower() for word in wanted.values()}
     exact: dict[str, Array] = {}

@@ -168,3 +168,8 @@ def test_depth():
     assert analysis.free_vars(body) == [y, x] and analysis.bound_vars(body) == variables[::-1]
     assert analysis.well_formed(body) and not analysis.all_type_vars(body)
     assert analysis.detect_feature(body) == {Feature.fLet, Feature.fIf, Feature.fVar}
+
+
+def test_a_lone_operator_name_is_not_searched_for_others():
+    data = relay.var("data", shape=(2,))
+    assert analysis.count_layers(relay.tanh(relay.tan(data)), "tanh") == 1

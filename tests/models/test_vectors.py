@@ -55,3 +55,8 @@ def test_a_malformed_line_is_refused_with_its_place(tmp_path, content, message):
     (tmp_path / "vectors").write_bytes(content)
     with pytest.raises(RelayError, match="vectors" + message):
         read_vectors(tmp_path / "vectors", ["a"])
+
+
+def test_a_lone_word_is_not_read_by_letters(tmp_path):
+    (tmp_path / "vectors").write_text("a 1 2\nat 3 4\n")
+    assert list(read_vectors(tmp_path / "vectors", "at")) == ["at"]

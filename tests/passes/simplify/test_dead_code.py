@@ -2,11 +2,17 @@ import numpy as np
 import pytest
 from helpers.pass_checks import apply, assert_becomes, assert_same_results, count_nodes, program
 
+import relaylite as relay
 from relaylite.formats import parse_expr
 from relaylite.ir.equality import assert_structural_equal
 from relaylite.ir.expr import Function, Let, RefCreate, RefRead, RefWrite, var
 from relaylite.ir.module import IRModule
-from relaylite.passes import DeadCodeElimination, eliminate_dead_code
+from relaylite.passes import (
+    DeadCodeElimination,
+    RemoveUnusedFunctions,
+    eliminate_dead_code,
+    remove_unused_functions,
+)
 
 LIBRARY = """
 def @square(%n: int32) { %n * %n }
@@ -143,3 +149,9 @@ def test_a_long_chain_of_dead_references_goes_in_one_run():
     for ref, earlier in zip(refs[:0:-1], refs[-2::-1], strict=True):
         body = Let(ref, RefCreate(x), Let(var("u"), RefWrite(ref, RefRead(earlier)), body))
     assert eliminate_dead_code(Function([x], Let(refs[0], RefCreate(x), body))).body is x
+
+
+def test_a_lone_entry_is_one_name():
+    mod = relay.parse('#[version = "0.0.5"]\ndef @main() { 1 } def @m() { 2 }')
+    for kept in (RemoveUnusedFunctions("main")(mod), remove_unused_functions(mod, "main")):
+        assert [var.name_hint for var in kept.get_global_vars()] == ["main"]
