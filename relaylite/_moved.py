@@ -1,6 +1,7 @@
 """Keeps released import paths working, in programs and in pickles, after the code has moved.
 
 An old path gives the very module that now holds the code, so classes and state are shared.
+Internal modules that no released `__all__`, example or pickle can name are left out.
 """
 
 import importlib
