@@ -308,6 +308,58 @@ def tied_language_model(rng):
     return IDS, body, weights_of(rng, table=(symbols, width), cell=(width, width)), batch, loss
 
 
+def beam_search(rng):
+    """The scores of the five best continuations of each prompt, after twelve steps."""
+    symbols, kept, width, steps, batch = 200, 5, 128, 12, sequences(rng, 200)[:8]
+    body = f"""
+      @total(fn (%words: {IDS}) {{
+        let %prompt = mean(take(%table, %words, axis=0), axis=[0], keepdims=True);
+        let %start = (broadcast_to(%prompt, shape=[{kept}, {width}]),
+          arange(0, {kept}, 1, dtype="int32"), zeros(shape=[{kept}], dtype="float32"));
+        sum(@repeat(0, {steps}, %start,
+          fn (%t, %s: ({of(kept, width)}, Tensor[({kept}), int32], {of(kept)})) {{
+            let %h = tanh(nn.dense(%s.0, %cell) + take(%table, %s.1, axis=0));
+            let %scores = nn.log_softmax(10f * nn.dense(%h, %out)) + expand_dims(%s.2, axis=1);
+            let %best = topk(reshape(%scores, newshape=[-1]), k={kept}, dtype="int32");
+            (take(%h, %best.1 / {symbols}, axis=0), floor_mod(%best.1, {symbols}), %best.0)
+          }}).2)
+      }}, %batch)"""
+    words, real = padded(batch)
+    shares = real / real.sum(1, keepdim=True)
+
+    def loss(w):
+        h = shares[:, None] @ F.embedding(words, w["table"])
+        last, totals = torch.arange(kept), torch.zeros(kept)
+        for _ in range(steps):
+            h = (F.linear(h, w["cell"]) + F.embedding(last, w["table"])).tanh()
+            scores = (10 * F.linear(h, w["out"])).log_softmax(2) + totals[..., None]
+            totals, best = scores.flatten(1).topk(kept)
+            h, last = h.take_along_dim(best[..., None] // symbols, 1), best % symbols
+        return totals.sum()
+
+    shapes = {"table": (symbols, width), "cell": (width, width), "out": (symbols, width)}
+    return IDS, body, weights_of(rng, **shapes), batch, loss
+
+
+def tiny_perceptron(rng):
+    """A list of 512 rows through 32-64-10 with a layer norm, beside one matrix of them."""
+    rows = rng.standard_normal((512, 1, 32), "float32")
+    body = f"""
+      @total(fn (%x: {of(1, 32)}) {{
+        let %h = nn.layer_norm(nn.relu(nn.dense(%x, %inner) + %bias), %gain, %shift);
+        -take(nn.log_softmax(nn.dense(%h, %out)), 0)
+      }}, %batch)"""
+    matrix = torch.as_tensor(rows[:, 0])
+
+    def loss(w):
+        h = F.linear(matrix, w["inner"], w["bias"]).relu()
+        h = F.layer_norm(h, [64], w["gain"], w["shift"])
+        return -F.linear(h, w["out"]).log_softmax(1)[:, 0].sum()
+
+    shapes = {"inner": (64, 32), "bias": (64,), "gain": (64,), "shift": (64,), "out": (10, 64)}
+    return of(1, 32), body, weights_of(rng, **shapes), list(rows), loss
+
+
 def _runners(model):
     example, body, weights, batch, loss = model(np.random.default_rng(0))
     declared = ", ".join(f"%{name}: {of(*array.shape)}" for name, array in weights.items())
@@ -337,6 +389,8 @@ MODELS = {
         sets,
         experts,
         tied_language_model,
+        beam_search,
+        tiny_perceptron,
     )
 }
 
