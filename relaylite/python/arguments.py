@@ -1,5 +1,6 @@
 """The kinds of a call's arguments, and the forms in which such values enter and leave the VM."""
 
+from collections import deque
 from collections.abc import MutableSequence, Sequence
 from typing import Any
 
@@ -11,12 +12,13 @@ from relaylite.ir.types import TensorType
 from relaylite.python import kinds
 from relaylite.python.errors import NeedsConstant, Refusal
 from relaylite.python.kinds import NEVER, RECURSIVE, WEAK_DTYPES, Kind, Lattice, number_kind, plain
+from relaylite.python.library.containers import Queue
 from relaylite.python.outside import parts_of
 from relaylite.python.program import Program
 from relaylite.python.vocabulary.randomness import GENERATOR, key_from
 from relaylite.python.wrappers import unwrapped
 from relaylite.runtime import objects
-from relaylite.runtime.forms import Form
+from relaylite.runtime.forms import Build, Form, Read
 
 #: A list of this many items at most can be taken item by item, like a tuple.
 _LONGEST_FIXED = 64
@@ -42,7 +44,8 @@ class _Describer:
 
     def kind_of(self, given: Any) -> Task[Kind]:
         value = unwrapped(given)
-        if (parts := parts_of(value)) is None:
+        parts = _as_queue(value) if type(value) is deque else parts_of(value)
+        if parts is None:
             return self._leaf(value)
         if id(value) in self._done:
             if (found := self._done[id(value)]) is None:
@@ -83,6 +86,10 @@ class _Describer:
         return self._known[key]
 
 
+def _as_queue(given: deque[Any]) -> tuple[Any, Sequence[Any], Sequence[Any]]:
+    return Queue, ("cells", "start", "maxlen"), (list(given), 0, given.maxlen)
+
+
 def _leaf_kind(value: Any) -> Kind | None:
     if isinstance(value, np.random.Generator):
         return GENERATOR
@@ -112,6 +119,28 @@ def are_akin(first: Kind, second: Kind) -> bool:
     return first == second or not any(isinstance(kind, kinds.Fixed) for kind in (first, second))
 
 
+class _Deque(objects.Record):
+    """A deque, which compiled code holds as a `Queue`."""
+
+    def _reader(self) -> Read:
+        return lambda given: _as_queue(given)[2]
+
+    def _builder(self) -> Build:
+        def build(fields: list[Any]) -> deque[Any]:
+            cells, start, maxlen = fields
+            items = cells[start:]  # A gradient has these, though its `maxlen` is zero.
+            return deque(items, None if items and not maxlen else maxlen)
+
+        return build
+
+
+class _Set(objects.Fixed):
+    """A constant set, of which each caller gets a copy."""
+
+    def _builder(self) -> Build:
+        return lambda fields: set(self.value)
+
+
 class Forms:
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -135,7 +164,7 @@ class Forms:
             classes = own if kind.weak else [np.dtype(kind.dtype).type, *(own if is_joined else ())]
             return objects.Number(kind.dtype, kind.weak, classes)
         if isinstance(kind, kinds.Fixed):
-            return objects.Fixed(kind.value)
+            return (_Set if type(kind.value) is set else objects.Fixed)(kind.value)
         if isinstance(kind, kinds.Listed):
             return objects.Listed(self.of(kind.item, True))
         if isinstance(kind, kinds.Record):
@@ -146,8 +175,10 @@ class Forms:
                 raise Refusal(
                     f"a {name} cannot be returned", "return numbers, arrays and containers"
                 )
+            if kind.cls is Queue:
+                return _Deque(deque, kind.keys, [self.of(x, is_joined) for x in kind.parts])
             if kind.cls.__module__.startswith("relaylite.python.library.containers"):
-                cause = "a set, a deque, or a dict whose keys vary, cannot be returned"
+                cause = "a set or a dict whose keys vary cannot be returned"
                 raise NeedsConstant(cause, "return a list of its items")
             return objects.Record(kind.cls, kind.keys, [self.of(x, is_joined) for x in kind.parts])
         if kind is NEVER:

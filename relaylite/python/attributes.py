@@ -43,10 +43,12 @@ def get_attribute(cx: Context, value: Any, name: str) -> Value:
 
 def find_attribute(cx: Context, value: Value, name: str) -> Value | None:
     cls = class_of(value)
-    if cls is frozenset and hasattr(set, name) and not hasattr(frozenset, name):
+    if cls is set and hasattr(set, name) and not hasattr(frozenset, name):
         if isinstance(value, KnownSet):
             cx.generalize(value.site)
         raise Refusal("this changes a set that may be seen elsewhere", "change `set(it)`")
+    if isinstance(value, Static) and cls in (set, frozenset) and hasattr(cls, name):
+        return Static(getattr(value.value, name))
     if isinstance(value, Static) and isinstance(value.value, str) and hasattr(str, name):
         return bound(getattr(str, name), value)
     if isinstance(value, Static) and not isinstance(value.value, np.generic):

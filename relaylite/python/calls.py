@@ -28,7 +28,7 @@ from relaylite.python.context import Context, Frame
 from relaylite.python.derivatives import call_derivative
 from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.flow import deciding, labelled, split
-from relaylite.python.iteration import ahead_of_time
+from relaylite.python.iteration import ahead_of_time, listed
 from relaylite.python.kinds import Cell, size
 from relaylite.python.library import sequences
 from relaylite.python.packing import kind_of
@@ -46,6 +46,7 @@ from relaylite.python.values import (
     Static,
     Value,
     as_value,
+    is_tuple_iterator,
     new_dict,
     new_list,
     variable,
@@ -116,6 +117,7 @@ def _call_known(cx: Context, callee: Static, args: Sequence[Value], kwargs: Keyw
 
 
 def _fold(cx: Context, function: Any, args: Sequence[Value], kwargs: Keywords) -> Value:
+    args = [listed(cx, x) if is_tuple_iterator(x) else x for x in map(cx.decided, args)]
     if not all(is_constant(cx, cx.decided(value)) for value in (*args, *kwargs.values())):
         raise vocabulary.unsupported(function)
     named = {name: constant(cx, value) for name, value in kwargs.items()}

@@ -11,7 +11,7 @@ from relaylite.python import kinds, lists, operators
 from relaylite.python.attributes import get_attribute, set_attribute
 from relaylite.python.constants import constant
 from relaylite.python.context import Context, Frame
-from relaylite.python.errors import Raises, Refusal
+from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.flow import branch, deciding, labelled, split
 from relaylite.python.iteration import Body, Generator, each, for_each, items_of, listed
 from relaylite.python.library import sequences
@@ -32,6 +32,7 @@ from relaylite.python.values import (
     as_value,
     is_dict,
     is_tuple,
+    iterator_over,
     new_list,
     variable,
 )
@@ -183,6 +184,8 @@ def _spread(cx: Context, nodes: Iterable[ast.expr]) -> list[Value]:
         if isinstance(node, ast.Starred):
             source = evaluate(cx, node.value)
             spread = deciding(cx, lambda: tuple(items_of(cx, source, "items after `*`")))  # noqa: B023
+            if isinstance(cx.resolved(spread), Choice):
+                raise NeedsConstant("the number of items after `*` varies", "pass them as a list")
             values += items_of(cx, spread, "items after `*`")
         else:
             values.append(evaluate(cx, node))
@@ -206,7 +209,7 @@ def _call(cx: Context, node: ast.Call) -> Value:
     match function, node.args:
         case Static(value=builtins.zip), [ast.Starred(rows)]:
             options = {str(keyword.arg): evaluate(cx, keyword.value) for keyword in node.keywords}
-            return cx.call(sequences.transposed, evaluate(cx, rows), **options)
+            return iterator_over(cx.call(sequences.transposed, evaluate(cx, rows), **options))
         case Static(value=builtins.super), []:
             receiver = parameters_of(current(cx).definition.node)[0]
             held = current(cx).variables[receiver].initial

@@ -57,6 +57,8 @@ Index = list[Stretch | Tensor | None]
 def get_part(cx: Context, array: Value, key: Value) -> Value | Tensor:
     x = tensor(cx, array)
     index = _parsed(cx, x, key)
+    if _is_parted(cx, key, index):
+        return _get(cx, with_axes(cx, x, 0), [int64(0), *index])
     scalars = [entry for entry in index if isinstance(entry, Tensor) and not entry.rank]
     if _is_advanced(index) or len(scalars) == x.rank == len(index):
         return _get(cx, x, index)
@@ -77,6 +79,10 @@ def set_part(cx: Context, array: Box, key: Value, new: Any, mode: str = "update"
         cx.write(array, cx.op("where", with_axes(cx, mask, -1, x.rank - mask.rank), given, x))
         return
     index = _parsed(cx, x, key)
+    if _is_parted(cx, key, index):
+        grown = _put(cx, with_axes(cx, x, 0), [int64(0), *index], given, mode)
+        cx.write(array, cx.op("squeeze", grown, axis=[0]))
+        return
     while (
         (shown := array.view) and shown.position and not _is_advanced(index)
     ):  # as in `a[i][j] = v`
@@ -165,6 +171,15 @@ def _check_mask(cx: Context, x: Tensor, start: int, mask: Tensor) -> None:
 
 def _is_advanced(index: Index) -> bool:
     return any(isinstance(entry, Tensor) and entry.rank for entry in index)
+
+
+def _is_parted(cx: Context, key: Value, index: Index) -> bool:
+    """Whether `...` stands between advanced indices. Their axes then go first even if it is empty,
+    which an index into one more axis, at the front, brings about."""
+    if not _is_advanced(index) or isinstance(index[0], Tensor):
+        return False
+    marks = [e is Ellipsis for e in _entries(cx, key) if e is Ellipsis or isinstance(e, Tensor)]
+    return any(marks[1:-1])
 
 
 def _trimmed(index: Index) -> Index:

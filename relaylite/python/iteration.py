@@ -36,6 +36,7 @@ from relaylite.python.values import (
     is_box,
     is_dict,
     is_tuple,
+    is_tuple_iterator,
     new_list,
     now,
 )
@@ -188,6 +189,12 @@ def cursor_over(cx: Context, given: Value, *, backwards: bool = False) -> Cursor
         return source
     if isinstance(source, Generator) and not backwards:
         return ahead_of_time(cx, lambda: listed(cx, source))
+    if is_tuple_iterator(source) and not backwards:
+        items, place = map(cx.decided, source.items)
+        assert isinstance(place, Box)
+        cursor = ByIndex(cx, items)
+        cursor.state = [place]
+        return cursor
     if isinstance(source, Fields) and cls is range:
         start, stop, step = (integer(cx, bound) for bound in source.items)
         ahead = Counter(start, stop, step)
@@ -205,7 +212,7 @@ def cursor_over(cx: Context, given: Value, *, backwards: bool = False) -> Cursor
         if cx.site not in cx.general:
             cells = lists.backwards(cx, chain) if backwards else chain
             return ByCells(cx, source, chain_of(cx, cells, chain.item, Form.FORWARD))
-    if isinstance(source, Static) and isinstance(source.value, str | frozenset | type):
+    if isinstance(source, Static) and isinstance(source.value, str | set | frozenset | type):
         source = cx.imported(tuple(source.value))  # type: ignore[arg-type]
     elif is_dict(source) or cls in (KeysView, ValuesView, ItemsView):
         return _entries(cx, source, backwards)
@@ -346,7 +353,11 @@ def each(
     def is_spent(box: Box) -> bool:
         return (isinstance(box, Place) and box.born > since) or bool(spent and spent(box))
 
-    split(cx, source, lambda found: _each(cx, found, body, done, is_spent, eagerly))
+    def go_through(found: Value) -> None:
+        items = found.items[0] if is_tuple_iterator(found) else found
+        split(cx, items, lambda _: _each(cx, found, body, done, is_spent, eagerly))
+
+    split(cx, source, go_through)
     raise AssertionError("the loop goes on")
 
 
@@ -400,6 +411,13 @@ def listed(cx: Context, given: Any) -> Box:
         return lists.copied(cx, source)
     if isinstance(source, Fields) and is_tuple(source):
         return new_list(source.items)
+    if is_tuple_iterator(source):  # All at once, so that known items stay known, however many.
+        items, place = map(cx.decided, source.items)
+        assert isinstance(place, Box)
+        if isinstance(start := cx.get(place), Static):
+            every = listed(cx, items)
+            cx.set(place, as_value(lists.length(cx, every)))
+            return listed(cx, lists.get_slice(cx, every, start.value or None, None, None))
     made = new_list()
     for_each(cx, source, lambda item: lists.append(cx, made, item), eagerly=True)
     return made

@@ -30,6 +30,7 @@ WEAK_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 #: How deep tuples and lists may nest before they count as a tree. A choice among kinds counts too.
 _DEEPEST, _CHOICE_DEPTH = 5, 2
 MOST_CASES, _MOST_SETTINGS = 1000, 8
+_TOLD_BY_TEXT = (int, float, str, bytes, np.generic, np.dtype, set, frozenset)
 
 
 class Cell:
@@ -89,7 +90,7 @@ class Fixed(Kind):
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        by_text = isinstance(value, int | float | str | bytes | np.generic | np.dtype | frozenset)
+        by_text = isinstance(value, _TOLD_BY_TEXT)
         token: Any = type(value), repr(value) if by_text else id(value)
         super().__init__(token)
         self.number = number_kind(value)

@@ -1,6 +1,6 @@
 """From a Python callable and the kinds of its arguments to a module."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ from relaylite.python.outside import OUTSIDE, Absence, Guard, Outside, Source
 from relaylite.python.packing import kind_of, nodes_in, pack, unpack
 from relaylite.python.program import Program
 from relaylite.python.roots import root_value
-from relaylite.python.values import Value, as_value
+from relaylite.python.values import Value, as_value, iterator_over
 from relaylite.runtime.forms import Form
 
 _MOST_ATTEMPTS = 200
@@ -81,7 +81,8 @@ class Interpreter(Context):
         )
 
     def imported(self, value: Any) -> Value:
-        return self._outside.computed(value)
+        found = self._outside.computed(value)
+        return iterator_over(found) if isinstance(value, Iterator) else found
 
 
 def lower(

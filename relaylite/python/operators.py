@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 import operator
+from collections import OrderedDict
 from collections.abc import ItemsView, KeysView
 from types import SimpleNamespace
 from typing import Any
@@ -20,7 +21,7 @@ from relaylite.python.constants import (
     special,
 )
 from relaylite.python.context import Context, scalar
-from relaylite.python.errors import Raises, Refusal
+from relaylite.python.errors import NeedsConstant, Raises, Refusal
 from relaylite.python.flow import branch, deciding
 from relaylite.python.iteration import MOST_COPIES
 from relaylite.python.kinds import Number
@@ -41,11 +42,11 @@ from relaylite.python.values import (
     is_long_tuple,
     is_none,
     is_tuple,
-    new_dict,
     new_list,
 )
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_JOINED_BY: dict[str, tuple[type, ...]] = {"add": (list,), "or": (dict, OrderedDict)}
 #: A list that is repeated to more than this many items is built at run time.
 _MOST_REPEATED = 32
 
@@ -92,7 +93,7 @@ def _binary(cx: Context, method: str, a: Value, b: Value) -> Any:
         return (*a.items, *b.items)
     if method == "add" and all(is_tuple(x) or is_long_tuple(x) for x in (a, b)):
         return cx.call(tuple, binary(cx, method, cx.call(list, a), cx.call(list, b)))
-    if (method, class_of(a), class_of(b)) in (("add", list, list), ("or", dict, dict)):
+    if all(class_of(x) in _JOINED_BY.get(method, ()) for x in (a, b)):
         assert isinstance(a, Box)
         return in_place(cx, method, Box(a.cls, cx.read(a)), b)
     if method == "add" and {class_of(a), class_of(b)} <= {str, Text}:
@@ -128,6 +129,9 @@ def _compared(cx: Context, method: str, a: Value, b: Value) -> Any:
         return negated(cx, binary(cx, "eq", a, b))
     if Text in (class_of(a), class_of(b)):
         constant(cx, a if isinstance(a, Text) else b, "a string that is compared")
+    if class_of(a) is class_of(b) is list and is_long_tuple(a) != is_long_tuple(b):
+        cause = "a list is compared with what may be a tuple whose length only the run knows"
+        raise NeedsConstant(cause, "convert both with `list`")
     if all(is_tuple(x) or is_long_tuple(x) for x in (a, b)) or class_of(a) is class_of(b) is list:
         if method == "eq":
             return cx.call(sequences.equal, a, b)
@@ -145,7 +149,7 @@ def _compared(cx: Context, method: str, a: Value, b: Value) -> Any:
         return cx.call(sequences.equal_dicts, a, b)
     if cls is class_of(b) is SimpleNamespace:
         return cx.call(sequences.equal_dicts, cx.call(vars, a), cx.call(vars, b))
-    if {cls, class_of(b)} <= {frozenset, KeysView, ItemsView}:
+    if {cls, class_of(b)} <= {set, frozenset, KeysView, ItemsView}:
         return cx.call(sequences.equal_sets, a, b)
     if is_constant(cx, a) and is_constant(cx, b):
         return cx.imported(constant(cx, a) == constant(cx, b))
@@ -290,10 +294,10 @@ def entries(cx: Context, table: Value) -> Fields:
     return content
 
 
-def empty_dict(cx: Context) -> Value:
+def empty_dict(cx: Context, cls: type = dict) -> Value:
     if cx.site in cx.general:
-        return cx.call(containers.HashTable)
-    made = new_dict({})
+        return cx.call(containers.HashTable if cls is dict else containers.Ordered)
+    made = Box(cls, Fields(cls, []))
     made.site = cx.site
     return made
 

@@ -191,7 +191,7 @@ class Outside:
         parts = _constant_parts(value)
         is_array = type(value) is np.ndarray and value.dtype.kind in "biuf" and value.itemsize <= 8
         if parts is None and not is_array:
-            return Static(frozenset(value) if isinstance(value, set) else value)
+            return Static(set(value) if isinstance(value, set) else value)
         make: Callable[[], Value]
         if parts is None:
             cls, make = np.ndarray, lambda: scalar(value, value.dtype.name)

@@ -140,8 +140,11 @@ def is_foreign(thing: Any) -> bool:
 
 def is_pure(function: Any) -> bool:
     """Whether a call on constants may be made while compiling."""
-    if isinstance(getattr(function, "__self__", None), str | int | float | frozenset):
+    receiver = getattr(function, "__self__", None)
+    if isinstance(receiver, str | int | float | frozenset):
         return True
+    if isinstance(receiver, set):
+        return hasattr(frozenset, function.__name__)
     if getattr(function, "__objclass__", None) is str or any(function is f for f in _PURE_BUILTINS):
         return True
     module = _module_of(function)

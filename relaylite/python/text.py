@@ -18,7 +18,6 @@ from relaylite.python.values import (
     Chain,
     Choice,
     Fields,
-    KnownSet,
     Static,
     Tensor,
     Value,
@@ -69,8 +68,7 @@ def shown(cx: Context, given: Value, conversion: str = "", spec: str = "") -> li
         return ["'", *value.pieces, "'"] if conversion in ("r", "a") else value.pieces
     if is_constant(cx, value):
         template = f"{{0{'!' * bool(conversion)}{conversion}:{{1}}}}"
-        known = set(value.value) if isinstance(value, KnownSet) else constant(cx, value)
-        return [computed(template.format, known, spec)]
+        return [computed(template.format, constant(cx, value), spec)]
     for name in _METHODS[conversion]:
         if (method := special(value, name)) and not is_foreign(method):
             return _shown_by(cx, method, value, spec)

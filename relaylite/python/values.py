@@ -15,13 +15,14 @@ choice has one `Node` for all of it, the `inside`.
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from relaylite.ir.expr import Constant, Expr
 from relaylite.ir.types import TensorType
 from relaylite.python.kinds import Cell, Form, Kind
+from relaylite.python.wrappers import Immutable
 
 #: Gives ever later times. What was `born` before paths parted is in scope where they meet.
 now = count(1).__next__
@@ -42,7 +43,7 @@ class Static(Value):
 class KnownSet(Static):
     """A set that was made at `site`, and serves as a frozen one until something changes it."""
 
-    def __init__(self, value: frozenset[Any], site: Hashable) -> None:
+    def __init__(self, value: set[Any], site: Hashable) -> None:
         super().__init__(value)
         self.site = site
 
@@ -225,6 +226,18 @@ class Output(Place):
 
     cause = "this generator prints, but may be unfinished at the next print or at the end"
     remedy = "make it a list, or print in the loop that takes its items"
+
+
+class TupleIterator(Immutable):
+    """The class of an iterator whose items are already made. Its fields are those and a `Place`."""
+
+
+def iterator_over(items: Value) -> Fields:
+    return Fields(TupleIterator, [items, Place.at(Static(0))])
+
+
+def is_tuple_iterator(value: Any) -> TypeGuard[Fields]:
+    return isinstance(value, Fields) and value.cls is TupleIterator
 
 
 def variable(value: Value = UNBOUND) -> Box:

@@ -5,11 +5,13 @@ import dataclasses
 import enum
 import functools
 import itertools
+import math
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from fractions import Fraction
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from helpers.python_checks import agree, from_source
 from scipy import special
@@ -104,7 +106,9 @@ class Doubled(namedtuple("Doubled", "x")):
 LAYER, ORDERED, HALF = Layer(5), OrderedDict(a=3), Fraction(1, 2)
 NAMES = {
     **{x.__name__: x for x in (copy, itertools, Counter, defaultdict, deque, SimpleNamespace)},
-    **{x.__name__: x for x in (Color, Pixel, Layer, Numbered, Doubled, operator)},
+    **{
+        x.__name__: x for x in (Color, Pixel, Layer, Numbered, Doubled, operator, math, OrderedDict)
+    },
     **{x.__name__: x for x in (Last, Backwards, Clamped, Constant, Interned)},
     "LAYER": LAYER,
     "ORDERED": ORDERED,
@@ -143,6 +147,33 @@ return np.roll(np.eye(2) * [1, n], [1, 0], (0, 1)), np.roll(np.array([1, n]), (1
 return np.apply_along_axis(np.diag, 0, np.arange(6).reshape(2, 3) * n)
 return special.xlogy(0 * n, np.array([-1, np.inf])), special.loggamma(-1 / n)
 return special.gammaln(n * np.inf), special.gamma(n * np.inf)
+return special.gamma(np.array([-n, 0, 0.5 - n, n])), special.gamma(-n)
+it = itertools.permutations((1, 2, 3)); return next(it), next(it), list(it), next(it, n)
+it = itertools.permutations(range(3)); return [next(it) for _ in range(n)], list(it)
+return np.array(list(itertools.permutations(range(5))))[n]
+return "".join(itertools.compress("ab", [0, 1]))
+it = zip(*[(n, 1.5), (2, n)]); return next(it), [x for x in it], list(it)
+it = zip(*[(i, i / 2) for i in range(n)]); return sum(next(it)), sum(next(it)), next(it, None)
+it = zip(*[[i] * n for i in range(n)]); return sum(next(it)), len(list(it)), len(list(it))
+it = zip(*[(n, 1)]) if n > 3 else zip(*[(2, n)]); a, b = it; return a, b, list(it)
+it = zip(*[(i, 1) for i in range(n - 3)]); return [sum(x) for x in it], [sum(x) for x in it]
+r = [(i, 1) for i in range(n)]; return [k * sum(x) for k, x in zip((j for j in (2, n)), zip(*r))]
+a, b = zip(*[(i, i / 2) for i in range(n)]); return sum(a), sum(b)
+r = [(i, 1) for i in range(n)]; return len([*zip(*r)]), sum(max(*zip(*r)))
+xs = [i for i in range(n)]; return tuple(xs) == xs, xs != tuple(xs), tuple(xs) == tuple(xs)
+return [type(x) is set for x in ({1, 2}, {1} | {2}, {1}.union([2]), frozenset([1]))]
+a, b = OrderedDict(x=n, y=1), OrderedDict(y=1, x=n); return a == b, a == dict(b), a.copy() != b, a
+a = OrderedDict(x=n, y=1); return copy.deepcopy(a), a | {"z": 2}, a == OrderedDict(x=3, y=1)
+a, b = OrderedDict(), OrderedDict(); a[n] = a[1] = b[1] = b[n] = 0; return a == b, a == a.copy()
+a, b = Counter([n]), Counter([3]); a[7] = 0; return a == b, b != a, a == {3: 1}
+a = deque([1, 2], 3); a.extend(range(n)); return a
+a = np.arange(24).reshape(2, 3, 4) * n; return a[:, [0, 1, 2], ..., [1, 2, 3]], a[:, 1, ..., [3]]
+a = np.zeros((2, 3, 4)); a[:, [0, 1, 2], ..., [1, 2, 3]] = np.arange(6).reshape(3, 2) * n; return a
+return np.arange(0, n, 0.5, dtype=int), np.arange(-n, n, 1.5, dtype="int8")
+a = np.array([[1.0, n, 2]]); return np.cov(a), np.cov(a.T, rowvar=False), np.corrcoef(a)
+a = np.arange(3.0 * n - 6).reshape(-1, 3) ** 2; return np.cov(a), np.corrcoef(a)
+a = np.ones((n - 3, 2)); return np.max(a, initial=-1), a.min(0, initial=5), a.max(1, initial=0)
+return np.max(np.zeros(0, int), initial=n), np.min(np.zeros((0, 0)), keepdims=True, initial=n)
 """.strip().splitlines()
 BODIES += [
     "match {n: 1, 9: 2}:\n    case {3: x, **rest}: return x + len(rest)\nreturn -1",
@@ -160,7 +191,9 @@ def test_it_agrees_with_cpython(body):
     [
         ("return n / 2 == HALF", "a Fraction is compared"),
         ("return Doubled(n)", "`__new__` of its own"),
-        ("pairs = itertools.permutations((1, 2)); return next(pairs), next(pairs)", "iter()"),
+        ("return next((1, n))", "not an iterator"),
+        ("xs = [i for i in range(int(n))]; return tuple(xs) == xs", "may be a tuple"),
+        ("return next(copy.copy(zip(*[(n, n)])))", "cannot be copied"),
         ("return np.block([[[n]], [[n]]])", "two levels"),
         ("print('%-5d|%d' % (n, n))", "format is not supported"),
         ("print(f'{str(n):>5}')", "only the run knows"),
@@ -200,8 +233,48 @@ def test_a_deque_from_outside_is_never_stale():
     assert scaled(2) == 2
     queue.append(3)
     assert scaled(2) == 6
-    with pytest.raises(Exception, match="a deque cannot be an argument"):
-        relaylite.compile(lambda given: len(given))(queue)
+
+
+def test_a_deque_is_an_argument_like_a_list():
+    def summary(given):
+        return len(given), sum(given), given[-1], given.maxlen, given
+
+    queue = deque([1.0], 2)
+    compiled = agree(summary, (queue,), (deque([2, 3]),))
+    for item in (2.0, 3.0):
+        queue.append(item)
+        assert compiled(queue) == summary(queue)
+    assert relaylite.grad(lambda given: given[0] * given[1])(queue) == deque([3.0, 2.0])
+    with pytest.raises(CompileError, match="the argument"):
+        relaylite.compile(lambda given: given.popleft())(queue)
+
+
+def test_a_constant_set_is_returned_as_a_new_set():
+    compiled = relaylite.compile(lambda: ({1, 2}, frozenset([1])))
+    compiled()[0].add(3)
+    assert repr(compiled()) == "({1, 2}, frozenset({1}))"
+
+
+def test_ordered_dicts_from_outside_compare_in_order():
+    first, second = OrderedDict(a=1, b=2), OrderedDict(b=2, a=1)
+    agree(lambda a, b: a == b, (first, second), (first, first), (first, dict(second)))
+
+
+def test_fsum_rounds_once():
+    rng, total = np.random.default_rng(0), relaylite.compile(lambda xs: math.fsum(xs))
+    cases = [[0.1] * 10, [1e100, 1.0, -1e100], [1e16, 1.0, 1e-16], [1.0, math.inf], []]
+    cases += (rng.normal(size=(50, 9)) * 10.0 ** rng.integers(-20, 20, (50, 9))).tolist()
+    assert [total(xs) for xs in cases] == [math.fsum(xs) for xs in cases]
+    assert relaylite.grad(lambda xs: math.fsum(xs))(cases[2]) == [1, 1, 1]
+    with pytest.raises(ValueError, match="inf"):
+        total([math.inf, -math.inf])
+    with pytest.raises(OverflowError):
+        total([1e308, 1e308])
+
+
+@pytest.mark.skipif(not hasattr(np, "vecdot"), reason="needs NumPy 2")
+def test_vecdot_takes_the_axis_of_each_operand():
+    agree(lambda a, b: np.vecdot(a, b, axis=0), (np.arange(6.0).reshape(3, 2), np.arange(3.0)))
 
 
 def test_a_constant_integer_has_no_slope():

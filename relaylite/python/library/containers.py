@@ -1,6 +1,6 @@
 """Dicts whose keys only the run knows, sets, deques and heaps."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Set
 from copy import deepcopy
 from typing import Any
@@ -129,6 +129,10 @@ class HashTable:
         self.names.pop(position)
         self._index()
         return self.contents.pop(position)
+
+
+class Ordered(HashTable):
+    stands_for = OrderedDict
 
 
 class Defaulting(HashTable):

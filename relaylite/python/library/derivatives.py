@@ -1,5 +1,6 @@
 """Walks over values that are made of arrays, numbers and containers, for the derivatives."""
 
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ def _rebuilt(like: Any, make: Any) -> Any:
         parts = [make(part, n) for n, part in enumerate(like)]
         return like._make(parts) if hasattr(like, "_make") else type(like)(parts)
     if isinstance(like, dict):
-        return {key: make(part, key) for key, part in like.items()}
+        table = {key: make(part, key) for key, part in like.items()}
+        return OrderedDict(table) if isinstance(like, OrderedDict) else table
     made = twin(like)
     for key, part in vars(like).items():
         object.__setattr__(made, key, make(part, key))

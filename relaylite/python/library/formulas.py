@@ -234,7 +234,8 @@ def real_log_gamma(x: Any, /) -> Any:
 
 @means("special.gamma")
 def gamma(x: Any, /) -> Any:
-    return np.exp(log_gamma(x)) * np.where((x < 0) & (x % 2 > 1), -1, 1)
+    signed = np.exp(log_gamma(x)) * np.where((x < 0) & (x % 2 > 1), -1, 1)
+    return np.where((x < 0) & (x % 1 == 0), np.nan, signed)
 
 
 @means("special.betaln")

@@ -30,7 +30,7 @@ def vdot(a: Any, b: Any, /) -> Any:
 
 @means("np.vecdot")
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
-    return np.sum(x1 * x2, axis)
+    return np.sum(np.moveaxis(x1, axis, -1) * np.moveaxis(x2, axis, -1), -1)
 
 
 @means("np.kron")
@@ -96,12 +96,15 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: An
     rows = np.asarray(m).T if not rowvar else np.asarray(m)
     rows = rows if y is None else np.vstack([rows, y if rowvar else np.transpose(y)])
     centred = rows - rows.mean(-1, keepdims=True)
-    return centred @ centred.T / (rows.shape[-1] - ((0 if bias else 1) if ddof is None else ddof))
+    found = centred @ centred.T / (rows.shape[-1] - ((0 if bias else 1) if ddof is None else ddof))
+    return found[0, 0] if rows.ndim == 2 and len(rows) == 1 else found
 
 
 @means("np.corrcoef")
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     covariance = np.cov(x, y, rowvar)
+    if np.ndim(covariance) == 0:
+        return covariance / covariance
     spread = np.sqrt(np.diag(covariance))
     return covariance / spread[:, None] / spread
 

@@ -1,5 +1,7 @@
 """Builtins and methods on iterables, lists and dicts."""
 
+import math
+from collections import Counter, OrderedDict
 from typing import Any
 
 from relaylite.python.table import means
@@ -18,7 +20,35 @@ def total(items: Any, /, start: Any = 0) -> Any:
 
 @means("math.fsum")
 def float_total(items: Any, /) -> Any:
-    return float(sum(items))
+    """Shewchuk's method: `parts` ascend, share no bits, and add up to the exact total."""
+    parts: Any = []
+    unbounded: Any = []
+    for item in items:
+        if not math.isfinite(high := float(item)):
+            unbounded.append(high)
+            continue
+        errors = []
+        for part in parts:
+            high, low = _sum_and_error(high, part)
+            if low:
+                errors.append(low)
+        if not math.isfinite(high):
+            raise OverflowError("intermediate overflow in fsum")
+        parts = [*errors, high]
+    if math.inf in unbounded and -math.inf in unbounded:
+        raise ValueError("-inf + inf in fsum")
+    high = low = 0.0
+    while parts and not low:
+        high, low = _sum_and_error(high, parts.pop())
+    if parts and (low < 0) == (parts[-1] < 0) and high + 2 * low - high == 2 * low:
+        high += 2 * low  # It looked like a tie, which the smaller parts break.
+    return high + sum(unbounded)
+
+
+def _sum_and_error(a: Any, b: Any) -> Any:
+    rounded = a + b
+    taken = rounded - a
+    return rounded, (a - (rounded - taken)) + (b - taken)
 
 
 @means("math.prod")
@@ -91,8 +121,8 @@ def every(items: Any, /) -> bool:
 
 @means("next")
 def first(items: Any, default: Any = Missing, /) -> Any:
-    if isinstance(items, tuple):  # An iterator over constants is held as one, and keeps no place.
-        raise TypeError("next() cannot keep its place in this: wrap it in iter()")
+    if isinstance(items, tuple | list):
+        raise TypeError("a tuple or a list is not an iterator")
     for item in items:
         return item
     if default is Missing:
@@ -223,7 +253,7 @@ def repeated(xs: Any, times: Any) -> Any:
 
 
 def transposed(rows: Any, strict: bool = False) -> Any:
-    """`zip(*rows)`."""
+    """The items of `zip(*rows)`."""
     rows = list(rows)
     if not rows:
         return ()
@@ -278,6 +308,10 @@ def look_up(entries: Any, wanted: Any) -> Any:
 
 
 def equal_dicts(a: Any, b: Any) -> bool:
+    if isinstance(a, Counter) and isinstance(b, Counter):
+        return all(a.get(key, 0) == b.get(key, 0) for key in [*a, *b])
+    if isinstance(a, OrderedDict) and isinstance(b, OrderedDict) and not equal(a, b):
+        return False
     return len(a) == len(b) and all(key in b and a[key] == b[key] for key in a)
 
 
@@ -305,11 +339,27 @@ def update(table: Any, other: Any = (), /, **named: Any) -> None:
         table[key] = value
 
 
-@means("dict dict.copy collections.OrderedDict")
+@means("dict")
 def new_table(other: Any = (), /, **named: Any) -> Any:
     table: Any = {}
     table.update(other, **named)
     return table
+
+
+def empty_ordered() -> Any:
+    """The compiler answers this itself."""
+
+
+@means("collections.OrderedDict")
+def new_ordered(other: Any = (), /, **named: Any) -> Any:
+    table = empty_ordered()
+    table.update(other, **named)
+    return table
+
+
+@means("dict.copy")
+def copy_table(table: Any, /) -> Any:
+    return OrderedDict(table) if isinstance(table, OrderedDict) else dict(table)
 
 
 @means("dict.fromkeys")

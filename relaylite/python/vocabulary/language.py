@@ -5,7 +5,8 @@ import functools
 import re
 import string
 import zlib
-from collections.abc import ItemsView, KeysView, ValuesView
+from collections import OrderedDict
+from collections.abc import ItemsView, KeysView, Sequence, ValuesView
 from enum import Enum
 from functools import partial
 from itertools import compress
@@ -59,6 +60,7 @@ from relaylite.python.values import (
     is_long_tuple,
     is_none,
     is_tuple,
+    is_tuple_iterator,
     new_dict,
     new_list,
     now,
@@ -118,10 +120,17 @@ def _reversed(cx: Context, sequence: Value, /) -> Value:
     return cursor_over(cx, sequence, backwards=True)
 
 
+def _cursors(cx: Context, iterables: Sequence[Value]) -> list[Cursor]:
+    """Every choice is decided first, since making a cursor can have effects."""
+    for source in map(cx.decided, iterables):
+        if is_tuple_iterator(source):
+            cx.decided(source.items[0])
+    return [cursor_over(cx, source) for source in iterables]
+
+
 @means("zip")
 def _zip(cx: Context, *iterables: Value, strict: Any = False) -> Value:
-    sources = [cx.decided(iterable) for iterable in iterables]
-    return Combined([cursor_over(cx, x) for x in sources], lambda *row: row, constant(cx, strict))
+    return Combined(_cursors(cx, iterables), lambda *row: row, constant(cx, strict))
 
 
 @means("enumerate")
@@ -132,8 +141,7 @@ def _enumerate(cx: Context, iterable: Value, start: Any = 0) -> Value:
 
 @means("map")
 def _map(cx: Context, function: Value, *iterables: Value) -> Value:
-    sources = [cx.decided(iterable) for iterable in iterables]
-    return Combined([cursor_over(cx, x) for x in sources], partial(cx.call, function))
+    return Combined(_cursors(cx, iterables), partial(cx.call, function))
 
 
 @means("itertools.count")
@@ -210,7 +218,7 @@ def _set(cx: Context, iterable: Any = (), /) -> Value:
     site, items = cx.site, listed(cx, iterable)
     if site in cx.general or not is_constant(cx, items):
         return cx.call(containers.HashSet, items)
-    return KnownSet(computed(frozenset, constant(cx, items)), site)
+    return KnownSet(computed(set, constant(cx, items)), site)
 
 
 enter_intrinsic(
@@ -220,6 +228,7 @@ enter_intrinsic(
 
 
 enter_intrinsic(containers.of_steady_size, of_steady_size)
+enter_intrinsic(sequences.empty_ordered, lambda cx: operators.empty_dict(cx, OrderedDict))
 for _name, _view in (("keys", KeysView), ("values", ValuesView), ("items", ItemsView)):
     means(f"dict.{_name}")(partial(lambda view, cx, table: Fields(view, [table]), _view))
 
@@ -248,7 +257,7 @@ def _isinstance(cx: Context, obj: Value, classes: Value, /) -> bool:
 
 def _class_in_python(value: Value) -> Any:
     cls = tuple if is_long_tuple(value) else class_of(value)
-    cls = set if isinstance(value, KnownSet) else getattr(cls, "stands_for", cls)
+    cls = getattr(cls, "stands_for", cls)
     return str if cls is Text else FunctionType if isinstance(cls, Definition) else cls
 
 
@@ -320,7 +329,7 @@ def _copy(cx: Context, obj: Value, /) -> Value:
 
 def _twin(cx: Context, obj: Value) -> Value:
     value = cx.decided(obj)
-    if isinstance(value, Cursor | Generator):
+    if isinstance(value, Cursor | Generator) or is_tuple_iterator(value):
         raise Refusal("an iterator cannot be copied", "make it a list")
     return Box(value.cls, cx.read(value)) if isinstance(value, Box) else value
 

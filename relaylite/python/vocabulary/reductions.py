@@ -16,6 +16,7 @@ from relaylite.python.tensors import (
     as_bool,
     axes_given,
     axis_given,
+    broadcast,
     cast,
     checked_dtype,
     int64,
@@ -48,8 +49,21 @@ def _operand(cx: Context, name: str, a: Value, dtype: Any = None) -> Tensor:
     return cast(cx, x, "uint64" if x.dtype.startswith("u") else "int64")
 
 
+def _axes(cx: Context, x: Tensor, axis: Any) -> list[int]:
+    return list(range(x.rank) if is_none(cx.decided(axis)) else axes_given(cx, axis, x.rank))
+
+
+def _never_empty(cx: Context, x: Tensor, axis: Any, fill: Tensor) -> Tensor:
+    """`x`, with `fill` at the end of each of these axes that may be empty."""
+    for n in _axes(cx, x, axis):
+        if not isinstance(x.shape[n], int) or x.shape[n] == 0:
+            sizes = [1 if m == n else size for m, size in enumerate(sizes_of(cx, x))]
+            x = cx.op("concatenate", [x, broadcast(cx, cast(cx, fill, x.dtype), sizes)], axis=n)
+    return x
+
+
 def _reduced(cx: Context, name: str, x: Tensor, axis: Any, keepdims: Any) -> Tensor:
-    axes = list(range(x.rank)) if is_none(cx.decided(axis)) else axes_given(cx, axis, x.rank)
+    axes = _axes(cx, x, axis)
     for n in axes if name in _NEED_ELEMENTS else ():
         has_some = cx.op("greater", int64(size_at(cx, x, n)), int64(0))
         if not has_some.data:
@@ -72,6 +86,8 @@ def _define_reduction(names: str, name: str, default_axis: int | None = None) ->
         if isinstance(cx.decided(a), Generator) and name == "sum":
             return cx.call(sum, a)
         x = _operand(cx, name, a, dtype)
+        if name in _NEED_ELEMENTS and not is_none(initial):
+            x = _never_empty(cx, x, axis, tensor(cx, initial))
         found = _reduced(cx, name, x, axis, keepdims)
         if name in ("max", "min") and x.dtype == "int64" and tensor(cx, a).dtype == "bool":
             found = cast(cx, found, "bool")

@@ -193,7 +193,10 @@ def _arange(cx: Context, start: Any, stop: Any = None, step: Any = 1, dtype: Any
     first, last, stride = promoted(cx, [strong(tensor(cx, x)) for x in (start, stop, step)])
     if is_float(first):
         steps = cx.op("ceil", cx.op("divide", cx.op("subtract", last, first), stride))
-        stride = cx.op("subtract", cx.op("add", first, stride), first)  # as NumPy rounds it
+        second, wanted = cx.op("add", first, stride), _dtype(cx, dtype, first.dtype)
+        if np.dtype(wanted).kind in "iu":
+            first, second = cast(cx, first, "int64"), cast(cx, second, "int64")
+        stride = cx.op("subtract", second, first)  # as NumPy rounds it
         size = integer(cx, cast(cx, steps, "int64"))
     else:
         a, b, by = (integer(cx, x) for x in (first, last, stride))
