@@ -3,6 +3,7 @@
 import textwrap
 from pathlib import Path
 
+import relaylite.python.calls  # noqa: F401 (it adds the entries for relaylite itself)
 from relaylite.python import vocabulary
 
 PAGE = Path(__file__).with_name("supported.md")

@@ -19,6 +19,7 @@ from operator import and_
 from typing import Any, NamedTuple
 
 from relaylite.ir.tensor import Array
+from relaylite.runtime.vm.kernels.jobs import strip_bytes
 from relaylite.runtime.vm.kernels.shuffling import transposed
 from relaylite.runtime.vm.kernels.simd import (
     Kernel,
@@ -64,13 +65,8 @@ class Piece(NamedTuple):
     depth: int
 
 
-def _vectors() -> int:
-    """In a row of a tile: what the registers can hold."""
-    return 4 if vector_bytes() == 64 else 2
-
-
 def strip_columns(dtype: str) -> int:
-    return _vectors() * vector_bytes() // item_bytes(dtype)
+    return strip_bytes() // item_bytes(dtype)
 
 
 def scratch_bytes(rows: int, dtype: str, sum_dtype: str) -> int:
@@ -147,7 +143,9 @@ class _Strip:
         """Set the sums to the rows times the panel, or add that to them."""
         kernel, lanes = self.kernel, self.lanes
         tallest = 4 if lanewise else 6
-        for vectors in kernel.cases((self.columns - 1) // lanes + 1, range(1, _vectors() + 1)):
+        for vectors in kernel.cases(
+            (self.columns - 1) // lanes + 1, range(1, self.width // lanes + 1)
+        ):
             with kernel.loop(rows.length, tallest) as first:
                 even = (rows.length - first + 1).at_most(tallest) & -2
                 for height in kernel.cases(even, range(2, tallest + 1, 2)):

@@ -26,7 +26,7 @@ class Axes(NamedTuple):
     reduced: Nest  # from one run of a group to the next
     runs: int
     length: int  # of the last axis, which for rows is the length of a run
-    columns: int  # how many of them a part covers, at most
+    columns: int  # how many of them a part covers; the last may cover up to twice that
     sections: int  # how many parts cover the last axis
     group_size: int
 

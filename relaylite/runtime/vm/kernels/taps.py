@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from relaylite.ir.tensor import Array
+from relaylite.runtime.vm.kernels.nests import lanes_for
 from relaylite.runtime.vm.kernels.shuffling import vector_of
 from relaylite.runtime.vm.kernels.simd import (
     Kernel,
@@ -15,7 +16,6 @@ from relaylite.runtime.vm.kernels.simd import (
     Variable,
     compiled,
     item_bytes,
-    vector_bytes,
 )
 
 
@@ -30,10 +30,6 @@ class Table(NamedTuple):
     empty: int  # the bits of the result for a place without taps
 
 
-def lanes_of(dtype: str) -> int:
-    return vector_bytes() // max(4, item_bytes(dtype))
-
-
 class _Lanes(NamedTuple):
     """Where a vector's elements lie from some address: at `offsets`, or from the only one on."""
 
@@ -45,7 +41,7 @@ class _Lanes(NamedTuple):
         kernel = address.kernel
         if len(self.offsets) > 1:
             return vector_of([kernel.load(address + at, self.dtype) for at in self.offsets])
-        return kernel.load(address + self.offsets[0], self.dtype, lanes_of(self.dtype), self.mask)
+        return kernel.load(address + self.offsets[0], self.dtype, lanes_for(self.dtype), self.mask)
 
     def store(self, address: Value, vector: Value) -> None:
         if len(self.offsets) == 1:
@@ -71,7 +67,7 @@ class _Place(NamedTuple):
 
 def _places(kernel: Kernel, dtype: str, across: bool) -> Iterator[_Place]:
     """The caller's loop body is emitted for whole vectors, and again for a tail."""
-    table, size, lanes = kernel.parameters(Table), item_bytes(dtype), lanes_of(dtype)
+    table, size, lanes = kernel.parameters(Table), item_bytes(dtype), lanes_for(dtype)
     run = table.inner * size
     with kernel.parts() as part:
         # Past the last row, that one is computed again.
@@ -93,12 +89,12 @@ def _places(kernel: Kernel, dtype: str, across: bool) -> Iterator[_Place]:
 def sums(kernel: Kernel, dtype: str, across: bool, weighted: bool) -> None:
     source = kernel.operand(0)
     for place in _places(kernel, dtype, across):
-        total = Variable(kernel.constant(0, dtype, lanes_of(dtype)))
+        total = Variable(kernel.constant(0, dtype, lanes_for(dtype)))
         with kernel.loop(place.taps) as tap:
             term = place.old.load(source + place.source(tap))
             if weighted:
                 weight = kernel.load(place.table.weights + (place.first_tap + tap) * 8, "float64")
-                term *= weight.astype(dtype).repeated(lanes_of(dtype))
+                term *= weight.astype(dtype).repeated(lanes_for(dtype))
             total.set(total.get() + term)
         place.new.store(kernel.out + place.offset, total.get())
 
@@ -125,7 +121,7 @@ def maxima(kernel: Kernel, dtype: str, across: bool, carries: bool) -> None:
             return place.old.load(other + place.source(tap)) if carries else value
 
         bits = place.table.empty.astype(f"int{8 * item_bytes(dtype)}")
-        result = Variable(bits.reinterpret(dtype).repeated(lanes_of(dtype)))
+        result = Variable(bits.reinterpret(dtype).repeated(lanes_for(dtype)))
         with kernel.when(place.taps > 0):
             result.set(_winner(kernel, place, source, carried))
         place.new.store(kernel.out + place.offset, result.get())
@@ -137,7 +133,7 @@ def add_at_maxima(kernel: Kernel, dtype: str, across: bool) -> None:
     gradient, source = kernel.operand(0), kernel.operand(1)
 
     def number(tap: Value, _: Any = None) -> Value:
-        return tap.astype(f"int{8 * max(4, item_bytes(dtype))}").repeated(lanes_of(dtype))
+        return tap.astype(f"int{8 * max(4, item_bytes(dtype))}").repeated(lanes_for(dtype))
 
     for place in _places(kernel, dtype, across):
         with kernel.when(place.taps > 0):
@@ -145,7 +141,7 @@ def add_at_maxima(kernel: Kernel, dtype: str, across: bool) -> None:
             share = place.new.load(gradient + place.offset)
             if across:
                 # A repeated row adds the same to the same element, as every load comes first.
-                taps = [chosen.lane(n).astype("int64") for n in range(lanes_of(dtype))]
+                taps = [chosen.lane(n).astype("int64") for n in range(lanes_for(dtype))]
                 rows = zip(place.old.offsets, taps, strict=True)
                 winners = _Lanes([row + place.source(tap) for row, tap in rows], dtype)
                 winners.store(kernel.out, winners.load(kernel.out) + share)

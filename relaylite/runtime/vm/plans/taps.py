@@ -14,6 +14,7 @@ from relaylite.ops.nn.pooling import WINDOWS, Windows
 from relaylite.ops.nn.windows import RANKS
 from relaylite.ops.taps import Taps, TapsByAxis
 from relaylite.runtime.vm.kernels import taps as kernels
+from relaylite.runtime.vm.kernels.nests import lanes_for
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.plans.builder import Builder, Planner, Request, Value
 from relaylite.runtime.vm.plans.plan import Plan
@@ -42,7 +43,7 @@ def _pass(x: Value, axis: int, table: Taps, kernel: Any, *options: Any, empty: A
     parameters = kernels.Table(
         outer, table.length, table.places, inner, table.starts, sources, table.weights, bits
     )
-    parts = -(-outer // kernels.lanes_of(x.dtype)) if across else outer
+    parts = -(-outer // lanes_for(x.dtype)) if across else outer
     work = outer * inner * (len(sources) + table.places) * (16 if across else size)
     return Plan(kernel(x.dtype, across, *options), parameters, parts, work=work)
 
