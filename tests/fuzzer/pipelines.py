@@ -36,6 +36,8 @@ def transformed(mod, pipeline):
             mod = infer_module(result)
             if name == "Defunctionalization":
                 signature = rewrite_type(signature, _unknown_as_unit)
+            if name == "AnnotateSpans" and str(mod["main"].checked_type) == str(signature):
+                signature = mod["main"].checked_type  # Text has no names for unknown types.
             assert mod["main"].checked_type == signature, "a pass changed the type of main"
         except Exception as error:
             error.add_note(f"in the last of {pipeline[:done]}")
