@@ -26,6 +26,11 @@ class _Layout(NamedTuple):
     by_columns: bool
 
 
+def _within(columns: int, lanes: int) -> int:
+    """The lanes of the widest vector that needs no mask."""
+    return min(lanes, 1 << max(columns, 1).bit_length() - 1)
+
+
 def _layout(source: Value, axes: Sequence[int]) -> _Layout:
     """How a kernel walks a tensor. Neighbouring axes that are both kept or both reduced merge."""
     runs: list[tuple[bool, int, int]] = []  # innermost first: is reduced, extent, stride
@@ -42,7 +47,7 @@ def _layout(source: Value, axes: Sequence[int]) -> _Layout:
     )
     lanes = lanes_for(source.dtype)
     lanes = _AT_ONCE * lanes if length >= _MANY_VECTORS * lanes else lanes
-    lanes = lanes if by_rows or length >= lanes else 2
+    lanes = lanes if by_rows else _within(length, lanes)
     sections = 1 if by_rows else max(1, length // _SECTION)
     kept = [(sections, 0), *kept] if sections > 1 else kept
     count = math.prod(extent for extent, _ in reduced)
@@ -121,7 +126,7 @@ def _around(dims: Sequence[int], axis: int | None) -> tuple[int, int, int]:
 def scan(call: Request) -> Plan:
     (source,), multiplies = call.operands, call.op.name == "cumprod"
     outer, middle, inner = _around(source.dims, call.attributes["axis"])
-    lanes = lanes_for(source.dtype) if inner >= lanes_for(source.dtype) else 1
+    lanes = _within(inner, lanes_for(source.dtype))
     exclusive = bool(call.attributes["exclusive"])
     kernel = reductions.scan(multiplies, exclusive, source.dtype, call.result.dtype, lanes)
     extents = reductions.Extents(middle, inner)
