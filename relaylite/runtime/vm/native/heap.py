@@ -289,7 +289,8 @@ def new_object(machine: int, tag: int, field_count: int) -> int:
         address = new_buffer(machine, 2 * pairs * at.WORD)
     else:
         address = _pop(machine, _object_list(tag, pairs))
-        address = address or _carve(machine, at.OBJECT_CHUNK, 2 * pairs * at.WORD)
+        chunk = at.TENSOR_CHUNK if tag == at.TENSOR_TAG else at.OBJECT_CHUNK
+        address = address or _carve(machine, chunk, 2 * pairs * at.WORD)
     if address:
         store(address, at.REFERENCES, 1)
         store(address, at.FIELD_COUNT, field_count)
@@ -404,6 +405,7 @@ def reset(machine: int) -> None:
     clear_bytes(machine + at.FREE_OBJECTS * at.WORD, at.OBJECT_CLASSES * at.WORD)
     clear_bytes(machine + at.FREE_BUFFERS * at.WORD, (_size_class(at.SMALL_BYTES) + 1) * at.WORD)
     store(machine, at.OBJECT_CHUNK + at.END, 0)
+    store(machine, at.TENSOR_CHUNK + at.END, 0)
     store(machine, at.BUFFER_CHUNK + at.END, 0)
     store(machine, at.CELL_SLABS, 0)
     store(machine, at.CELL_COUNT, 0)

@@ -173,30 +173,32 @@ def _find_levels(machine: int, count: int, bits: int) -> None:
 
 @native
 def _sort(machine: int, count: int, bits: int) -> int:
-    """Fill ORDER with the live slots, sorted by turn, and return how many there are.
+    """Fill ORDER with the nodes to run, sorted by turn, and TURN_ENDS with where each turn ends.
+    Returns the number of turns.
 
-    The products at a level take one turn, and the other nodes take the next.
+    The grouped products at a level take an even turn, and the other nodes take the next.
     """
     pending, turns = load(machine, at.PENDING), load(machine, at.TURNS)
-    stage_starts, starts = load(machine, at.STAGE_STARTS), load(machine, at.TURN_STARTS)
-    turn_count = 0
+    leaders, places = load(machine, at.LEADERS), load(machine, at.TURN_ENDS)
+    stage_starts, turn_count = load(machine, at.STAGE_STARTS), 0
     for stage in range(bits + 1):
         store(stage_starts, stage, turn_count)
         turn_count += 2 * load(load(machine, at.STAGE_LEVELS), stage) + 2
-    clear_bytes(starts, (turn_count + 1) * at.WORD)
+    clear_bytes(places, (turn_count + 1) * at.WORD)
     for slot in range(count):
-        if load(pending, slot):
+        if load(pending, slot) and load(leaders, slot) != _ABSORBED:
             level = load(load(machine, at.LEVELS), slot)
             turn = load(stage_starts, level >> 32) + 2 * (level & _LEVEL_MASK)
-            turn += load(load(machine, at.LEADERS), slot) < 0
+            turn += load(leaders, slot) == _ALONE
             store(turns, slot, turn)
-            increase(starts, turn + 1, 1)
+            increase(places, turn + 1, 1)
     for turn in range(turn_count):
-        increase(starts, turn + 1, load(starts, turn))
+        increase(places, turn + 1, load(places, turn))
     for slot in range(count):
-        if load(pending, slot):
-            store(load(machine, at.ORDER), increase(starts, load(turns, slot), 1) - 1, slot)
-    return load(starts, turn_count)
+        if load(pending, slot) and load(leaders, slot) != _ABSORBED:
+            place = increase(places, load(turns, slot), 1) - 1
+            store(load(machine, at.ORDER), place, load(pending, slot))
+    return turn_count
 
 
 @native
@@ -238,18 +240,17 @@ def _absorb(machine: int, count: int) -> None:
 
 
 @native
-def _look_ahead(machine: int, place: int) -> None:
+def _look_ahead(coming: int) -> None:
     """Fetch what is about to run. Sorted work jumps about the heap, and would wait for misses."""
-    pending, order = load(machine, at.PENDING), load(machine, at.ORDER)
-    distant = load(pending, load(order, place + 3 * _AHEAD))
+    distant = load(coming, 3 * _AHEAD)
     prefetch(distant)
     prefetch(distant + (at.OPERANDS + 2) * at.WORD)
-    node = load(pending, load(order, place + 2 * _AHEAD))
-    for position in range(load(node, at.FIELD_COUNT) if node else 0):
+    node = load(coming, 2 * _AHEAD)
+    for position in range(load(node, at.FIELD_COUNT)):
         prefetch(load(node, at.OPERANDS + position))
         prefetch(load(node, at.OPERANDS + position) + at.OPERANDS * at.WORD)
-    node = load(pending, load(order, place + _AHEAD))
-    for position in range(load(node, at.FIELD_COUNT) if node else 0):
+    node = load(coming, _AHEAD)
+    for position in range(load(node, at.FIELD_COUNT)):
         operand = load(node, at.OPERANDS + position)
         if not operand & 1 and not load(operand, at.PLAN) and load(operand, at.REFERENCES) > 0:
             for offset in range(0, min(size_of(operand), _PREFETCHED_BYTES), 64):
@@ -257,17 +258,14 @@ def _look_ahead(machine: int, place: int) -> None:
 
 
 @native
-def _run_products(machine: int, start: int, live: int) -> int:
-    """Run the turn of grouped products that begins at ORDER[start]. Returns where it ends."""
-    order, turns = load(machine, at.ORDER), load(machine, at.TURNS)
+def _run_products(machine: int, start: int, end: int) -> None:
+    """Run a turn of grouped products, one chain for each group."""
+    order, heads = load(machine, at.ORDER), load(machine, at.HEADS)
     leaders, links = load(machine, at.LEADERS), load(machine, at.LINKS)
-    heads = load(machine, at.HEADS)
-    turn, end = load(turns, load(order, start)), start
-    while end < live and load(turns, load(order, end)) == turn:
-        store(heads, load(leaders, load(order, end)), _END)
-        end += 1
+    for place in range(start, end):
+        store(heads, load(leaders, load(load(order, place), at.SLOT)), _END)
     for place in range(end - 1, start - 1, -1):
-        slot = load(order, place)
+        slot = load(load(order, place), at.SLOT)
         store(links, slot, load(heads, load(leaders, slot)))
         store(heads, load(leaders, slot), slot)
     # Each turn crosses the weights in the direction opposite to the last, so it starts with the
@@ -275,34 +273,46 @@ def _run_products(machine: int, start: int, live: int) -> int:
     backwards = 1 - load(machine, at.BACKWARDS)
     store(machine, at.BACKWARDS, backwards)
     for step in range(end - start):
-        slot = load(order, end - 1 - step if backwards else start + step)
+        node = load(order, end - 1 - step if backwards else start + step)
+        slot = load(node, at.SLOT)
         if load(heads, load(leaders, slot)) == slot and not load(machine, at.STATUS):
-            run_node(machine, load(load(machine, at.PENDING), slot))
-    return end
+            run_node(machine, node)
+
+
+@native
+def _run_by_turns(machine: int, turn_count: int) -> None:
+    """No node in ORDER can die before its turn is over, because its readers come later."""
+    order, ends = load(machine, at.ORDER), load(machine, at.TURN_ENDS)
+    place, total = 0, load(ends, turn_count)
+    for turn in range(turn_count):
+        end = load(ends, turn)
+        if place < end and not turn & 1:
+            _run_products(machine, place, end)
+            place = end
+        while place < end and not load(machine, at.STATUS):
+            if _UNCACHED_NODES < total > place + 3 * _AHEAD:
+                _look_ahead(order + place * at.WORD)
+            run_node(machine, load(order, place))
+            place += 1
+        if load(machine, at.STATUS):
+            return
 
 
 @native
 def flush(machine: int) -> None:
     """Compute every pending tensor that is still referred to."""
-    count, pending = load(machine, at.PENDING_COUNT), load(machine, at.PENDING)
-    order, leaders = load(machine, at.ORDER), load(machine, at.LEADERS)
+    count, bits = load(machine, at.PENDING_COUNT), 0
     _absorb(machine, count)
-    bits = 0
     if load(machine, at.BATCHING) and load(machine, at.PENDING_PRODUCTS) > 1:
         bits = _find_groups(machine, count)
     if bits:
         _find_stages(machine, count, bits)
         _find_levels(machine, count, bits)
-        count = _sort(machine, count, bits)
-    place = 0
-    while place < count and not load(machine, at.STATUS):
-        slot = load(order, place) if bits else place
-        if load(leaders, slot) >= 0:
-            place = _run_products(machine, place, count)
-            continue
-        if bits and _UNCACHED_NODES < count > place + 3 * _AHEAD:
-            _look_ahead(machine, place)
-        if load(leaders, slot) == _ALONE and load(pending, slot):
-            run_node(machine, load(pending, slot))
-        place += 1
+        _run_by_turns(machine, _sort(machine, count, bits))
+    else:
+        for slot in range(count):
+            node = load(load(machine, at.PENDING), slot)
+            is_alone = load(load(machine, at.LEADERS), slot) == _ALONE
+            if node and is_alone and not load(machine, at.STATUS):
+                run_node(machine, node)
     forget_pending(machine)
