@@ -36,7 +36,9 @@ def levels_of(dims: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tup
 
 
 def nest_of(levels: list[tuple[int, ...]], streams: int) -> Nest:
-    return Nest(len(levels) or 1, levels or [(1, *[0] * streams)])
+    """It has at least two levels, because `walk` keeps the two innermost in registers."""
+    padded = [*levels, *[(1, *[0] * streams)] * (2 - len(levels))]
+    return Nest(len(levels) or 1, padded)
 
 
 def dense_strides(dims: Sequence[int], unit: int = 1) -> list[int]:
@@ -58,27 +60,33 @@ def walk(
         start = nest.levels + depth * 8 * (1 + streams)
         return [kernel.load(start + 8 * n, "int64") for n in range(1 + streams)]
 
-    _, *steps = level(0)
+    (length, *steps), (rounds, *round_steps) = level(0), level(1)
     number = Variable(zero + first)
     with kernel.while_(lambda: number.get() < stop):
-        start = number.get()
-        rest, left, offsets = Variable(start), Variable(zero), [Variable(zero) for _ in steps]
+        # Where the innermost loop begins takes a division for each level, so it is seldom asked.
+        rest, skipped, done_rounds = Variable(number.get()), Variable(zero), Variable(zero)
+        starts = [Variable(zero) for _ in steps]
         with kernel.loop(nest.depth) as depth:
             extent, *strides = level(depth)
             index = Variable(rest.get())
             with kernel.when(depth + 1 < nest.depth):
                 rest.set(index.get() // extent)
                 index.set(index.get() - rest.get() * extent)
-            left.set(depth.compare("==", 0).choose(extent - index.get(), left.get()))
-            for offset, stride in zip(offsets, strides, strict=True):
-                offset.set(offset.get() + index.get() * stride)
-        count = left.get().at_most(stop - start)  # of steps until the innermost loop starts again
-        with kernel.loop(count) as done:
-            yield (
-                start + done,
-                [x.get() + done * step for x, step in zip(offsets, steps, strict=True)],
-            )
-        number.set(start + count)
+            skipped.set(depth.compare("==", 0).choose(index.get(), skipped.get()))
+            done_rounds.set(depth.compare("==", 1).choose(index.get(), done_rounds.get()))
+            for start, stride in zip(starts, strides, strict=True):
+                start.set(start.get() + (depth > 0).choose(index.get() * stride, 0))
+        end = (number.get() - skipped.get() + (rounds - done_rounds.get()) * length).at_most(stop)
+        with kernel.while_(lambda: number.get() < end):
+            count = (length - skipped.get()).at_most(end - number.get())
+            with kernel.loop(count) as done:
+                place = skipped.get() + done
+                offsets = [x.get() + place * step for x, step in zip(starts, steps, strict=True)]
+                yield number.get() + done, offsets
+            number.set(number.get() + count)
+            skipped.set(zero)
+            for start, step in zip(starts, round_steps, strict=True):
+                start.set(start.get() + step)
 
 
 def lanes_for(*dtypes: str) -> int:
