@@ -147,10 +147,11 @@ def test_transposes_across_tiles(order):
 
 
 SHAPES = [(2, 3, 4, 5), (3, 1, 9, 1), (2, 2, 3, 70), (1, 3, 2, 600), (2, 0, 3, 2), (1, 1, 1, 1)]
+SHAPES += [(4, 5, 1, 3), (3, 2, 3, 15), (17, 1, 1, 20), (2, 9, 2, 21)]  # many short rows
 
 
 @pytest.mark.parametrize("name", ["sum", "max", "argmin", "logsumexp"])
-@pytest.mark.parametrize("axes", [(3,), (1,), (0, 2), (1, 3), (0, 2, 3)])
+@pytest.mark.parametrize("axes", [(3,), (1,), (0, 2), (1, 3), (2, 3), (0, 2, 3)])
 def test_reductions_along_any_axes(name, axes):
     cases = [[numbers("float32", *shape, low=1).round()] for shape in SHAPES]
     agree(lambda x: getattr(ops, name)(x, axes), cases, 1e-6)
@@ -180,12 +181,15 @@ def test_softmaxes_and_scans_along_any_axis(axis):
     agree(build, [[numbers("float32", *shape, low=0)] for shape in SHAPES], 2e-6)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "uint64"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint64"])
 @pytest.mark.parametrize("ascending", [False, True])
 def test_sorting_is_stable_at_every_length(dtype, ascending):
-    cases = [[RNG.choice(hostile(dtype), (2, n, 3))] for n in (0, 1, 2, 24, 25, 100, 9000)]
+    lengths = (0, 1, 2, 24, 25, 32, 33, 100, 9000)
+    cases = [[RNG.choice(hostile(dtype), (2, n, inner))] for n in lengths for inner in (1, 3)]
+    cases += [[numbers(dtype, 2, n, 1, high=120)] for n in lengths]
     agree(lambda x: ops.argsort(x, 1, ascending), cases)
     agree(lambda x: ops.topk(x, 3, 1, is_ascend=ascending), cases)
+    agree(lambda x: ops.topk(x, 11, 1, is_ascend=ascending), cases)
 
 
 @pytest.mark.parametrize("mode", ["clip", "wrap", "fast", "index"])

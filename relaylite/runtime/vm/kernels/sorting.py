@@ -1,12 +1,16 @@
 """The kernel that orders the positions along an axis: a stable sort of (key, position) pairs."""
 
+import operator
 from typing import NamedTuple
 
+from relaylite.runtime.vm.kernels.nests import lanes_for
 from relaylite.runtime.vm.kernels.simd import Kernel, Value, Variable, compiled, item_bytes
 
 PAIR_BYTES = 16
 #: To keep up to this many of the first elements, inserting each beats merging them all.
 FEW = 24
+#: Merging starts from runs of this length.
+RUN = 32
 
 
 class Lines(NamedTuple):
@@ -30,6 +34,19 @@ def _key(x: Value, ascending: bool) -> Value:
     return ordered
 
 
+class _Line(NamedTuple):
+    start: Value
+    length: Value
+    step: Value  # in elements
+    dtype: str
+    ascending: bool
+
+    def key(self, position: Value, lanes: int | None = None, mask: Value | None = None) -> Value:
+        """Further lanes have the next positions only if the step is 1."""
+        address = self.start + position * self.step * item_bytes(self.dtype)
+        return _key(self.start.kernel.load(address, self.dtype, lanes, mask), self.ascending)
+
+
 def _store_pair(kernel: Kernel, address: Value, key: Value, position: Value) -> None:
     kernel.store(address, key)
     kernel.store(address + 8, position)
@@ -50,10 +67,46 @@ def _insert(kernel: Kernel, pairs: Value, kept: Value, key: Value, position: Val
     _store_pair(kernel, place.get(), key, position)
 
 
+def _insert_all(kernel: Kernel, pairs: Value, kept: Value, line: _Line) -> None:
+    """Few elements of a long line beat the last one kept, so whole vectors are passed over."""
+    last, lanes = pairs + (kept - 1) * PAIR_BYTES, lanes_for("int64")
+    with kernel.loop(line.length, lanes) as first:
+        count = (line.length - first).at_most(lanes)
+        keys = line.key(first, lanes, kernel.first_lanes(count, lanes))
+        beats_last = (keys < kernel.load(last, "int64").repeated(lanes)).folded(operator.or_)
+        with kernel.when((first < kept) | (line.step > 1) | beats_last), kernel.loop(count) as n:
+            position = first + n
+            key = line.key(position)
+            with kernel.when((position < kept) | (key < kernel.load(last, "int64"))):
+                _insert(kernel, pairs, kept, key, position)
+
+
+def _store_runs(kernel: Kernel, pairs: Value, line: _Line) -> None:
+    """Put each pair after as many as come before it in its run. Counting needs no branches."""
+    keys, ranks, lanes = kernel.local_words(RUN), kernel.local_words(RUN), lanes_for("int64")
+    with kernel.loop(line.length, RUN) as start:
+        count = (line.length - start).at_most(RUN)
+        with kernel.loop(count) as n:
+            kernel.store(keys + 8 * n, line.key(start + n))
+        with kernel.loop(count, lanes) as first:
+            mask = kernel.first_lanes(count - first, lanes)
+            own = kernel.load(keys + 8 * first, "int64", lanes, mask)
+            places = first.repeated(lanes) + kernel.lane_numbers(lanes).astype("int64")
+            rank = Variable(kernel.constant(0, "int64", lanes))
+            with kernel.loop(count) as n:
+                other = kernel.load(keys + 8 * n, "int64").repeated(lanes)
+                wins_tie = other.compare("==", own) & (n.repeated(lanes) < places)
+                rank.set(rank.get() + ((other < own) | wins_tie).astype("int64"))
+            kernel.store(ranks + 8 * first, rank.get())
+        with kernel.loop(count) as n:
+            place = pairs + (start + kernel.load(ranks + 8 * n, "int64")) * PAIR_BYTES
+            _store_pair(kernel, place, kernel.load(keys + 8 * n, "int64"), start + n)
+
+
 def _merged(kernel: Kernel, pairs: Value, total: Value) -> Value:
-    """Sort `total` bytes of pairs, with as many after them to work in. Gives their address."""
+    """Merge `total` bytes of runs, with as many after them to work in. Gives their address."""
     source, target = Variable(pairs), Variable(pairs + total)
-    width = Variable(kernel.constant(PAIR_BYTES))
+    width = Variable(kernel.constant(RUN * PAIR_BYTES))
     with kernel.while_(lambda: width.get() < total):
         with kernel.loop(total, 2 * width.get()) as start:
             middle, end = (source.get() + (start + n * width.get()).at_most(total) for n in (1, 2))
@@ -83,13 +136,12 @@ def order(
     with kernel.parts() as part, kernel.loop(lines.lines_per_part) as number:
         line = part * lines.lines_per_part + number
         outer, column = line // lines.inner, line % lines.inner
-        with kernel.loop(lines.length) as position:
-            place = (outer * lines.length + position) * lines.inner + column
-            key = _key(kernel.load(source + place * item_bytes(dtype), dtype), ascending)
-            if few:
-                _insert(kernel, pairs, lines.kept, key, position)
-            else:
-                _store_pair(kernel, pairs + position * PAIR_BYTES, key, position)
+        start = source + (outer * lines.length * lines.inner + column) * item_bytes(dtype)
+        keys = _Line(start, lines.length, lines.inner, dtype, ascending)
+        if few:
+            _insert_all(kernel, pairs, lines.kept, keys)
+        else:
+            _store_runs(kernel, pairs, keys)
         ordered = pairs if few else _merged(kernel, pairs, lines.length * PAIR_BYTES)
         with kernel.loop(lines.kept) as rank:
             position = kernel.load(ordered + rank * PAIR_BYTES + 8, "int64")

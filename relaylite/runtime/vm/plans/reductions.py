@@ -17,6 +17,8 @@ _MANY_VECTORS, _AT_ONCE = 8, 4
 _SECTION = 256
 #: So few elements are reduced in order, as machine code does. See compiler/short.py.
 SHORT = 16
+#: So many rows of up to so few elements are quicker as columns, even with the transposes.
+_MANY_ROWS, _SHORT_ROW = 16, 20
 
 
 class _Layout(NamedTuple):
@@ -65,10 +67,22 @@ def _axes_of(call: Request) -> Sequence[int]:
     return reduced_axes(rank, call.attributes["axis"], call.attributes["exclude"])
 
 
-def reduction(call: Request) -> Plan | None:
+def _as_columns(call: Request, axes: Sequence[int]) -> Value | None:
+    """The operand as the transpose of a matrix, if its groups are many short rows."""
+    source = call.inputs[0]
+    length = math.prod(source.dims[axis] for axis in axes)
+    is_last = math.prod(source.dims[min(axes, default=0) :]) == length
+    if not is_last or not 1 < length <= min(_SHORT_ROW, source.shape.elements // _MANY_ROWS):
+        return None
+    matrix = source.reshaped((source.shape.elements // length, length))
+    columns: Value = call.builder.call("transpose", matrix)
+    return columns
+
+
+def reduction(call: Request) -> Values | None:
     name, source, result = call.op.name, call.inputs[0], call.result
     if source.shape.elements == result.elements and name in ("sum", "mean", "prod", "max", "min"):
-        return view()
+        return source.seen_as(result)
     axes = _axes_of(call)
     finds_position, is_empty = (
         "select_last_index" in call.attributes,
@@ -79,16 +93,19 @@ def reduction(call: Request) -> Plan | None:
     ):
         return None  # which is an error
     options = [call.attributes["select_last_index"]] if finds_position else []
-    return _reduced(name, source, axes, result.dtype, *options)
+    return _reduced(call, name, axes, *options)
 
 
-def _reduced(name: str, source: Value, axes: Sequence[int], dtype: str, *options: bool) -> Plan:
-    layout = _layout(source, axes)
+def _reduced(call: Request, name: str, axes: Sequence[int], *options: bool) -> Value:
+    source, dtype, columns = call.inputs[0], call.result.dtype, _as_columns(call, axes)
+    layout = _layout(columns, [0]) if columns else _layout(source, axes)
     if source.dtype == "float64" and source.shape.elements <= SHORT:
         layout = layout._replace(lanes=1)
     kernel = reductions.reduce(name, source.dtype, dtype, layout.lanes, layout.by_columns, *options)
     keeps_zeros = name == "sum" or (name in ("mean", "max", "min") and source.shape.size > 0)
-    return Plan(kernel, layout.axes, layout.parts, zero_if_any=(0,) if keeps_zeros else ())
+    plan = Plan(kernel, layout.axes, layout.parts, zero_if_any=(0,) if keeps_zeros else ())
+    reduced: Value = call.builder.apply(plan, call.result, columns or source)
+    return reduced
 
 
 def collapsed(call: Request) -> Plan | Values | None:
@@ -105,10 +122,14 @@ def collapsed(call: Request) -> Plan | Values | None:
     if source.shape.elements == call.result.elements:
         return view()
     aligned = (1,) * (len(source.dims) - len(call.result.dims)) + call.result.dims
-    return _reduced("sum", source, [n for n, dim in enumerate(aligned) if dim == 1], source.dtype)
+    return _reduced(call, "sum", [n for n, dim in enumerate(aligned) if dim == 1])
 
 
-def softmax(call: Request) -> Plan:
+def softmax(call: Request) -> Plan | Values:
+    if columns := _as_columns(call, _axes_of(call)):
+        axis = {"axis": [0], "exclude": False} if "exclude" in call.attributes else {"axis": 0}
+        turned: Value = call.builder.call("transpose", call.builder.call(call.op, columns, **axis))
+        return turned.reshaped(call.result.dims)
     layout = _layout(call.inputs[0], _axes_of(call))
     kernel = reductions.softmax(call.op.name, call.result.dtype, layout.lanes, layout.by_columns)
     # The last vector of columns overlaps the one before, so it must find the operand unchanged.
@@ -139,7 +160,7 @@ def ordered(call: Request) -> Values | None:
         return None
     (source,), result, axis = call.inputs, call.result, call.attributes["axis"]
     (outer, length, inner), kept = _around(source.dims, axis), result.dims[axis]
-    few = kept <= sorting.FEW
+    few = kept <= sorting.FEW and length > min(sorting.RUN, 8 * kept)
     room = (kept + 1 if few else 2 * length) * sorting.PAIR_BYTES
     in_scratch = room <= at.SCRATCH_BYTES // 2
     parts = outer * inner if in_scratch else 1
