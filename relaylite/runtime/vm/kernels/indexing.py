@@ -32,7 +32,13 @@ def concatenate(kernel: Kernel) -> None:
         out = Variable(kernel.out + row * pieces.row_bytes)
         with kernel.loop(pieces.operand_count) as position:
             size = kernel.load(pieces.piece_bytes + position * 8, "int64")
-            kernel.copy_bytes(out.get(), kernel.operand(position) + row * size, size)
+            piece = kernel.operand(position) + row * size
+            for is_short in kernel.branches(size.compare("==", 4) | size.compare("==", 8)):
+                if is_short:  # as in a stack along the last axis, where a call costs too much
+                    for offset in (0, size - 4):
+                        kernel.store(out.get() + offset, kernel.load(piece + offset, "uint32"))
+                else:
+                    kernel.copy_bytes(out.get(), piece, size)
             out.set(out.get() + size)
 
 
