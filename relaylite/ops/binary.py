@@ -300,7 +300,7 @@ hypot: BinaryBuilder = _real(
     "hypot",
     "sqrt(lhs * lhs + rhs * rhs), without overflow.",
     np.hypot,
-    lambda a, b: apply("hypot", a.astype("float64"), b.astype("float64")),  # Windows has no hypotf
+    partial(apply, "hypot"),
     _hypot_derivatives,
 )
 atan2 = _real(

@@ -97,6 +97,55 @@ def test_functions_keep_their_digits_and_their_special_values(name, dtype):
     agree(getattr(ops, name), [[x], [x[:1]], [x[:3]]], 4 * np.finfo(dtype).eps)
 
 
+def assert_rounds_from_float64(name, numpy_name, *operands):
+    with np.errstate(all="ignore"):
+        expected = getattr(np, numpy_name)(*(x.astype("float64") for x in operands))
+        expected = expected.astype("float32")
+    native, _ = both(getattr(ops, name), *operands)
+    found, is_number = native(*operands), ~np.isnan(expected)
+    np.testing.assert_array_equal(np.isnan(found), ~is_number)
+    np.testing.assert_array_equal(np.signbit(found[is_number]), np.signbit(expected[is_number]))
+    np.testing.assert_array_max_ulp(found[is_number], expected[is_number], 1)
+
+
+def all_kinds_of_float32(count):
+    any_bits = RNG.integers(1 << 32, size=count, dtype="uint32").view("float32")
+    near_one = 1 + np.arange(-40, 40) * 2.0**-24
+    ordinary = [RNG.normal(size=count), RNG.uniform(-160, 160, count), np.arange(-12, 13)]
+    parts = [hostile("float32"), any_bits[~np.isnan(any_bits)], near_one, -near_one, *ordinary]
+    return np.concatenate([[-0.0], *parts]).astype("float32")
+
+
+INVERSES = ["asin", "acos", "atan", "asinh", "acosh", "atanh"]
+
+
+@pytest.mark.parametrize(
+    "name", ["exp2", "log2", "log10", "cbrt", "tan", "sinh", "cosh", *INVERSES]
+)
+def test_widened_functions_are_within_one_place(name):
+    numpy_name = "arc" + name[1:] if name in INVERSES else name
+    assert_rounds_from_float64(name, numpy_name, all_kinds_of_float32(20000))
+
+
+@pytest.mark.parametrize("names", [("power", "power"), ("hypot", "hypot"), ("atan2", "arctan2")])
+def test_widened_functions_of_two_operands_are_within_one_place(names):
+    x = all_kinds_of_float32(100)
+    assert_rounds_from_float64(*names, *(np.array(y) for y in np.meshgrid(x, x)))
+
+
+def test_whole_powers_and_their_logarithms_are_exact():
+    exponents = np.arange(-126, 128, dtype="float32")
+    powers = np.ldexp(np.float32(1), exponents.astype("int32"))
+    for build, given, expected in [
+        (ops.exp2, exponents, powers),
+        (lambda x: ops.power(relay.const(2.0), x), exponents, powers),
+        (ops.log2, powers, exponents),
+        (ops.log10, (10.0 ** np.arange(11)).astype("float32"), np.arange(11)),
+        (ops.cbrt, exponents**3, exponents),
+    ]:
+        np.testing.assert_array_equal(both(build, given)[0](given), expected)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int64", "uint32"])
 @pytest.mark.parametrize(
     "name", ["divide", "mod", "floor_divide", "floor_mod", "power", "left_shift", "right_shift"]

@@ -98,7 +98,7 @@ def log1p(x: Value) -> Value:
     return result
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """The constant coefficient comes first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -106,19 +106,12 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _or_library(is_easy: Value, easy: Value, name: str, x: Value, *others: Value) -> Value:
-    """`easy` in the lanes where it is right. The C library is called only if there are others."""
+def or_else(is_easy: Value, easy: Value, hard: Callable[[], Value]) -> Value:
+    """`easy` in the lanes where it is right. `hard` is computed only if there are others."""
     result = Variable(easy)
-    with x.kernel.when(is_easy.folded(operator.and_) ^ 1):
-        result.set(is_easy.choose(easy, x.libm(name, *others)))
+    with easy.kernel.when(is_easy.folded(operator.and_) ^ 1):
+        result.set(is_easy.choose(easy, hard()))
     return result.get()
-
-
-def power(a: Value, b: Value) -> Value:
-    square = a * a
-    is_one, is_two, is_three = (b.compare("==", n) for n in (1, 2, 3))
-    easy = is_one.choose(a, is_two.choose(square, square * a))
-    return _or_library(is_one | is_two | is_three, easy, "pow", a, b)
 
 
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
@@ -141,7 +134,7 @@ def _wave(name: str, quarter_turns: int, x: Value) -> Value:
         rest = whole.times_plus(-part, rest)
     square = rest * rest
     odd, even = (
-        _polynomial(square, [(-1) ** n / math.factorial(2 * n + odd) for n in range(1, terms + 1)])
+        polynomial(square, [(-1) ** n / math.factorial(2 * n + odd) for n in range(1, terms + 1)])
         for odd in (1, 0)
     )
     sine = (rest * square).times_plus(odd, rest).intrinsic("copysign", rest)
@@ -150,7 +143,7 @@ def _wave(name: str, quarter_turns: int, x: Value) -> Value:
     value = (value.reinterpret("int64") ^ (quadrant & 2) << 62).reinterpret("float64")
     easy = value.astype(x.dtype)
     easy = easy if quarter_turns else x.compare("==", 0).choose(x, easy)
-    return _or_library(x.intrinsic("fabs") < 1e5, easy, name, x)
+    return or_else(x.intrinsic("fabs") < 1e5, easy, lambda: x.libm(name))
 
 
 def sin(x: Value) -> Value:
@@ -178,6 +171,6 @@ def erf(x: Value) -> Value:
     if x.dtype != "float32":
         return x.libm("erf")
     (near, far), size = _erf_polynomials(), x.intrinsic("fabs")
-    small = size * _polynomial(size.times_plus(size, -0.5), near)
-    large = 1 - exp(_polynomial(size.at_most(4) - 2.5, far))
+    small = size * polynomial(size.times_plus(size, -0.5), near)
+    large = 1 - exp(polynomial(size.at_most(4) - 2.5, far))
     return size.compare("<", 1).choose(small, large).intrinsic("copysign", x)

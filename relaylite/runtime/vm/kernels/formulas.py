@@ -9,7 +9,7 @@ from typing import Any
 from relaylite.ir.dtypes import RUNNABLE_DTYPES
 from relaylite.ops import terms
 from relaylite.ops.terms import Term
-from relaylite.runtime.vm.kernels import elementary
+from relaylite.runtime.vm.kernels import elementary, widened
 from relaylite.runtime.vm.kernels.simd import Value, Variable, item_bytes
 
 
@@ -45,9 +45,17 @@ def _floor_divided(a: Value, b: Value) -> tuple[Value, Value]:
     return whole, rest.intrinsic("copysign", b)
 
 
+def _float_power(a: Value, b: Value) -> Value:
+    square = a * a
+    is_one, is_two, is_three = (b.compare("==", n) for n in (1, 2, 3))
+    easy = is_one.choose(a, is_two.choose(square, square * a))
+    in_general = partial(widened.function, "pow", a, b)
+    return elementary.or_else(is_one | is_two | is_three, easy, in_general)
+
+
 def _power(a: Value, b: Value) -> Value:
     if a.is_float:
-        return elementary.power(a, b)
+        return _float_power(a, b)
     product, square = Variable(a.like(1)), Variable(a)
     rest = Variable((b < 0).choose(b & 1, b))
     with a.kernel.while_(lambda: (rest.get() > 0).folded(operator.or_)):
@@ -91,8 +99,8 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: getattr(elementary, name) for name in _ELEMENTARY},
 }
 _INTRINSICS = ("sqrt", "floor", "ceil", "trunc", "round", "rint", "copysign")
-_INLINE = {"operand", "constant", "astype", *terms.RELATIONS, *_PRIMITIVES, *_INTRINSICS}
-_INLINE -= {"floor_divide", "floor_mod", "fmod", "pow"}
+_QUICK = {"operand", "constant", "astype", *terms.RELATIONS, *_PRIMITIVES, *_INTRINSICS}
+_QUICK -= {"floor_divide", "floor_mod", "fmod", "pow"}
 
 
 def emit(root: Term, operands: Sequence[Value]) -> Value:
@@ -110,15 +118,17 @@ def emit(root: Term, operands: Sequence[Value]) -> Value:
             return first.compare(name, *others)
         if name in _PRIMITIVES:
             return _PRIMITIVES[name](*values)
-        return first.intrinsic(name, *others) if name in _INTRINSICS else first.libm(name, *others)
+        if name in _INTRINSICS:
+            return first.intrinsic(name, *others)
+        return widened.function(name, *values)
 
     return terms.interpret(root, operands, primitive)
 
 
 @lru_cache(maxsize=1024)
-def calls_library(root: Term) -> bool:
-    """Whether a part of the term is computed one element at a time, as by the C library."""
-    return any(term.primitive not in _INLINE for term in terms.parts_of(root))
+def is_slow(root: Term) -> bool:
+    """Whether a part of the term needs the C library, or a long formula in its place."""
+    return any(term.primitive not in _QUICK for term in terms.parts_of(root))
 
 
 def can_emit(root: Term) -> bool:

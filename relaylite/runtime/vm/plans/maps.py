@@ -21,8 +21,8 @@ from relaylite.runtime.vm.memory import Shape, address_of
 from relaylite.runtime.vm.plans.builder import Request, Value, Values
 from relaylite.runtime.vm.plans.plan import Guard, Plan, view
 
-#: The work in each byte that the C library computes, one element at a time.
-_LIBM_WORK = 16
+#: The work in each byte of a slow function.
+_SLOW_WORK = 16
 #: A part this many times smaller than a large tensor is copied out. A view would keep the whole
 #: alive, and stop it from being updated in place.
 _SMALL_PART = 64
@@ -70,7 +70,7 @@ def _broadcast(term: Term, facts: Facts, operands: Sequence[Shape], result: Shap
         plan.neutral = [n for n in facts.neutral[1] if 1 - n in whole]
         plan.neutral = plan.neutral if len(whole) == 2 else plan.neutral[:1]
     plan.work = max(x.size for x in (*operands, result))
-    plan.work *= _LIBM_WORK if formulas.calls_library(term) else 1
+    plan.work *= _SLOW_WORK if formulas.is_slow(term) else 1
     return plan
 
 
