@@ -352,7 +352,7 @@ REACHES = _array(MAX_PENDING)  # the groups that it depends on
 LEVELS = _array(MAX_PENDING)  # its stage in the upper half, and its level in the lower
 TURNS = _array(MAX_PENDING)
 HEADS = _array(MAX_PENDING)  # of a leader: its group's first slot in this turn
-LINKS = _array(MAX_PENDING)  # the next slot of its group in this turn
+LINKS = _array(MAX_PENDING)  # the next slot of its group in this turn, or the one that it absorbed
 # By group bit, or by stage
 GROUP_REACHES = _array(MAX_GROUP_BITS)
 GROUP_RANKS = _array(MAX_GROUP_BITS)

@@ -6,6 +6,7 @@ pages cost more than most kernels.
 """
 
 from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm.native.fetching import LINE, UNCACHED_NODES, fetch_bytes, fetch_lines
 from relaylite.runtime.vm.native.primitives import (
     ask_for_huge_pages,
     ask_for_small_pages,
@@ -19,12 +20,10 @@ from relaylite.runtime.vm.native.primitives import (
     malloc,
     native,
     never_inlined,
-    prefetch,
     store,
 )
 from relaylite.runtime.vm.platform import PAGE_BYTES
 
-_LINE = 64
 _CHUNK_BYTES = _HUGE_PAGE = 2 << 20
 _FIRST_CHUNK_BYTES = 128 << 10  # a small call may be held, with many like it, and stays small
 _MAX_CACHED_BYTES = 64 << 20
@@ -40,7 +39,7 @@ _ALWAYS_MAPPED_BYTES = 33 << 20
 @native
 def _size_class(size: int) -> int:
     """One class per cache line up to 16 lines, then eight per doubling."""
-    lines = max(1, (size + _LINE - 1) >> 6)
+    lines = max(1, (size + LINE - 1) >> 6)
     shift = max(0, bit_length(lines - 1) - 4)
     return (shift << 3) + ((lines - 1) >> shift) + 1
 
@@ -67,12 +66,12 @@ def trim(machine: int) -> None:
 def _allocate(size: int, size_class: int) -> int:
     """Without a class, the block is all zeros, and takes memory only where it is touched."""
     # With small pages, a large heap spends much of its time on page faults and TLB misses.
-    alignment = _HUGE_PAGE if size >= _HUGE_PAGE and size_class else _LINE
-    room = size + _LINE + alignment
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE and size_class else LINE
+    room = size + LINE + alignment
     raw = malloc(room) if size_class else calloc(max(room, _ALWAYS_MAPPED_BYTES))
     if not raw:
         return 0
-    block = (raw + _LINE + alignment) & -alignment
+    block = (raw + LINE + alignment) & -alignment
     if alignment == _HUGE_PAGE:
         ask_for_huge_pages(block, size & -_HUGE_PAGE)
     elif not size_class:  # where huge pages are the default, each row would touch 2 MiB
@@ -190,6 +189,7 @@ def _carve(machine: int, chunk: int, size: int) -> int:
             return 0
         store(machine, chunk + at.END, start + room)
     store(machine, chunk + at.CURSOR, start + size)
+    fetch_lines(start + 16 * LINE)
     return start
 
 
@@ -207,8 +207,7 @@ def _pop(machine: int, free_list: int) -> int:
     address = load(machine, free_list)
     if address:
         store(machine, free_list, load(address, 0))
-        prefetch(load(address, 1))
-        prefetch(load(address, 1) + _LINE)
+        fetch_lines(load(address, 1))
     return address
 
 
@@ -233,7 +232,11 @@ def new_buffer(machine: int, size: int) -> int:
         return _new_block(machine, size, False)
     size_class = _size_class(size)
     buffer = _pop(machine, at.FREE_BUFFERS + size_class)
-    return buffer or _carve(machine, at.BUFFER_CHUNK, _class_bytes(size_class))
+    buffer = buffer or _carve(machine, at.BUFFER_CHUNK, _class_bytes(size_class))
+    if load(machine, at.PENDING_COUNT) > UNCACHED_NODES and size <= 16 * LINE:
+        following = load(machine, at.FREE_BUFFERS + size_class)
+        fetch_bytes(following or buffer + _class_bytes(size_class), size)
+    return buffer
 
 
 @native

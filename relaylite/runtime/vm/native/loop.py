@@ -14,6 +14,7 @@ from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.layout import WORD
 from relaylite.runtime.vm.native import heap, services
+from relaylite.runtime.vm.native.fetching import LINE, fetch_lines
 from relaylite.runtime.vm.native.heap import release, retain
 from relaylite.runtime.vm.native.issue import find_plan, issue
 from relaylite.runtime.vm.native.operands import is_pending, peek, take, take_all
@@ -25,7 +26,6 @@ from relaylite.runtime.vm.native.primitives import (
     load,
     load_byte,
     native,
-    prefetch,
     realloc,
     store,
 )
@@ -66,10 +66,12 @@ def _unpack(machine: int, frame: int, pc: int) -> None:
     record = peek(frame, operand)
     # The last owner of a record hands its fields over, so that they stay unshared.
     last_owner = operand & at.LAST_USE != 0 and load(record, at.REFERENCES) == 1
+    if last_owner:
+        fetch_lines(record - 8 * LINE)  # a tape is read in the opposite order to its making
     count = load(pc, _UNPACK.count)
     for position in range(load(record, at.FIELD_COUNT) if last_owner else count):
         field = load(record, at.FIELDS + position)
-        prefetch(field)  # what a backward closure captured has long left the cache
+        fetch_lines(field)  # what a backward closure captured has long left the cache
         register = load(pc, _UNPACK.dst + position) if position < count else -1
         if register >= 0:
             store(frame + register, 0, field if last_owner else retain(field))

@@ -1,6 +1,7 @@
 """Matrix products as jobs for the kernels: rows against one weight, and a sum of outer products."""
 
 from relaylite.runtime.vm import layout as at
+from relaylite.runtime.vm.native.fetching import fetch_products
 from relaylite.runtime.vm.native.heap import free_buffer, give_buffer, new_buffer
 from relaylite.runtime.vm.native.operands import (
     PLACE,
@@ -16,10 +17,8 @@ from relaylite.runtime.vm.native.operands import (
     size_of,
     start_from,
 )
-from relaylite.runtime.vm.native.primitives import call, increase, load, native, prefetch, store
+from relaylite.runtime.vm.native.primitives import call, increase, load, native, store
 
-#: The products of a batch lie far apart, so each is fetched this many before its turn.
-_AHEAD = 4
 #: Panels are kept if they serve this many rows now, and as many later.
 _PANEL_ROWS = 3
 
@@ -120,6 +119,7 @@ def _split_off_others(machine: int, first: int) -> int:
 def _run_batch(machine: int, slot: int) -> None:
     """Run the products that share a weight, chained through LINKS from `slot` to -1."""
     pending, links = load(machine, at.PENDING), load(machine, at.LINKS)
+    fetch_products(machine, slot, -1)
     while slot >= 0:
         first, node, rows, members = slot, load(pending, slot), 0, 0
         _begin_job(machine, node, operand_data(node, 1), parameter(node, at.K), False)
@@ -129,14 +129,11 @@ def _run_batch(machine: int, slot: int) -> None:
             node = load(pending, slot)
             if not give_buffer(machine, node):
                 return
-            m, ahead = parameter(node, at.M), load(links, slot)
-            for _ in range(_AHEAD):
-                ahead = load(links, ahead) if ahead >= 0 else ahead
-            prefetch(load(pending, max(ahead, 0)))
-            prefetch(load(pending, max(ahead, 0)) + (at.OPERANDS + 2) * at.WORD)
+            m = parameter(node, at.M)
             _list_rows(machine, node, m, operand_data(node, 0), load(node, at.DATA))
             rows, members, slot = rows + m, members + 1, load(links, slot)
         _run_rows(machine, node, load(load(machine, at.LEADERS), first), members)
+        fetch_products(machine, first, slot)  # which the kernel has pushed out
         while first != slot:
             _finish_rows(machine, load(pending, first))
             first = load(links, first)
@@ -181,6 +178,7 @@ def _run_terms(machine: int, node: int, start: int, place: int) -> int:
 @native
 def run_outer_products(machine: int, node: int) -> None:
     """Run `node` and the chain of terms that it absorbed."""
+    fetch_products(machine, load(node, at.SLOT), -1)
     start = addend_of(node)
     while is_pending(start):
         start = addend_of(start)
@@ -193,6 +191,7 @@ def run_outer_products(machine: int, node: int) -> None:
     while place < at.NEVER:
         _begin_job(machine, node, out + place * size, parameter(node, at.M), accumulates)
         place = _run_terms(machine, node, start, place)
+    fetch_products(machine, load(node, at.SLOT), -1)  # which the kernel has pushed out
     term = node
     while term != start:
         plan = load(term, at.PLAN)

@@ -26,8 +26,9 @@ table is also the output layer.
 
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.native.execute import run_node
+from relaylite.runtime.vm.native.fetching import AHEAD, UNCACHED_NODES, fetch_coming, fetch_lines
 from relaylite.runtime.vm.native.heap import forget_pending
-from relaylite.runtime.vm.native.operands import addend_of, is_pending, parameter, size_of
+from relaylite.runtime.vm.native.operands import addend_of, is_pending, parameter
 from relaylite.runtime.vm.native.primitives import (
     bit_count,
     bit_length,
@@ -35,7 +36,6 @@ from relaylite.runtime.vm.native.primitives import (
     increase,
     load,
     native,
-    prefetch,
     store,
 )
 
@@ -43,17 +43,13 @@ _ALONE = -1  # in LEADERS: not in a group
 _ABSORBED = -2
 _END = -1  # of a chain in LINKS
 _LEVEL_MASK = (1 << 32) - 1
-#: With more nodes than this, their data has left the nearest caches before it is read.
-_UNCACHED_NODES = 4096
-_AHEAD, _PREFETCHED_BYTES, _SLOTS_AHEAD = 3, 1024, 48
+_SLOTS_AHEAD = 48
 
 
 @native
 def _fetch_if(machine: int, slot: int, kind: int) -> None:
     node = load(load(machine, at.PENDING), slot)
-    wanted = node if load(load(machine, at.KINDS), slot) == kind else machine
-    prefetch(wanted)
-    prefetch(wanted + (at.OPERANDS + 2) * at.WORD)
+    fetch_lines(node if load(load(machine, at.KINDS), slot) == kind else machine)
 
 
 @native
@@ -219,7 +215,8 @@ def _earlier_in_chain(node: int) -> int:
 
 @native
 def _absorb(machine: int, count: int) -> None:
-    """Mark in LEADERS the nodes that their only reader will compute, and all others as alone."""
+    """Mark in LEADERS the nodes that their only reader will compute, and all others as alone.
+    LINKS leads from each reader to the one that it absorbed."""
     pending, leaders = load(machine, at.PENDING), load(machine, at.LEADERS)
     chain_rows = load(machine, at.CHAIN_ROWS)
     for slot in range(count):
@@ -234,27 +231,10 @@ def _absorb(machine: int, count: int) -> None:
             if earlier and rows + load(chain_rows, load(earlier, at.SLOT)) <= at.BATCH_ROWS:
                 rows += load(chain_rows, load(earlier, at.SLOT))
                 while node != earlier:
-                    node = addend_of(node)
+                    reader, node = node, addend_of(node)
+                    store(load(machine, at.LINKS), load(reader, at.SLOT), load(node, at.SLOT))
                     store(leaders, load(node, at.SLOT), _ABSORBED)
             store(chain_rows, slot, rows)
-
-
-@native
-def _look_ahead(coming: int) -> None:
-    """Fetch what is about to run. Sorted work jumps about the heap, and would wait for misses."""
-    distant = load(coming, 3 * _AHEAD)
-    prefetch(distant)
-    prefetch(distant + (at.OPERANDS + 2) * at.WORD)
-    node = load(coming, 2 * _AHEAD)
-    for position in range(load(node, at.FIELD_COUNT)):
-        prefetch(load(node, at.OPERANDS + position))
-        prefetch(load(node, at.OPERANDS + position) + at.OPERANDS * at.WORD)
-    node = load(coming, _AHEAD)
-    for position in range(load(node, at.FIELD_COUNT)):
-        operand = load(node, at.OPERANDS + position)
-        if not operand & 1 and not load(operand, at.PLAN) and load(operand, at.REFERENCES) > 0:
-            for offset in range(0, min(size_of(operand), _PREFETCHED_BYTES), 64):
-                prefetch(load(operand, at.DATA) + offset)
 
 
 @native
@@ -290,8 +270,8 @@ def _run_by_turns(machine: int, turn_count: int) -> None:
             _run_products(machine, place, end)
             place = end
         while place < end and not load(machine, at.STATUS):
-            if _UNCACHED_NODES < total > place + 3 * _AHEAD:
-                _look_ahead(order + place * at.WORD)
+            if total > max(UNCACHED_NODES, place + 3 * AHEAD):
+                fetch_coming(order + place * at.WORD)
             run_node(machine, load(order, place))
             place += 1
         if load(machine, at.STATUS):
