@@ -53,11 +53,12 @@ def costs(name, size, differentiates):
     np.testing.assert_allclose(
         found[0] if differentiates else found, expected(name, table, 1.5), 1e-4
     )
-    once, twice = (
-        median(seconds(lambda n=n: function(n, table, 1.5)) for _ in range(9))
-        for n in (STEPS, 2 * STEPS)
-    )
-    return once * 1e3, (twice - once) / STEPS * 1e6
+    # Each pair runs together, so that both meet the same tier.
+    pairs = [
+        [seconds(lambda n=n: function(n, table, 1.5)) for n in (STEPS, 2 * STEPS)] for _ in range(9)
+    ]
+    step = median(twice - once for once, twice in pairs) / STEPS
+    return median(once for once, _ in pairs) * 1e3, step * 1e6
 
 
 def main():

@@ -6,11 +6,12 @@ unless every checkpointed run gives the plain gradient in a third of the memory 
 """
 
 import sys
-import time
 from functools import partial
+from statistics import median
 
 import numpy as np
 
+from benchmarks.measuring import seconds
 from relaylite import IRModule, relax, transform
 from relaylite.relax.testing import nn
 from relaylite.runtime.vm import Program
@@ -56,10 +57,8 @@ def measure(mod: IRModule, *args: np.ndarray) -> tuple[list[np.ndarray], int, fl
     typed = transform.InferType()(mod)
     program = Program(typed, typed["main_adjoint"])
     gradients = [gradient.numpy() for gradient in program(*args)[1]]
-    started = time.perf_counter()
-    program(*args)
-    seconds = time.perf_counter() - started
-    return gradients, program.profile(*args).peak_tensor_bytes, seconds
+    taken = median(seconds(lambda: program(*args)) for _ in range(5))
+    return gradients, program.profile(*args).peak_tensor_bytes, taken
 
 
 def report(label: str, weight_count: int) -> bool:
@@ -72,11 +71,11 @@ def report(label: str, weight_count: int) -> bool:
     runs = {name: measure(mod, x, *weights) for name, mod in programs.items()}
     expected, plain_peak, _ = runs["none"]
     passed = True
-    for name, (gradients, peak, seconds) in runs.items():
+    for name, (gradients, peak, taken) in runs.items():
         pairs = zip(gradients, expected, strict=True)
         same = all(np.abs(a - b).max() <= 1e-5 * np.abs(b).max() for a, b in pairs)
         share = peak / plain_peak
-        print(f"{label:<12}{name:<13}{peak / 1e6:>8.1f}{share:>7.0%}{seconds * 1e3:>8.1f}  {same}")
+        print(f"{label:<12}{name:<13}{peak / 1e6:>8.1f}{share:>7.0%}{taken * 1e3:>8.1f}  {same}")
         passed &= same and (name == "none" or share <= 1 / 3)
     return passed
 
