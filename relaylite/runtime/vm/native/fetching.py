@@ -30,6 +30,15 @@ def fetch_bytes(start: int, size: int) -> None:
 
 
 @native
+def fetch_below(record: int) -> None:
+    """The first two parts of each of its fields, such as a list's next item and the rest."""
+    for position in range(load(record, at.FIELD_COUNT)):
+        field = load(record, at.FIELDS + position)
+        for part in range(0 if field & 1 else min(2, load(field, at.FIELD_COUNT))):
+            fetch_lines(load(field, at.FIELDS + part))
+
+
+@native
 def fetch_coming(nodes: int) -> None:
     """From a list: a distant node, the operands of a nearer one, and the data of a nearer still."""
     fetch_lines(load(nodes, 3 * AHEAD))

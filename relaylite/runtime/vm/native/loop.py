@@ -14,7 +14,7 @@ from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm import opcodes as op
 from relaylite.runtime.vm.layout import WORD
 from relaylite.runtime.vm.native import heap, services
-from relaylite.runtime.vm.native.fetching import LINE, fetch_lines
+from relaylite.runtime.vm.native.fetching import LINE, fetch_below, fetch_lines
 from relaylite.runtime.vm.native.heap import release, retain
 from relaylite.runtime.vm.native.issue import find_plan, issue
 from relaylite.runtime.vm.native.operands import is_pending, peek, take, take_all
@@ -68,6 +68,8 @@ def _unpack(machine: int, frame: int, pc: int) -> None:
     last_owner = operand & at.LAST_USE != 0 and load(record, at.REFERENCES) == 1
     if last_owner:
         fetch_lines(record - 8 * LINE)  # a tape is read in the opposite order to its making
+    elif load(record, at.REFERENCES) == at.IMMORTAL:
+        fetch_below(record)  # an argument's data has not been seen since the last epoch
     count = load(pc, _UNPACK.count)
     for position in range(load(record, at.FIELD_COUNT) if last_owner else count):
         field = load(record, at.FIELDS + position)
