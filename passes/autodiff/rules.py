@@ -181,9 +181,9 @@ class Rules:
         self._known: dict[tuple[Any, ...], Rule] = {}
 
     def of(self, call: Call) -> Rule:
-        # A rule may read a constant operand's value.
+        # A rule may read a constant operand's value. Like calls may have `?` in one result only.
         operands = [arg if isinstance(arg, Constant) else arg.checked_type for arg in call.args]
-        key = (call.op, call.attrs, *operands)
+        key = (call.op, call.attrs, call.checked_type, *operands)
         if key not in self._known:
             self._known[key] = Rule(call)
         return self._known[key]
