@@ -384,3 +384,15 @@ def test_dropout_is_warned_of_once():
     assert len(caught) == 1 and caught[0].filename == __file__
     with np.testing.assert_no_warnings():
         relay.value_and_grad(module(source.format(0.0)))
+
+
+@pytest.mark.parametrize(
+    "terms", ["sum(cos(%x)) + sum(%late(%y))", "sum(%late(%y)) + sum(cos(%x))"]
+)
+def test_like_calls_may_have_an_open_size_in_one_result_only(terms):
+    source = f"""def @main(%x: V, %y: V) {{
+      let %late = fn (%z) -> {ANY} {{ cos(%z) }};
+      {terms}
+    }}"""
+    _, gradients = runner(derived(source))(U, W)
+    assert_close(gradients, (-np.sin(U), -np.sin(W)))
