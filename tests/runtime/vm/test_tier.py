@@ -202,6 +202,14 @@ def test_repeated_lookups_in_a_short_tensor_add_up_alike():
     assert_tiers_agree(source, (normal(4, dtype="float64"), normal(40, dtype="float64"), at))
 
 
+def test_a_lookups_gradient_added_to_a_few_known_zeros_joins_a_later_sum_alike():
+    source = f"""def @main(%x: {VECTOR}, %terms: Tensor[(2), float64], %at: Tensor[(2), int32]) {{
+      zeros_like(%x) + take_backward(%terms, %x, %at) + %x
+    }}"""
+    terms, x = np.full(2, 2.0**-53), np.ones(3)
+    assert_tiers_agree(source, (x, terms, np.int32([1, 1])), (-0.0 * x, terms, np.int32([0, 2])))
+
+
 def test_a_value_can_be_matched_again_for_a_longer_constructor():
     source = """type T { One(int32), Two(T, int32) }
     def @last(%t: T) -> int32 {

@@ -32,7 +32,7 @@ from relaylite.runtime.vm.compiler.instructions import (
     Routine,
     Temporary,
 )
-from relaylite.runtime.vm.plans.reductions import SHORT
+from relaylite.runtime.vm.plans.plan import SHORT
 from relaylite.runtime.vm.plans.sites import Member, OperatorSite, RegionSite, Site
 
 #: A longer stretch is cut, so that no value is made much sooner than the program asks.

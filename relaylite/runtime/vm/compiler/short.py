@@ -17,7 +17,7 @@ from relaylite.ir.expr import Call, Expr, Function, Var
 from relaylite.ir.op import Op
 from relaylite.ir.types import TensorType, Type
 from relaylite.ops.registry import attributes
-from relaylite.runtime.vm.plans.reductions import SHORT
+from relaylite.runtime.vm.plans.plan import SHORT
 
 _MAX_TERMS = 4
 

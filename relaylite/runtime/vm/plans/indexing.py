@@ -25,8 +25,7 @@ from relaylite.runtime.vm.kernels.nests import dense_strides, levels_of, nest_of
 from relaylite.runtime.vm.kernels.simd import item_bytes
 from relaylite.runtime.vm.memory import Shape
 from relaylite.runtime.vm.plans.builder import Request, Value, Values
-from relaylite.runtime.vm.plans.plan import Guard, Plan, view
-from relaylite.runtime.vm.plans.reductions import SHORT
+from relaylite.runtime.vm.plans.plan import SHORT, Guard, Plan, view
 
 #: dtype -> how many terms can be added in one place before the sum may lose its digits
 _PLAIN_TERMS = {"float16": 2, "float32": 4096}

@@ -8,6 +8,8 @@ from relaylite.ops.terms import Term
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.memory import Block, Shape, in_order
 
+#: So few elements are computed plainly and in order, as machine code does. See compiler/short.py.
+SHORT = 16
 _NO_NEW_MEMORY = (at.VIEW, at.PICK, at.OUTER_PRODUCT, at.GUARD)
 
 

@@ -9,14 +9,12 @@ from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import reductions, sorting
 from relaylite.runtime.vm.kernels.nests import lanes_for, nest_of
 from relaylite.runtime.vm.plans.builder import Request, Value, Values
-from relaylite.runtime.vm.plans.plan import Plan, view
+from relaylite.runtime.vm.plans.plan import SHORT, Plan, view
 
 #: From this many vectors in a row on, several are worked on at once, to hide their latency.
 _MANY_VECTORS, _AT_ONCE = 8, 4
 #: A part covers between this many columns and twice as many.
 _SECTION = 256
-#: So few elements are reduced in order, as machine code does. See compiler/short.py.
-SHORT = 16
 #: So many rows of up to so few elements are quicker as columns, even with the transposes.
 _MANY_ROWS, _SHORT_ROW = 16, 20
 

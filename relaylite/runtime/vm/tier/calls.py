@@ -15,7 +15,7 @@ from relaylite.runtime.vm.compiler.instructions import Instruction
 from relaylite.runtime.vm.compiler.short import is_short
 from relaylite.runtime.vm.kernels import formulas
 from relaylite.runtime.vm.memory import intern_shape
-from relaylite.runtime.vm.plans.reductions import SHORT
+from relaylite.runtime.vm.plans.plan import SHORT
 from relaylite.runtime.vm.plans.sites import OperatorSite
 from relaylite.runtime.vm.tier.steps import Emit, Steps
 from relaylite.runtime.vm.tier.values import Leaf, Small, Sparse, Value

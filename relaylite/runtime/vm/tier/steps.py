@@ -20,7 +20,7 @@ from relaylite.runtime.vm import memory
 from relaylite.runtime.vm.compiler.assembler import Bytecode
 from relaylite.runtime.vm.compiler.instructions import Arm, Instruction, Routine
 from relaylite.runtime.vm.kernels.simd import item_bytes
-from relaylite.runtime.vm.plans.reductions import SHORT
+from relaylite.runtime.vm.plans.plan import SHORT
 from relaylite.runtime.vm.tier.emitter import Emitter
 from relaylite.runtime.vm.tier.values import (
     BOXED,
