@@ -206,13 +206,26 @@ class Builder:
         answer = None if op.is_stateful and not op.facts.expansion else self._planner(request)
         if answer is None:
             raise Unplanned
-        if not isinstance(answer, Plan):
-            return answer
-        if answer.reads is None:
-            answer.reads = [n for n in range(len(inputs)) if n not in op.facts.shape_only]
-        wanted = results if is_tuple else answer.result or results[0]
-        made: Values = self.apply(answer, wanted, *inputs)
+        made: Values
+        if isinstance(answer, Plan):
+            if answer.reads is None:
+                answer.reads = [n for n in range(len(inputs)) if n not in op.facts.shape_only]
+            made = self.apply(answer, results if is_tuple else answer.result or results[0], *inputs)
+        else:
+            made = answer
+        # A sum of no terms must not hide a NaN that it meets later. Gradients that are given a
+        # shape, as a lookup's is, stay known zeros: the table may be large.
+        if not op.facts.shape_only and not all(shape.size for shape in shapes):
+            return self._plain(made) if isinstance(made, Value) else tuple(map(self._plain, made))
         return made
+
+    def _plain(self, value: Value) -> Value:
+        """The same elements, and not as a known zero."""
+        if not value.is_zero or not value.shape.size:
+            return value
+        zero = self.constant(np.zeros((), value.dtype))
+        filled: Value = self.call("broadcast_to_like", zero, value)
+        return filled
 
     def apply(self, plan: Plan, results: Shape | Sequence[Shape], *operands: Value) -> Any:
         """The Value that a plan gives, or a tuple of them for a list of shapes."""
