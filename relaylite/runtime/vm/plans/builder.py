@@ -30,7 +30,7 @@ from relaylite.ir.types import TensorType, TupleType
 from relaylite.ops.registry import attributes
 from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.memory import Block, Shape, immortal_tensor, intern_shape, view_of
-from relaylite.runtime.vm.plans.plan import SHORT, Guard, Plan
+from relaylite.runtime.vm.plans.plan import Guard, Plan, is_short_float64
 
 
 class Unplanned(Exception):
@@ -271,8 +271,7 @@ class Builder:
         if plan.kind == at.VIEW:
             return [inputs[0].seen_as(results[0], plan.offset)]
         # A short sum is always taken, as in machine code. Skipping it would regroup later sums.
-        is_short = results[0].dtype == "float64" and results[0].elements <= SHORT
-        for position in () if is_short else plan.neutral:
+        for position in () if is_short_float64(results[0]) else plan.neutral:
             if inputs[position].is_zero:
                 return [inputs[0 if position else 1].seen_as(results[0])]
         if plan.work is None:

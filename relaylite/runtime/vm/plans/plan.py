@@ -13,6 +13,11 @@ SHORT = 16
 _NO_NEW_MEMORY = (at.VIEW, at.PICK, at.OUTER_PRODUCT, at.GUARD)
 
 
+def is_short_float64(shape: Shape) -> bool:
+    """Whether its sums must be grouped as machine code groups them."""
+    return shape.dtype == "float64" and shape.elements <= SHORT
+
+
 class Guard(NamedTuple):
     """A kernel that is shown some operands of a call, and fails if the operator would."""
 

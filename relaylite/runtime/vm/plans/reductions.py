@@ -9,7 +9,7 @@ from relaylite.runtime.vm import layout as at
 from relaylite.runtime.vm.kernels import reductions, sorting
 from relaylite.runtime.vm.kernels.nests import lanes_for, nest_of
 from relaylite.runtime.vm.plans.builder import Request, Value, Values
-from relaylite.runtime.vm.plans.plan import SHORT, Plan, view
+from relaylite.runtime.vm.plans.plan import Plan, is_short_float64, view
 
 #: From this many vectors in a row on, several are worked on at once, to hide their latency.
 _MANY_VECTORS, _AT_ONCE = 8, 4
@@ -97,7 +97,7 @@ def reduction(call: Request) -> Values | None:
 def _reduced(call: Request, name: str, axes: Sequence[int], *options: bool) -> Value:
     source, dtype, columns = call.inputs[0], call.result.dtype, _as_columns(call, axes)
     layout = _layout(columns, [0]) if columns else _layout(source, axes)
-    if source.dtype == "float64" and source.shape.elements <= SHORT:
+    if is_short_float64(source.shape):
         layout = layout._replace(lanes=1)
     kernel = reductions.reduce(name, source.dtype, dtype, layout.lanes, layout.by_columns, *options)
     keeps_zeros = name == "sum" or (name in ("mean", "max", "min") and source.shape.size > 0)
